@@ -1,0 +1,43 @@
+"""The `shapewise` logger, which writes to standard error at the level of `SHAPEWISE_LOG`."""
+
+import logging
+import sys
+
+logger = logging.getLogger("shapewise")
+
+_LEVELS = {
+    "off": logging.CRITICAL + 1,
+    "error": logging.ERROR,
+    "warn": logging.WARNING,
+    "info": logging.INFO,
+    "debug": logging.DEBUG,
+}
+_warned: set[str] = set()
+
+
+class _StandardError(logging.Handler):
+    """Prints a record unless the program has set up logging of its own."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if len(logger.handlers) > 1 or (logger.propagate and logging.root.handlers):
+            return
+        try:
+            sys.stderr.write(f"shapewise: {record.levelname.lower()}: {record.getMessage()}\n")
+        except Exception:
+            self.handleError(record)
+
+
+logger.addHandler(_StandardError())
+
+
+def set_level(name: str) -> None:
+    # The default leaves alone a level that the program chose.
+    if name != "warn" or logger.level == logging.NOTSET:
+        logger.setLevel(_LEVELS[name])
+
+
+def warn_once(message: str, *, kind: str | None = None) -> None:
+    """Warns, unless a warning of this kind, or else with this text, was given before."""
+    if (kind or message) not in _warned:
+        _warned.add(kind or message)
+        logger.warning("%s", message)

@@ -1,0 +1,132 @@
+"""The one session of this process, which the adapters share, from first use to exit."""
+
+import atexit
+import contextlib
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+from . import _log
+from ._native import Error, Session, Settings
+
+# Held around every call that can do I/O, and across a fork, so that no child inherits a held lock.
+_lock = threading.RLock()
+_overrides: dict[str, str | None] = {}
+_open: tuple[Session, Settings] | None = None
+_starts_afresh = False
+# The process that last used the session, and what an inherited session had counted by then.
+_user: int | None = None
+_inherited_counts: dict[str, int] = {}
+_finishers: list[Callable[[], None]] = []
+
+
+def session(overrides: dict[str, str | None] | None = None) -> Session:
+    """The session for the settings now in force, with `overrides` in place of those variables."""
+    global _open, _overrides, _starts_afresh
+    with _lock:
+        if overrides is not None:
+            _overrides = overrides
+        now = settings()
+        if _open is None:
+            _open = (Session._open(now), now)
+        elif _starts_afresh or not now.same_profile(_open[1]):
+            _run_finishers()
+            _open[0]._reopen(now, _starts_afresh)
+            _open = (_open[0], now)
+        _starts_afresh = False
+        _claim(_open[0])
+        _report_warnings(_open[0])
+        return _open[0]
+
+
+def settings() -> Settings:
+    """The settings now in force. A bad one is a warning, and then nothing is stored."""
+    try:
+        now = Settings(_overrides)
+    except Error as error:
+        _log.warn_once(f"{error}; no profile is loaded or saved")
+        return Settings({"SHAPEWISE_DISABLE": "1"})
+    _log.set_level(now.log)
+    return now
+
+
+def start_afresh() -> None:
+    """Makes the next use of the session behave as in a new process."""
+    global _starts_afresh
+    _starts_afresh = True
+
+
+def before_finish(finisher: Callable[[], None]) -> None:
+    """Calls `finisher` each time before the session ends or moves to another profile."""
+    _finishers.append(finisher)
+
+
+@contextlib.contextmanager
+def saving() -> Iterator[None]:
+    """Surrounds a call that writes to the stores, and reports on it afterwards."""
+    with _lock:
+        yield
+        if _open is not None:
+            _report_warnings(_open[0])
+            _report_to_run(*_open)
+
+
+def publish() -> None:
+    with saving():
+        if _open is not None:
+            _open[0].publish()
+
+
+def _finish() -> None:
+    if _open is not None and _user == os.getpid():
+        with saving():
+            _run_finishers()
+            _open[0].finish()
+
+
+def _run_finishers() -> None:
+    for finisher in _finishers:
+        finisher()
+
+
+def _claim(session: Session) -> None:
+    global _user, _inherited_counts
+    if _user == os.getpid():
+        return
+    _user = os.getpid()
+    _inherited_counts = session.summary()
+    # A forked child of `multiprocessing` runs that module's finalizers, and not `atexit`.
+    if (util := sys.modules.get("multiprocessing.util")) is not None:
+        util.Finalize(None, _finish_in_worker, exitpriority=0)
+
+
+def _finish_in_worker() -> None:
+    if sys.modules["multiprocessing"].parent_process() is not None:
+        _finish()
+
+
+def _report_warnings(session: Session) -> None:
+    for warning in session.take_warnings():
+        _log.logger.warning("%s", warning)
+
+
+def _report_to_run(session: Session, settings: Settings) -> None:
+    """Leaves the figures for the last line of `shapewise run`, even if this process is killed."""
+    folder = os.environ.get("_SHAPEWISE_REPORTS")
+    if not folder:
+        return
+    counts = {name: n - _inherited_counts.get(name, 0) for name, n in session.summary().items()}
+    path = os.path.join(folder, f"{os.getpid()}.json")
+    with contextlib.suppress(OSError), open(path, "w", encoding="utf-8") as report:
+        json.dump({"job": settings.job, **counts}, report)
+
+
+atexit.register(_finish)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock.release,
+    )

@@ -1,0 +1,26 @@
+"""Shapewise inside `torch.compile`. Importing this module does not import PyTorch."""
+
+from .. import _log
+from .._native import Settings
+
+__all__ = ["install"]
+
+
+def install() -> bool:
+    """Does for this process what `shapewise run` does, and says whether Shapewise is now in use.
+
+    Call it before the first compile; calling it again is harmless. On a PyTorch that lacks the
+    hooks it warns and changes nothing. Raises `shapewise.Error` on a bad `SHAPEWISE_` variable.
+    """
+    # PyTorch's job id is checked when it is used, since the program may yet replace it.
+    settings = Settings({"TORCH_COMPILE_JOB_ID": None, "TORCH_COMPILE_STICKY_PGO_KEY": None})
+    if settings.disabled:
+        return False
+    _log.set_level(settings.log)
+
+    # Under `shapewise run` this import calls `install` too, so it comes before any of our own.
+    import torch._dynamo  # noqa: F401
+
+    from . import _adapter
+
+    return _adapter.install()

@@ -1,0 +1,162 @@
+"""Hands Dynamo's observations to the session, and the session's answers back."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .. import _log, _process
+from .._native import CodeId, Compile, Session
+from . import _identity, _internals
+from ._internals import CompileCall, Frame
+
+_adapter: "_Adapter | None" = None
+_install_lock = threading.Lock()
+
+
+def install() -> bool:
+    global _adapter
+    with _install_lock:
+        if _adapter is None:
+            if missing := _internals.missing_hook():
+                release = f"PyTorch {torch.__version__}"
+                _log.warn_once(f"{release} lacks {missing}; its own PGO is left in charge")
+                return False
+            _adapter = _Adapter()
+    return True
+
+
+def session() -> Session:
+    """The session for PyTorch's settings as they are now."""
+    return _process.session(_internals.settings_as_variables())
+
+
+def current_function() -> CodeId | None:
+    """The function that this thread is compiling."""
+    scope = _adapter.local.scope if _adapter is not None else None
+    return scope.function if scope is not None else None
+
+
+class _Scope:
+    """One compile of one frame."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.code = frame.code
+        # Dynamo makes a new translator each time it restarts.
+        self.translator: Any = None
+        self.is_automatic = True
+        self.function: CodeId | None = None
+        self.compile: Compile | None = None
+        try:
+            self.function = _identity.code_id(frame)
+            self.compile = session().compile(self.function)
+        except Exception as error:
+            _give_up(frame.code.co_name, error)
+
+
+class _Local(threading.local):
+    scope: _Scope | None = None
+    # For tracing that does not go through Dynamo's compile of a frame, such as export's.
+    stray: _Scope | None = None
+
+
+class _Adapter:
+    def __init__(self) -> None:
+        self.local = _Local()
+        self._translate = _internals.vocabulary().observe
+        self._answer_class = _answer_class(self._translate)
+        self._stock_observe = _internals.hook(
+            observe=self._observe,
+            compile_frame=self._compile_frame,
+            save=_process.publish,
+            reset=self._reset,
+        )
+
+    def _observe(self, translator: Any, source: str, entry: Any, **options: Any) -> Any:
+        scope = self.local.scope or self.local.stray
+        if scope is None or scope.translator is not translator:
+            scope = self._scope_of(translator)
+        if not scope.is_automatic:
+            return entry
+        if scope.compile is None:
+            return self._stock_observe(translator, source, entry, **options)
+        try:
+            fields = self._translate(scope.compile, source, entry)
+        except Exception as error:
+            _give_up(source, error)
+            return self._stock_observe(translator, source, entry, **options)
+        answer = object.__new__(self._answer_class)
+        answer.__dict__ = {**entry.__dict__, **fields} if fields else entry.__dict__.copy()
+        answer.origin = (scope.compile, source)
+        if fields and "changes" in fields:
+            for change in fields["changes"]:
+                _log.logger.info("%s: %s: %s", scope.function, source, change)
+                _internals.log_dynamic(source, change)
+        return answer
+
+    def _scope_of(self, translator: Any) -> _Scope:
+        root = _internals.root_translator(translator)
+        scope = self.local.scope
+        if scope is None or scope.code is not root.f_code:
+            scope = self.local.stray
+            if scope is None or _internals.root_translator(scope.translator) is not root:
+                scope = self.local.stray = _Scope(_internals.frame_of(root))
+        scope.translator = translator
+        scope.is_automatic = _internals.is_automatic_dynamic_on()
+        if scope.is_automatic:
+            _internals.check_job_id()
+        return scope
+
+    def _compile_frame(self, call: CompileCall) -> Any:
+        outer = self.local.scope
+        scope = self.local.scope = _Scope(call.frame)
+        self.local.stray = None
+        try:
+            return call() if scope.compile is None else _compile(call, scope, scope.compile)
+        finally:
+            self.local.scope = outer
+            scope.translator = None
+
+    def _reset(self) -> None:
+        self.local.stray = None
+        _process.start_afresh()
+
+
+def _compile(call: CompileCall, scope: _Scope, compile: Compile) -> Any:
+    """Compiles the frame, and again with less of the profile if the profile may have broken it."""
+    call.discount(compile._extra_compiles())
+    failure = None
+    while True:
+        try:
+            with _internals.reusing_collective(_internals.collective_of(scope.translator)):
+                result = call()
+            break
+        except Exception as error:
+            if not compile.should_retry():
+                raise
+            failure = failure or f"{type(error).__name__}: {error}".splitlines()[0]
+    if failure is not None:
+        _log.warn_once(
+            f"{scope.function} does not compile with what the profile made dynamic ({failure}); "
+            "it was compiled without that, as it will be in later runs"
+        )
+    with _process.saving():
+        compile.succeeded()
+    return result
+
+
+def _answer_class(translate: Callable[[Compile, str, Any], Any]) -> Any:
+    """PyTorch's entry, but one that tells the session when `mark_dynamic` changes it in place."""
+    stock = _internals.entry_class()
+
+    def __ior__(self: Any, other: Any) -> Any:
+        translate(*self.origin, other)
+        return stock.__ior__(self, other)
+
+    return type(stock.__name__, (stock,), {"__ior__": __ior__})
+
+
+def _give_up(subject: str, error: Exception) -> None:
+    message = f"{subject} is left to PyTorch and not stored: {type(error).__name__}: {error}"
+    _log.warn_once(message, kind="left to PyTorch")

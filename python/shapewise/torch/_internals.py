@@ -1,0 +1,246 @@
+"""Every private name of PyTorch that Shapewise touches, with the releases that it holds for.
+
+A name without a note holds for 2.8 to 2.16.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import importlib
+import inspect
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from types import CellType, CodeType
+from typing import Any, NamedTuple
+
+import torch
+import torch._dynamo
+
+from .._native import Vocabulary
+
+OLDEST_RELEASE = (2, 8)
+_REQUIRED = {
+    "torch._dynamo": ["reset_code_state", "config.automatic_dynamic_local_pgo"],
+    "torch._dynamo.pgo": [
+        "update_automatic_dynamic",
+        "put_code_state",
+        "get_code_state",
+        "get_cache_key",
+        "CodeId.make",
+        "CodeState",
+        "FrameStateSizeEntry",
+        "InferStride",
+        "auto_unset",
+        "auto_dynamic",
+    ],
+    "torch._dynamo.convert_frame": ["_compile", "put_code_state", "DistributedState"],
+    "torch._dynamo.resume_execution": [
+        "ContinueExecutionCache.cache",
+        "ContinueExecutionCache.generated_code_metadata",
+    ],
+    "torch.compiler.config": ["job_id", "cache_key_tag"],
+}
+_COMPILE_PARAMETERS = ("code", "globals", "locals", "closure", "cache_size", "skip")
+
+
+def missing_hook() -> str | None:
+    """What this release lacks of what the adapter needs, if anything."""
+    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < OLDEST_RELEASE:
+        return "the hooks of 2.8"
+    for module, names in _REQUIRED.items():
+        for name in names:
+            try:
+                found = importlib.import_module(module)
+                for part in name.split("."):
+                    found = getattr(found, part)
+            except (ImportError, AttributeError):
+                return f"{module}.{name}"
+    parameters = inspect.signature(torch._dynamo.convert_frame._compile).parameters
+    for name in _COMPILE_PARAMETERS:
+        if name not in parameters:
+            return f"the parameter {name} of torch._dynamo.convert_frame._compile"
+    return None
+
+
+class Frame(NamedTuple):
+    """A function about to be compiled."""
+
+    code: CodeType
+    globals: Mapping[str, Any]
+    locals: Mapping[str, Any]
+    closure: tuple[CellType, ...]
+
+
+class CompileCall:
+    """One call of Dynamo's compile of a frame, which can be made again."""
+
+    def __init__(self, function: Callable[..., Any], arguments: inspect.BoundArguments) -> None:
+        self._function = function
+        self._arguments = arguments
+        named = arguments.arguments
+        self.frame = Frame(named["code"], named["globals"], named["locals"], named["closure"] or ())
+        # Keeps our three frames out of the stacks that Dynamo logs.
+        named["skip"] = named.get("skip", 0) + 3
+
+    def discount(self, compiles: int) -> None:
+        """Leaves that many earlier compiles out of the count against the recompile limit."""
+        field = "num_cache_entries_with_same_id_matched_objs"
+        size = self._arguments.arguments["cache_size"]
+        if compiles and (count := getattr(size, field, 0)):
+            fewer = {field: max(1, count - compiles)}
+            self._arguments.arguments["cache_size"] = dataclasses.replace(size, **fewer)
+
+    def __call__(self) -> Any:
+        return self._function(*self._arguments.args, **self._arguments.kwargs)
+
+
+def hook(
+    *,
+    observe: Callable[..., Any],
+    compile_frame: Callable[[CompileCall], Any],
+    save: Callable[[], None],
+    reset: Callable[[], None],
+) -> Callable[..., Any]:
+    """Puts these functions in the place of PyTorch's PGO, and returns its own `observe`."""
+    pgo, convert_frame = torch._dynamo.pgo, torch._dynamo.convert_frame
+    stock_observe: Callable[..., Any] = pgo.update_automatic_dynamic
+    stock_compile, stock_reset = convert_frame._compile, torch._dynamo.reset_code_state
+    signature = inspect.signature(stock_compile)
+    # PyTorch still reads its state for telemetry. It gets one that touches no file or server.
+    stock_state: dict[Any, Any] = collections.defaultdict(pgo.CodeState)
+
+    def _compile(*args: Any, **kwargs: Any) -> Any:
+        return compile_frame(CompileCall(stock_compile, signature.bind(*args, **kwargs)))
+
+    def reset_code_state() -> None:
+        stock_reset()
+        stock_state.clear()
+        reset()
+
+    pgo.update_automatic_dynamic = observe
+    pgo.get_code_state = lambda: stock_state
+    pgo.put_code_state = convert_frame.put_code_state = save
+    pgo.reset_code_state = torch._dynamo.reset_code_state = reset_code_state
+    convert_frame._compile = _compile
+    return stock_observe
+
+
+def vocabulary() -> Vocabulary:
+    pgo = torch._dynamo.pgo
+    return Vocabulary(pgo.auto_unset, pgo.auto_dynamic, pgo.InferStride)
+
+
+def entry_class() -> Any:
+    return torch._dynamo.pgo.FrameStateSizeEntry
+
+
+def is_automatic_dynamic_on() -> bool:
+    """False under `dynamic=False`."""
+    return bool(torch._dynamo.config.automatic_dynamic_shapes)
+
+
+def root_translator(translator: Any) -> Any:
+    """The translator of the frame being compiled, whose locals the sources are named after."""
+    return getattr(getattr(translator, "output", None), "root_tx", None) or translator
+
+
+def frame_of(translator: Any) -> Frame:
+    return Frame(
+        translator.f_code,
+        getattr(translator, "f_globals", {}),
+        getattr(translator, "f_locals", {}),
+        getattr(translator, "closure", None) or (),
+    )
+
+
+def collective_of(translator: Any) -> Any:
+    """The compiler collective of this compile, if its ranks have exchanged their observations."""
+    state = getattr(translator, "distributed_state", None)
+    return state if state is not None and state.all_states is not None else None
+
+
+@contextlib.contextmanager
+def reusing_collective(state: Any) -> Iterator[None]:
+    """Lets a compile be repeated on one rank alone, with what the ranks exchanged the first time."""
+    convert_frame = torch._dynamo.convert_frame
+    stock = convert_frame.DistributedState
+    if state is not None:
+        convert_frame.DistributedState = lambda *_: state
+    try:
+        yield
+    finally:
+        convert_frame.DistributedState = stock
+
+
+def stock_place(code: CodeType) -> tuple[str, str, int, str]:
+    """PyTorch's name for `code`: its path, the file's hash, its line and its own name."""
+    stock = torch._dynamo.pgo.CodeId.make(code)
+    return stock.filename, stock.file_hash, stock.firstlineno, stock.name
+
+
+def resumed_from(code: CodeType) -> tuple[CodeType, int] | None:
+    """For the continuation after a graph break: the user's code, and the offset it resumes at."""
+    continuations = torch._dynamo.resume_execution.ContinueExecutionCache
+    if code not in continuations.generated_code_metadata:
+        return None
+    original = continuations.generated_code_metadata[code].code
+    for key, continuation in (continuations.cache.get(original) or {}).items():
+        if continuation is code:
+            return original, key[0]
+    return original, 0
+
+
+def module_children(module: Any) -> list[Any]:
+    """The children of an `nn.Module`, without running any of its code."""
+    children = object.__getattribute__(module, "__dict__").get("_modules") or {}
+    return [child for child in children.values() if child is not None]
+
+
+def log_dynamic(source: str, change: str) -> None:
+    """Says why a source became dynamic, where `TORCH_LOGS` shows PyTorch's reasons."""
+    for name, level in [
+        ("torch.fx.experimental.symbolic_shapes", logging.INFO),
+        ("torch._dynamo.pgo", logging.DEBUG),
+    ]:
+        logging.getLogger(name).log(level, "marking %s as dynamic: %s", source, change)
+
+
+def settings_as_variables() -> dict[str, str | None]:
+    """PyTorch's settings now, config patches included, as the variables that would set them."""
+    compiler, dynamo = torch.compiler.config, torch._dynamo.config
+    # In `torch.compiler.config` from 2.9, and in Inductor's before.
+    caches = compiler if hasattr(compiler, "force_disable_caches") else torch._inductor.config
+    variables = {
+        "TORCH_COMPILE_JOB_ID": compiler.job_id,
+        "TORCH_COMPILE_STICKY_PGO_KEY": None,
+        "TORCH_COMPILE_CACHE_KEY_TAG": compiler.cache_key_tag,
+        "TORCH_COMPILE_FORCE_DISABLE_CACHES": _switch(caches.force_disable_caches),
+        "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": _switch(dynamo.automatic_dynamic_local_pgo),
+        "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO": _switch(dynamo.automatic_dynamic_remote_pgo),
+        "TORCHINDUCTOR_CACHE_DIR": _inductor_cache(),
+    }
+    if hasattr(compiler, "pgo_extra_read_key"):  # 2.9 and later
+        variables["TORCH_COMPILE_STICKY_PGO_READ"] = compiler.pgo_extra_read_key
+        variables["TORCH_COMPILE_STICKY_PGO_WRITE"] = compiler.pgo_extra_write_key
+    if (scheduled := torch._utils_internal.get_mast_job_name_version()) is not None:
+        variables["_SHAPEWISE_DEFAULT_JOB"] = "mast:{}:{}".format(*scheduled)
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        variables["RANK"] = torch.distributed.get_rank()
+    return {name: None if value is None else str(value) for name, value in variables.items()}
+
+
+def check_job_id() -> None:
+    """Raises PyTorch's own error if the program has chosen a reserved job id."""
+    if str(torch.compiler.config.job_id).startswith("mast:"):
+        torch._dynamo.pgo.get_cache_key()
+
+
+def _switch(value: object) -> str | None:
+    return None if value is None else "1" if value else "0"
+
+
+def _inductor_cache() -> str:
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    return os.environ.get("TORCHINDUCTOR_CACHE_DIR") or str(default_cache_dir())

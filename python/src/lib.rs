@@ -1,0 +1,46 @@
+//! The native half of the `shapewise` Python package. It translates and decides nothing.
+
+mod entry;
+mod profile;
+mod session;
+mod torch;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use pyo3::create_exception;
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+
+create_exception!(
+    shapewise,
+    Error,
+    PyException,
+    "What failed, and on which setting, file or server."
+);
+
+/// For `map_err`.
+fn raise(error: impl ToString) -> PyErr {
+    Error::new_err(error.to_string())
+}
+
+/// Runs the command, and returns its exit status.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<OsString>, python: PathBuf, package: PathBuf) -> u8 {
+    py.detach(|| shapewise::cli::main(arguments, Some(shapewise::cli::Wheel { python, package })))
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("Error", module.py().get_type::<Error>())?;
+    module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_class::<entry::Entry>()?;
+    module.add_class::<profile::CodeId>()?;
+    module.add_class::<profile::Profile>()?;
+    module.add_class::<session::Compile>()?;
+    module.add_class::<session::Session>()?;
+    module.add_class::<session::Settings>()?;
+    module.add_class::<torch::Vocabulary>()?;
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! `shapewise show`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::Outcome;
+use super::context::Context;
+use super::output::{self, counted};
+use crate::Profile;
+
+/// Show what varies in a profile
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  shapewise show --job ranker")]
+pub(super) struct Args {
+    /// A profile file, ours or PyTorch's; by default the job
+    file: Option<PathBuf>,
+    /// Show static entries and superseded functions too
+    #[arg(long)]
+    all: bool,
+    /// Show only this function, such as `Net.forward`
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// Print JSON, with static entries too
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    caller: Option<&'a str>,
+    file: &'a str,
+    line: u32,
+    entries: Vec<Entry<'a>>,
+    #[serde(skip)]
+    title: String,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    source: &'a str,
+    dynamic: bool,
+    rendered: String,
+}
+
+pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcome {
+    let profile = context.profile(args.file.as_deref())?;
+    let functions = functions(&profile, args.all);
+    if args.json {
+        output::json(out, &serde_json::json!({ "functions": functions }))?;
+    } else {
+        print(out, &functions, args.all)?;
+    }
+    Ok(0)
+}
+
+/// The functions and, within each, the entries: those that vary first.
+fn functions(profile: &Profile, all: bool) -> Vec<Function<'_>> {
+    let records: Vec<_> =
+        if all { profile.functions().collect() } else { profile.current_functions().collect() };
+    let mut functions = Vec::new();
+    for (id, state) in records {
+        let entry = |(source, entry): (_, &crate::FrameStateSizeEntry)| Entry {
+            source,
+            dynamic: entry.is_dynamic(),
+            rendered: entry.to_string(),
+        };
+        let mut entries: Vec<_> = state.entries().map(entry).collect();
+        entries.sort_by_key(|entry| !entry.dynamic);
+        let (name, caller, file, line) = (id.name(), id.caller(), id.file(), id.line());
+        functions.push(Function { name, caller, file, line, entries, title: id.to_string() });
+    }
+    functions.sort_by_key(|function| !function.entries.first().is_some_and(|entry| entry.dynamic));
+    functions
+}
+
+fn print(out: &mut dyn Write, functions: &[Function<'_>], all: bool) -> io::Result<()> {
+    let entries = || functions.iter().flat_map(|function| &function.entries);
+    let (total, dynamic) = (entries().count(), entries().filter(|entry| entry.dynamic).count());
+    let (among, within) = (counted(total, "entry"), counted(functions.len(), "function"));
+    writeln!(out, "Dynamic: {dynamic} of {among}, in {within}.")?;
+    for function in functions {
+        let shown = function.entries.iter().filter(|entry| all || entry.dynamic);
+        let rows: Vec<_> =
+            shown.map(|entry| [entry.source.into(), entry.rendered.clone()]).collect();
+        if all || !rows.is_empty() {
+            writeln!(out, "\n{}", output::printable(&function.title))?;
+            output::table(out, "  ", rows)?;
+        }
+    }
+    if !all && dynamic < total {
+        writeln!(out, "\nStatic: {}, which --all shows.", counted(total - dynamic, "entry"))?;
+    }
+    Ok(())
+}

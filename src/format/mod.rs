@@ -1,0 +1,51 @@
+//! Profiles as bytes. Nothing here does I/O, and no input makes it panic.
+
+pub(crate) mod limits;
+mod shapes;
+
+/// Why bytes are not a profile, or a profile cannot become bytes.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FormatError {
+    /// There are no bytes.
+    #[error("it is empty")]
+    Empty,
+    /// The bytes are of some other format.
+    #[error("it is not {expected}")]
+    #[non_exhaustive]
+    Foreign {
+        /// The formats that would have been read.
+        expected: &'static str,
+    },
+    /// The bytes end early.
+    #[error("it is truncated")]
+    Truncated,
+    /// The bytes start as a profile and break its rules.
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+    /// A later release wrote the bytes.
+    #[error("it is in format {version}, which is newer than this release reads; upgrade Shapewise")]
+    #[non_exhaustive]
+    Newer {
+        /// The format version found.
+        version: u32,
+    },
+    /// One of the limits in `docs/limits.md` is passed.
+    #[error("it passes the limit of {limit} {what}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// What there is too much of.
+        what: &'static str,
+        /// How much is allowed.
+        limit: usize,
+    },
+    /// A pickle asks for something that PyTorch's profiles never hold.
+    #[error("it is not a PyTorch profile: {0}")]
+    Refused(String),
+}
+
+impl FormatError {
+    fn damaged(problem: impl ToString) -> Self {
+        Self::Damaged(problem.to_string())
+    }
+}

@@ -1,0 +1,200 @@
+//! The body of a `.shapes` file. Each struct is a MessagePack array of its fields, in order.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::sites::{self, WireSite};
+use super::{entries, strings};
+use crate::format::{FormatError, limits};
+use crate::lattice::FrameStateSizeEntry;
+use crate::profile::{CodeFields, CodeId, CodeState, Distrust, Family, FamilyId, Place, Profile};
+
+/// A position in the string table.
+type Text = u32;
+
+#[derive(Serialize, Deserialize)]
+struct WireBody<'a> {
+    generation: u64,
+    #[serde(borrow)]
+    strings: Vec<strings::WireString<'a>>,
+    entries: Vec<i64>,
+    families: Vec<WireFamily>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WireFamily {
+    name: Text,
+    caller: Option<Text>,
+    generation: u64,
+    source_generations: Vec<(Text, u64)>,
+    versions: Vec<WireVersion>,
+    sites: Vec<WireSite>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WireVersion {
+    file: Text,
+    file_hash: Text,
+    line: u32,
+    function: Text,
+    body: u64,
+    closure_hash: Option<i64>,
+    script: Text,
+    revision: u64,
+    distrust: u8,
+    /// Pairs: how far the source lies past the one before in the string table, and the position of
+    /// its entry.
+    facts: Vec<u32>,
+}
+
+const DISTRUST: [Distrust; 3] = [Distrust::Nothing, Distrust::Numbers, Distrust::Everything];
+
+pub(super) fn encode(profile: &Profile) -> Result<Vec<u8>, FormatError> {
+    limits::FUNCTIONS.check(profile.families.len().max(profile.functions().count()))?;
+    limits::ENTRIES.check(profile.entry_count())?;
+    let strings = strings::TableWriter::new(profile.families.iter().flat_map(strings_of))?;
+    let mut entries = entries::TableWriter::default();
+    let mut families = Vec::with_capacity(profile.families.len());
+    for (id, family) in &profile.families {
+        let forgotten = family.source_generations.iter();
+        let versions = family.versions.iter();
+        families.push(WireFamily {
+            name: strings.position(&id.name),
+            caller: id.caller.as_deref().map(|caller| strings.position(caller)),
+            generation: family.generation,
+            source_generations: forgotten.map(|(name, at)| (strings.position(name), *at)).collect(),
+            versions: versions
+                .map(|(id, state)| encode_version(id, state, &strings, &mut entries))
+                .collect::<Result<_, _>>()?,
+            sites: sites::encode(&family.sites),
+        });
+    }
+    let (strings, entries) = (strings.wire, entries.tokens);
+    let body = WireBody { generation: profile.generation, strings, entries, families };
+    rmp_serde::to_vec(&body).map_err(FormatError::damaged)
+}
+
+fn strings_of<'a>((id, family): (&'a FamilyId, &'a Family)) -> impl Iterator<Item = &'a str> {
+    let versions = family.versions.iter().flat_map(|(id, state)| {
+        [&id.0.file, &id.0.script, &id.place().file_hash, &id.place().function]
+            .into_iter()
+            .chain(state.entries.keys())
+    });
+    let names = [&id.name].into_iter().chain(&id.caller).chain(family.source_generations.keys());
+    names.chain(versions).map(Arc::as_ref)
+}
+
+fn encode_version<'a>(
+    id: &CodeId,
+    state: &'a CodeState,
+    strings: &strings::TableWriter<'_>,
+    entries: &mut entries::TableWriter<'a>,
+) -> Result<WireVersion, FormatError> {
+    let mut facts = Vec::with_capacity(2 * state.entries.len());
+    let mut previous = 0;
+    for (source, entry) in state.entries() {
+        let position = strings.position(source);
+        facts.extend([position - previous, entries.position(entry)?]);
+        previous = position;
+    }
+    Ok(WireVersion {
+        file: strings.position(id.file()),
+        file_hash: strings.position(&id.place().file_hash),
+        line: id.line(),
+        function: strings.position(&id.place().function),
+        body: id.body(),
+        closure_hash: id.0.closure_hash,
+        script: strings.position(&id.0.script),
+        revision: state.revision,
+        distrust: state.distrust as u8,
+        facts,
+    })
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Result<Profile, FormatError> {
+    let body: WireBody<'_> = rmp_serde::from_slice(bytes).map_err(FormatError::damaged)?;
+    let versions = || body.families.iter().flat_map(|family| &family.versions);
+    limits::FUNCTIONS.check(body.families.len().max(versions().count()))?;
+    limits::ENTRIES.check(versions().map(|version| version.facts.len() / 2).sum())?;
+
+    let entries = entries::decode(&body.entries)?;
+    drop(body.entries);
+    let tables = Tables { strings: strings::Table::decode(body.strings)?, entries };
+    let count = body.families.len();
+    let families = body.families.into_iter().map(|family| tables.family(family));
+    let profile =
+        Profile { generation: body.generation, families: families.collect::<Result<_, _>>()? };
+    if profile.families.len() == count { Ok(profile) } else { Err(repeated("function")) }
+}
+
+struct Tables {
+    strings: strings::Table,
+    entries: Vec<Arc<FrameStateSizeEntry>>,
+}
+
+impl Tables {
+    fn family(&self, wire: WireFamily) -> Result<(FamilyId, Family), FormatError> {
+        let id = FamilyId {
+            name: self.strings.get(wire.name)?,
+            caller: wire.caller.map(|caller| self.strings.get(caller)).transpose()?,
+        };
+        let sites = sites::decode(wire.sites)?;
+        let mut family = Family { generation: wire.generation, sites, ..Family::default() };
+        for (source, generation) in wire.source_generations.into_iter().filter(|(_, at)| *at > 0) {
+            family.source_generations.insert(self.strings.get(source)?, generation);
+        }
+        for version in wire.versions {
+            let (id, state) = self.version(&id, &version)?;
+            if family.versions.insert(id, state).is_some() {
+                return Err(repeated("function"));
+            }
+        }
+        Ok((id, family))
+    }
+
+    fn version(
+        &self,
+        family: &FamilyId,
+        wire: &WireVersion,
+    ) -> Result<(CodeId, CodeState), FormatError> {
+        let id = CodeId(Arc::new(CodeFields {
+            family: family.clone(),
+            place: Place {
+                file_hash: self.strings.get(wire.file_hash)?,
+                line: wire.line,
+                function: self.strings.get(wire.function)?,
+            },
+            body: wire.body,
+            closure_hash: wire.closure_hash,
+            script: self.strings.get(wire.script)?,
+            file: self.strings.get(wire.file)?,
+        }));
+        let (facts, []) = wire.facts.as_chunks() else {
+            return Err(FormatError::damaged("a source has no entry"));
+        };
+        let mut entries = Vec::with_capacity(facts.len());
+        let mut source: Text = 0;
+        for &[step, entry] in facts {
+            if step == 0 && !entries.is_empty() {
+                return Err(repeated("source"));
+            }
+            source = source.saturating_add(step);
+            let entry = self.entries.get(entry as usize).cloned();
+            let entry =
+                entry.ok_or_else(|| FormatError::damaged("it refers to an entry that it lacks"))?;
+            entries.push((self.strings.get(source)?, entry));
+        }
+        let distrust = DISTRUST.get(usize::from(wire.distrust)).copied();
+        let distrust =
+            distrust.ok_or_else(|| FormatError::damaged("a level of distrust is unknown"))?;
+        Ok((
+            id,
+            CodeState { entries: entries.into_iter().collect(), revision: wire.revision, distrust },
+        ))
+    }
+}
+
+fn repeated(what: &str) -> FormatError {
+    FormatError::damaged(format!("it lists a {what} twice"))
+}

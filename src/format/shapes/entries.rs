@@ -1,0 +1,228 @@
+//! The entry table: each distinct entry once, as a run of integers. One that is not negative stands
+//! for itself; the negative ones below are codes.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::format::{FormatError, limits};
+use crate::lattice::{DimList, FrameStateSizeEntry, Number, Scalar, Size, Span, Stride};
+
+const UNSET: i64 = -1;
+const DYNAMIC: i64 = -2;
+/// Followed by the least and the greatest value.
+const DYNAMIC_WITHIN: i64 = -3;
+/// Followed by the value.
+const NEGATIVE: i64 = -4;
+/// Followed by the bits of an `f64`.
+const FLOAT: i64 = -5;
+/// Followed by a count, and that many bytes of little-endian two's complement.
+const BIG_INTEGER: i64 = -6;
+/// `InferStride(d)` is this less `d`.
+const INFER_STRIDE: i64 = -8;
+
+#[derive(Default)]
+pub(super) struct TableWriter<'a> {
+    pub(super) tokens: Vec<i64>,
+    positions: HashMap<&'a FrameStateSizeEntry, u32>,
+}
+
+impl<'a> TableWriter<'a> {
+    /// The position of `entry`, which is added if it is new.
+    pub(super) fn position(&mut self, entry: &'a FrameStateSizeEntry) -> Result<u32, FormatError> {
+        let next = self.positions.len() as u32;
+        let position = *self.positions.entry(entry).or_insert(next);
+        if position == next {
+            limits::check_entry(entry)?;
+            self.scalar(&entry.scalar);
+            self.list(&entry.sizes, Self::size);
+            self.list(&entry.strides, Self::stride);
+        }
+        Ok(position)
+    }
+
+    fn scalar(&mut self, scalar: &Scalar) {
+        match scalar {
+            Scalar::Unset => self.tokens.push(UNSET),
+            Scalar::Value(value) => self.number(value),
+            Scalar::Dynamic(None) => self.tokens.push(DYNAMIC),
+            Scalar::Dynamic(Some(span)) => {
+                self.tokens.push(DYNAMIC_WITHIN);
+                self.number(&span.least);
+                self.number(&span.greatest);
+            }
+        }
+    }
+
+    fn number(&mut self, number: &Number) {
+        if let Some(value) = number.as_i64() {
+            self.integer(value);
+        } else if let Some(value) = number.as_f64() {
+            self.tokens.extend([FLOAT, value.to_bits() as i64]);
+        } else if let Some(bytes) = number.to_le_bytes() {
+            self.tokens.extend([BIG_INTEGER, bytes.len() as i64]);
+            self.tokens.extend(bytes.into_iter().map(i64::from));
+        }
+    }
+
+    fn integer(&mut self, value: i64) {
+        if value < 0 {
+            self.tokens.push(NEGATIVE);
+        }
+        self.tokens.push(value);
+    }
+
+    fn dynamic(&mut self, span: Option<Span<i64>>) {
+        match span {
+            None => self.tokens.push(DYNAMIC),
+            Some(span) => self.tokens.extend([DYNAMIC_WITHIN, span.least, span.greatest]),
+        }
+    }
+
+    fn list<T: Copy>(&mut self, list: &DimList<T>, write: fn(&mut Self, T)) {
+        match list {
+            DimList::Unset => self.tokens.push(UNSET),
+            DimList::Dynamic(ranks) => self.dynamic(*ranks),
+            DimList::List(atoms) => {
+                self.tokens.push(atoms.len() as i64);
+                atoms.iter().for_each(|atom| write(self, *atom));
+            }
+        }
+    }
+
+    fn size(&mut self, size: Size) {
+        match size {
+            Size::Unset => self.tokens.push(UNSET),
+            Size::Value(value) => self.integer(value),
+            Size::Dynamic(span) => self.dynamic(span),
+        }
+    }
+
+    fn stride(&mut self, stride: Stride) {
+        match stride {
+            Stride::Unset => self.tokens.push(UNSET),
+            Stride::Value(value) => self.integer(value),
+            Stride::InferStride(dim) => self.tokens.push(INFER_STRIDE - i64::from(dim)),
+            Stride::Dynamic => self.tokens.push(DYNAMIC),
+        }
+    }
+}
+
+pub(super) fn decode(tokens: &[i64]) -> Result<Vec<Arc<FrameStateSizeEntry>>, FormatError> {
+    // A first pass that keeps nothing refuses a bad table before it is paid for.
+    if tokens.len() > limits::ENTRIES.most {
+        Reader(tokens).try_for_each(|_| ())?;
+    }
+    let mut entries = Vec::new();
+    Reader(tokens).try_for_each(|entry| entries.push(Arc::new(entry)))?;
+    Ok(entries)
+}
+
+struct Reader<'a>(&'a [i64]);
+
+impl Reader<'_> {
+    fn try_for_each(
+        mut self,
+        mut visit: impl FnMut(FrameStateSizeEntry),
+    ) -> Result<(), FormatError> {
+        let mut count = 0;
+        while !self.0.is_empty() {
+            count += 1;
+            limits::ENTRIES.check(count)?;
+            let scalar = self.scalar()?;
+            let (sizes, strides) = (self.list(Self::size)?, self.list(Self::stride)?);
+            let entry = FrameStateSizeEntry { scalar, sizes, strides };
+            limits::check_entry(&entry)?;
+            visit(entry);
+        }
+        Ok(())
+    }
+
+    fn token(&mut self) -> Result<i64, FormatError> {
+        self.0.split_off_first().copied().ok_or_else(|| FormatError::damaged("an entry ends early"))
+    }
+
+    fn scalar(&mut self) -> Result<Scalar, FormatError> {
+        Ok(match self.token()? {
+            UNSET => Scalar::Unset,
+            DYNAMIC => Scalar::Dynamic(None),
+            DYNAMIC_WITHIN => {
+                let mut bound = || self.token().and_then(|token| self.number(token));
+                let span = Span::of_numbers(bound()?, bound()?).ok_or_else(backwards)?;
+                Scalar::Dynamic(Some(Arc::new(span)))
+            }
+            token => Scalar::Value(self.number(token)?),
+        })
+    }
+
+    fn number(&mut self, token: i64) -> Result<Number, FormatError> {
+        Ok(match token {
+            FLOAT => f64::from_bits(self.token()? as u64).into(),
+            BIG_INTEGER => {
+                let count = usize::try_from(self.token()?).unwrap_or(usize::MAX);
+                limits::INTEGER_BITS.check(count.saturating_sub(1).saturating_mul(8))?;
+                let bytes = (0..count).map(|_| {
+                    self.token().and_then(|byte| u8::try_from(byte).map_err(|_| unknown(byte)))
+                });
+                Number::from_le_bytes(&bytes.collect::<Result<Vec<u8>, _>>()?)
+            }
+            _ => self.integer(token)?.into(),
+        })
+    }
+
+    fn integer(&mut self, token: i64) -> Result<i64, FormatError> {
+        match token {
+            0.. => Ok(token),
+            NEGATIVE => self.token(),
+            _ => Err(unknown(token)),
+        }
+    }
+
+    fn span(&mut self) -> Result<Span<i64>, FormatError> {
+        Span::new(self.token()?, self.token()?).ok_or_else(backwards)
+    }
+
+    fn list<T: Copy>(
+        &mut self,
+        read: fn(&mut Self) -> Result<T, FormatError>,
+    ) -> Result<DimList<T>, FormatError> {
+        Ok(match self.token()? {
+            UNSET => DimList::Unset,
+            DYNAMIC => DimList::Dynamic(None),
+            DYNAMIC_WITHIN => DimList::Dynamic(Some(self.span()?)),
+            token => {
+                let rank = usize::try_from(token).map_err(|_| unknown(token))?;
+                limits::DIMENSIONS.check(rank)?;
+                DimList::List((0..rank).map(|_| read(self)).collect::<Result<_, _>>()?)
+            }
+        })
+    }
+
+    fn size(&mut self) -> Result<Size, FormatError> {
+        Ok(match self.token()? {
+            UNSET => Size::Unset,
+            DYNAMIC => Size::Dynamic(None),
+            DYNAMIC_WITHIN => Size::Dynamic(Some(self.span()?)),
+            token => Size::Value(self.integer(token)?),
+        })
+    }
+
+    fn stride(&mut self) -> Result<Stride, FormatError> {
+        Ok(match self.token()? {
+            UNSET => Stride::Unset,
+            DYNAMIC => Stride::Dynamic,
+            token @ ..=INFER_STRIDE => Stride::InferStride(
+                u32::try_from(INFER_STRIDE - token).map_err(|_| unknown(token))?,
+            ),
+            token => Stride::Value(self.integer(token)?),
+        })
+    }
+}
+
+fn unknown(token: i64) -> FormatError {
+    FormatError::damaged(format!("an entry holds the unknown code {token}"))
+}
+
+fn backwards() -> FormatError {
+    FormatError::damaged("a least value is above its greatest")
+}

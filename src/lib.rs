@@ -1,0 +1,38 @@
+//! A profile-guided dynamic-shape optimizer.
+//!
+//! A JIT compiler must guess which tensor dimensions to bake into its code. Guess static and it
+//! recompiles; guess dynamic and its kernels can be slower. Shapewise remembers what every run and
+//! rank of a job saw, and makes that guess for the compiler.
+//!
+//! - A compiler frontend holds a [`Session`], and asks it about each input of each function.
+//! - A [`FrameStateSizeEntry`] is what is known about one input, a [`CodeId`] names a function, and
+//!   a [`Profile`] is all that is known about a job.
+//! - A tool that inspects or edits a stored profile uses a [`Job`].
+//!
+//! The features `cli` and `redis` are on by default. Without them the crate needs neither clap nor
+//! Redis. Items hidden from these docs serve the Python package and may change in any release.
+//!
+//! `docs/architecture.md` says which folder does what.
+
+// Parts of the crate that only the command uses are otherwise reported as unused.
+#![cfg_attr(not(all(feature = "cli", feature = "redis")), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod error;
+mod format;
+mod lattice;
+mod plan;
+mod profile;
+mod session;
+mod store;
+
+pub use error::{Error, Result};
+pub use format::FormatError;
+pub use lattice::{Change, Dims, FrameStateSizeEntry, Number, Scalar, Size, Span, Stride};
+pub use plan::{Dynamism, SourceLists};
+pub use profile::{CodeId, CodeState, Profile};
+#[doc(hidden)]
+pub use session::variables::Settings;
+pub use session::{Compile, Config, Decision, Job, Loaded, Session, Summary};

@@ -1,0 +1,183 @@
+//! Finds the stored records that say something about a function, across edits and callers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{CodeId, CodeState, Distrust, Family, FamilyId, Place, Profile};
+use crate::lattice::{FrameStateSizeEntry, Join};
+
+/// What a profile says about one function.
+#[derive(Debug, Default)]
+pub(crate) struct Evidence {
+    /// Records of this very code, which count whole.
+    exact: CodeState,
+    /// Records of its other versions and callers, of which only what varied counts.
+    related: Vec<CodeState>,
+    pub(crate) distrust: Distrust,
+    /// The revision that marks this version as the one in use.
+    pub(crate) revision: u64,
+    /// Whether any record of this function under this caller was found.
+    pub(crate) found: bool,
+}
+
+impl Evidence {
+    pub(crate) fn gather(profile: &Profile, places: &PlaceIndex, id: &CodeId) -> Self {
+        let mut evidence = Self::default();
+        let family = profile.families.get(id.family());
+        if let Some(family) = family {
+            evidence.add_own_family(family, id);
+        }
+        // What a user has forgotten must not come back through a side door.
+        if !family.is_some_and(Family::has_tombstones) {
+            evidence.add_same_place(profile, places, id);
+        }
+        evidence.found = !evidence.exact.entries.is_empty() || !evidence.related.is_empty();
+        if family.is_none() {
+            evidence.add_other_callers(profile, id);
+        }
+        evidence
+    }
+
+    /// `observed`, raised by the evidence about `source`.
+    pub(crate) fn apply(
+        &self,
+        source: &str,
+        observed: &Arc<FrameStateSizeEntry>,
+    ) -> Arc<FrameStateSizeEntry> {
+        let mut raised = FrameStateSizeEntry::clone(observed);
+        for entry in self.related.iter().filter_map(|state| state.get(source)) {
+            raised.take_dynamic(entry);
+        }
+        let mut known = if raised == **observed { Arc::clone(observed) } else { Arc::new(raised) };
+        if let Some(stored) = self.exact.entries.get(source) {
+            known.join(stored);
+        }
+        known
+    }
+
+    fn add_own_family(&mut self, family: &Family, id: &CodeId) {
+        if let Some(state) = family.versions.get(id) {
+            self.exact.join(state);
+            self.distrust = state.distrust;
+            self.revision = state.revision;
+        }
+        for (other, state) in &family.versions {
+            if other.script_name() != id.script_name() {
+                if other.place() == id.place() && other.body() == id.body() {
+                    self.exact.join(state);
+                }
+            } else if other.edition() != id.edition() {
+                self.revision = self.revision.max(state.revision.saturating_add(1));
+            }
+        }
+        self.related.extend(counterparts(family, id).filter(|(other, _)| *other != id).map(owned));
+    }
+
+    /// Records at the same place of the same file: PyTorch's, and ours under another module name
+    /// or Python version.
+    fn add_same_place(&mut self, profile: &Profile, places: &PlaceIndex, id: &CodeId) {
+        let mut imported = Vec::new();
+        for other in places.0.get(id.place()).into_iter().flatten().filter(|other| *other != id) {
+            let Some(state) = profile.get(other).filter(|state| !state.entries.is_empty()) else {
+                continue;
+            };
+            if other.caller().is_none() {
+                imported.push(state);
+            } else if other.caller() == id.caller()
+                && (other.name() == id.name()) != (other.body() == id.body())
+            {
+                self.related.push(state.clone());
+            }
+        }
+        // Several imported records differ by closure, and there is no telling which is ours.
+        match imported[..] {
+            [only] => _ = self.exact.join(only),
+            _ => self.related.extend(imported.into_iter().cloned()),
+        }
+    }
+
+    /// Dynamo's recompile limit counts per code object, so a new caller does not rediscover what
+    /// varied within another.
+    fn add_other_callers(&mut self, profile: &Profile, id: &CodeId) {
+        let name = &id.family().name;
+        let first = FamilyId { name: Arc::clone(name), caller: Some("".into()) };
+        let callers = profile.families.range(first..).take_while(|(other, _)| other.name == *name);
+        for (_, family) in callers {
+            let trusted = |(_, state): &Record<'_>| state.distrust == Distrust::Nothing;
+            self.related.extend(counterparts(family, id).filter(trusted).map(owned));
+        }
+    }
+}
+
+type Record<'a> = (&'a CodeId, &'a CodeState);
+
+fn owned((_, state): Record<'_>) -> CodeState {
+    state.clone()
+}
+
+/// The records in `family` of the same function as `id`, in each edition.
+fn counterparts<'a>(family: &'a Family, id: &'a CodeId) -> impl Iterator<Item = Record<'a>> {
+    let mut files: BTreeMap<(&str, &str), Vec<Record<'a>>> = BTreeMap::new();
+    for record in &family.versions {
+        files.entry(record.0.edition()).or_default().push(record);
+    }
+    let current = files.remove(&id.edition()).unwrap_or_default();
+    let (same, neighbours): (Vec<_>, Vec<_>) =
+        current.into_iter().partition(|(other, _)| other.line() == id.line());
+    let has_namesakes = !neighbours.is_empty()
+        || files
+            .values()
+            .any(|file| file.iter().any(|(other, _)| other.body() != file[0].0.body()));
+    let edited = files.into_values().flat_map(move |old| {
+        let is_same_file = old[0].0.place().file_hash == id.place().file_hash;
+        let mut same_body = old.clone();
+        same_body.retain(|(other, _)| {
+            other.body() == id.body() && (!is_same_file || other.line() == id.line())
+        });
+        match same_body[..] {
+            [] if is_same_file && !id.place().file_hash.is_empty() => Vec::new(),
+            [] if id.is_continuation() => by_position(old, &neighbours, id),
+            [] if !has_namesakes => old,
+            [(first, _), ..] if same_body.iter().all(|(other, _)| other.line() == first.line()) => {
+                same_body
+            }
+            _ => Vec::new(),
+        }
+    });
+    same.into_iter().filter(|(other, _)| other.body() == id.body()).chain(edited)
+}
+
+/// Places a continuation whose statement was edited: it is as many graph breaks past the last one
+/// that both versions share as its counterpart was.
+fn by_position<'a>(old: Vec<Record<'a>>, current: &[Record<'a>], id: &CodeId) -> Vec<Record<'a>> {
+    let old_line_of: HashMap<u64, u32> = old.iter().map(|(id, _)| (id.body(), id.line())).collect();
+    let mut anchor = 0;
+    let mut lines_since = BTreeSet::new();
+    for (earlier, _) in current.iter().filter(|(other, _)| other.line() < id.line()) {
+        match old_line_of.get(&earlier.body()) {
+            Some(&line) => (anchor, lines_since) = (line, BTreeSet::new()),
+            None => _ = lines_since.insert(earlier.line()),
+        }
+    }
+    let later: BTreeSet<u32> =
+        old.iter().map(|(id, _)| id.line()).filter(|l| *l > anchor).collect();
+    let line = later.iter().nth(lines_since.len()).or(later.last()).copied();
+    old.into_iter().filter(|(other, _)| Some(other.line()) == line).collect()
+}
+
+/// The functions of a profile, by PyTorch's name for them.
+#[derive(Debug, Default)]
+pub(crate) struct PlaceIndex(HashMap<Place, Vec<CodeId>>);
+
+impl PlaceIndex {
+    pub(crate) fn new(profile: &Profile) -> Self {
+        let mut index = Self::default();
+        // Functions that were given no file are not all in one place.
+        for (id, _) in profile.functions().filter(|(id, _)| !id.place().file_hash.is_empty()) {
+            index.0.entry(id.place().clone()).or_default().push(id.clone());
+        }
+        index
+    }
+}

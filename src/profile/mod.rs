@@ -1,0 +1,156 @@
+//! Everything that is stored about a job, and how two such records join.
+
+mod code_id;
+mod code_state;
+mod family;
+mod forget;
+mod matching;
+pub(crate) mod site;
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+pub use code_id::CodeId;
+pub(crate) use code_id::{CodeFields, FamilyId, Place};
+pub use code_state::CodeState;
+pub(crate) use code_state::Distrust;
+pub(crate) use family::Family;
+pub(crate) use forget::Tombstones;
+pub(crate) use matching::{Evidence, PlaceIndex};
+
+use crate::lattice::{FrameStateSizeEntry, Join};
+
+/// What every run and rank of a job has seen.
+///
+/// [`Profile::merge`] is commutative, associative and idempotent, and equal profiles encode to
+/// equal bytes.
+///
+/// ```
+/// use shapewise::{CodeId, FrameStateSizeEntry, Profile};
+///
+/// let id = CodeId::new("model.forward");
+/// let (mut first, mut second) = (Profile::new(), Profile::new());
+/// first.record(&id, "L['n']", &FrameStateSizeEntry::scalar(3));
+/// second.record(&id, "L['n']", &FrameStateSizeEntry::scalar(5));
+/// first.merge(&second);
+///
+/// assert!(first.get(&id).and_then(|state| state.get("L['n']")).unwrap().is_dynamic());
+/// assert_eq!(Profile::from_bytes(&first.to_bytes()?)?, first);
+/// # Ok::<(), shapewise::FormatError>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Profile {
+    /// In a join, the higher generation replaces the lower whole.
+    pub(crate) generation: u64,
+    pub(crate) families: BTreeMap<FamilyId, Family>,
+}
+
+impl Profile {
+    /// A profile that knows nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether nothing was ever recorded or forgotten.
+    pub fn is_empty(&self) -> bool {
+        self.generation == 0 && self.families.is_empty()
+    }
+
+    /// Joins `other` into this profile, and says whether that changed it.
+    pub fn merge(&mut self, other: &Self) -> bool {
+        match other.generation.cmp(&self.generation) {
+            Ordering::Less => false,
+            Ordering::Equal => join_maps(&mut self.families, &other.families, Join::join),
+            Ordering::Greater => {
+                self.clone_from(other);
+                true
+            }
+        }
+    }
+
+    /// Joins one entry into the profile.
+    pub fn record(&mut self, id: &CodeId, source: &str, entry: &FrameStateSizeEntry) {
+        let entries = BTreeMap::from([(source.into(), Arc::new(entry.clone()))]);
+        self.family_mut(id.family()).join_version(id, &CodeState { entries, ..Default::default() });
+    }
+
+    /// The record of exactly this version of a function.
+    pub fn get(&self, id: &CodeId) -> Option<&CodeState> {
+        self.families.get(id.family())?.versions.get(id)
+    }
+
+    /// Every function with its record, in order of name.
+    pub fn functions(&self) -> impl Iterator<Item = (&CodeId, &CodeState)> {
+        self.families.values().flat_map(|family| &family.versions)
+    }
+
+    pub(crate) fn entry_count(&self) -> usize {
+        self.functions().map(|(_, state)| state.entries.len()).sum()
+    }
+
+    /// [`Profile::merge`] without the copy that an empty profile would make.
+    pub(crate) fn absorb(&mut self, other: Self) {
+        if self.is_empty() {
+            *self = other;
+        } else {
+            self.merge(&other);
+        }
+    }
+
+    pub(crate) fn family_mut(&mut self, id: &FamilyId) -> &mut Family {
+        self.families.entry(id.clone()).or_default()
+    }
+
+    /// An empty profile in this one's generation: the start of a change to it.
+    pub(crate) fn blank(&self) -> Self {
+        Self { generation: self.generation, families: BTreeMap::new() }
+    }
+
+    /// The family `id` of this change to `base`, in the generations that `base` has for it.
+    pub(crate) fn family_over(&mut self, base: &Self, id: &FamilyId) -> &mut Family {
+        let blank = || base.families.get(id).map(Family::blank).unwrap_or_default();
+        self.families.entry(id.clone()).or_insert_with(blank)
+    }
+}
+
+/// Writes the profile as PyTorch writes its own into trace logs.
+impl fmt::Display for Profile {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (id, state) in self.functions() {
+            let Place { file_hash, line, function } = id.place();
+            write!(out, "hash({file_hash}){}:{line}:{function}", id.file())?;
+            match id.caller() {
+                None | Some("") => writeln!(out, ":")?,
+                Some(caller) => writeln!(out, " [{caller}]:")?,
+            }
+            for (source, entry) in state.entries() {
+                writeln!(out, "  {source}: {entry}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Joins two maps key by key.
+fn join_maps<K: Ord + Clone, V: Clone>(
+    mine: &mut BTreeMap<K, V>,
+    theirs: &BTreeMap<K, V>,
+    join: impl Fn(&mut V, &V) -> bool,
+) -> bool {
+    let mut changed = false;
+    // Ranks of one job mostly hold the same keys, which pair up without a search.
+    let mut unpaired = theirs.iter().peekable();
+    for (key, value) in mine.iter_mut() {
+        let Some((_, other)) = unpaired.next_if(|(other, _)| *other == key) else { break };
+        changed |= join(value, other);
+    }
+    for (key, other) in unpaired {
+        changed |= match mine.get_mut(key) {
+            Some(value) => join(value, other),
+            None => mine.insert(key.clone(), other.clone()).is_none(),
+        };
+    }
+    changed
+}

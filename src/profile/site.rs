@@ -1,0 +1,122 @@
+//! What ran at one graph or kernel, and what was measured there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{FamilyId, Profile, join_maps};
+use crate::lattice::{Join, join_max};
+
+/// How many writers' counts a site keeps. The newest stay.
+pub(crate) const WRITERS_KEPT: usize = 16;
+
+/// Names one compiled graph or kernel.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SiteId {
+    /// The function that it belongs to, and is forgotten with.
+    pub(crate) family: FamilyId,
+    pub(crate) key: SiteKey,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SiteKey {
+    /// A hash of the graph or of the kernel's source.
+    pub(crate) fingerprint: String,
+    /// The names of the integers that make up a shape here.
+    pub(crate) dimensions: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Site {
+    /// Counts add, so each writer's are kept apart and a later snapshot replaces an earlier one.
+    pub(crate) traffic: BTreeMap<WriterId, Arc<Snapshot>>,
+    /// By shape, then by hardware and compiler version.
+    pub(crate) verdicts: BTreeMap<(Vec<i64>, String), Verdict>,
+    /// By shape class, then by target and compiler version.
+    pub(crate) tunings: BTreeMap<(String, String), Tuning>,
+}
+
+/// One process that counted traffic. Newer writers sort later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct WriterId {
+    pub(crate) started_unix_micros: u64,
+    pub(crate) nonce: u64,
+}
+
+/// All that one writer has counted at a site. The snapshot with more calls is the later one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Snapshot {
+    pub(crate) calls: u64,
+    pub(crate) nanos: u64,
+    /// One for each dimension, over all calls.
+    pub(crate) spreads: Vec<Spread>,
+    /// The commonest shapes. Their counts are lower bounds.
+    pub(crate) shapes: BTreeMap<Vec<i64>, ShapeCount>,
+    /// Sums over all calls, such as `flops` and `bytes`, as the bits of an `f64`.
+    pub(crate) metrics: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Spread {
+    pub(crate) least: i64,
+    pub(crate) greatest: i64,
+    /// The greatest common divisor; 0 while every value was 0.
+    pub(crate) divisor: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ShapeCount {
+    pub(crate) calls: u64,
+    pub(crate) nanos: u64,
+}
+
+/// How a static variant did against the generic graph. Of two, the greater wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Verdict {
+    pub(crate) generation: u64,
+    pub(crate) samples: u64,
+    pub(crate) outcome: Outcome,
+    pub(crate) generic_nanos: u64,
+    pub(crate) variant_nanos: u64,
+    pub(crate) compile_nanos: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Outcome {
+    FailedToCompile,
+    Lost,
+    Won,
+}
+
+/// The winner of an autotuning sweep. Of two, the greater wins.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tuning {
+    pub(crate) generation: u64,
+    pub(crate) samples: u64,
+    pub(crate) config: String,
+    /// The 20th percentile, the median and the 80th percentile.
+    pub(crate) quantile_nanos: [u64; 3],
+}
+
+impl Join for Site {
+    fn join(&mut self, other: &Self) -> bool {
+        let mut changed = false;
+        for (writer, snapshot) in other.traffic.iter().rev() {
+            if let Some(mine) = self.traffic.get_mut(writer) {
+                changed |= join_max(mine, snapshot);
+                continue;
+            }
+            self.traffic.insert(*writer, Arc::clone(snapshot));
+            let dropped = (self.traffic.len() > WRITERS_KEPT).then(|| self.traffic.pop_first());
+            changed |= dropped.flatten().is_none_or(|(dropped, _)| dropped != *writer);
+        }
+        changed
+            | join_maps(&mut self.verdicts, &other.verdicts, join_max)
+            | join_maps(&mut self.tunings, &other.tunings, join_max)
+    }
+}
+
+impl Profile {
+    pub(crate) fn site(&self, id: &SiteId) -> Option<&Site> {
+        self.families.get(&id.family)?.sites.get(&id.key)
+    }
+}

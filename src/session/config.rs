@@ -1,0 +1,127 @@
+//! Which profile to use, and where it is kept.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::plan::SourceLists;
+use crate::store::{Key, RedisUrl, RemoteSettings};
+use crate::{Error, Result};
+
+/// Leaves room within two seconds for the work around the waits.
+const DEFAULT_PATIENCE: Duration = Duration::from_millis(1500);
+
+/// The settings of a [`Session`](crate::Session) or a [`Job`](crate::Job).
+///
+/// ```
+/// use shapewise::Config;
+///
+/// let config = Config::new().with_job("ranker")?.with_dir("/var/cache/shapes");
+/// assert_eq!(config.job(), Some("ranker"));
+/// # Ok::<(), shapewise::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Config {
+    pub(crate) job: Option<String>,
+    pub(crate) tag: String,
+    pub(crate) group: String,
+    pub(crate) dir: Option<PathBuf>,
+    pub(crate) redis: Option<RedisUrl>,
+    pub(crate) expiry: Option<Duration>,
+    pub(crate) patience: Option<Duration>,
+    pub(crate) sticky_read: Option<String>,
+    pub(crate) sticky_write: Option<String>,
+    /// Inductor's cache folder, where a job with no profile looks for PyTorch's.
+    pub(crate) torch_cache: Option<PathBuf>,
+    pub(crate) source_lists: SourceLists,
+}
+
+impl Config {
+    /// No job and no stores: a session stays in memory.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Names the job. Ids that start with `mast:` are reserved for schedulers.
+    pub fn with_job(self, job: &str) -> Result<Self> {
+        check_job(job).map_err(|problem| Error::setting("job id", problem))?;
+        Ok(Self { job: Some(job.into()), ..self })
+    }
+
+    /// Keeps this profile apart from the job's others, like PyTorch's `cache_key_tag`.
+    pub fn with_tag(self, tag: &str) -> Self {
+        Self { tag: tag.into(), ..self }
+    }
+
+    /// Shares the profile only with ranks of the same group.
+    pub fn with_group(self, group: &str) -> Self {
+        Self { group: group.into(), ..self }
+    }
+
+    /// Keeps the profile in this folder.
+    pub fn with_dir(self, dir: impl Into<PathBuf>) -> Self {
+        let dir = dir.into();
+        // The job may change its working folder later.
+        Self { dir: Some(std::path::absolute(&dir).unwrap_or(dir)), ..self }
+    }
+
+    /// Keeps the profile in Redis too. `docs/fleets.md` lists the forms of URL.
+    pub fn with_redis(self, url: &str) -> Result<Self> {
+        let url = RedisUrl::parse(url).map_err(|problem| Error::setting("Redis URL", problem))?;
+        Ok(Self { redis: Some(url), ..self })
+    }
+
+    /// Lets Redis drop a profile that no run has used for this long.
+    pub fn with_redis_expiry(self, expiry: Duration) -> Self {
+        Self { expiry: Some(expiry), ..self }
+    }
+
+    /// How long a session may wait for Redis in all. The default is 1.5 seconds.
+    pub fn with_redis_timeout(self, timeout: Duration) -> Self {
+        Self { patience: Some(timeout), ..self }
+    }
+
+    /// Also starts from the profile of `job`.
+    pub fn with_sticky_read(self, job: &str) -> Self {
+        Self { sticky_read: Some(job.into()), ..self }
+    }
+
+    /// Also adds all that the session knows to the profile of `job`.
+    pub fn with_sticky_write(self, job: &str) -> Self {
+        Self { sticky_write: Some(job.into()), ..self }
+    }
+
+    /// Overrides the profile's decisions.
+    pub fn with_source_lists(self, source_lists: SourceLists) -> Self {
+        Self { source_lists, ..self }
+    }
+
+    /// The job id.
+    pub fn job(&self) -> Option<&str> {
+        self.job.as_deref()
+    }
+
+    pub(crate) fn key(&self) -> Option<Key> {
+        self.key_of(&self.job)
+    }
+
+    /// The key of another job with this one's tag and group. Without a job nothing is stored.
+    pub(crate) fn key_of(&self, job: &Option<String>) -> Option<Key> {
+        let job = self.job.as_ref().and(job.clone())?;
+        Some(Key { job, tag: self.tag.clone(), group: self.group.clone() })
+    }
+
+    pub(crate) fn remote(&self) -> Option<RemoteSettings> {
+        let patience = self.patience.unwrap_or(DEFAULT_PATIENCE);
+        Some(RemoteSettings { url: self.redis.clone()?, expiry: self.expiry, patience })
+    }
+}
+
+pub(super) fn check_job(job: &str) -> Result<(), &'static str> {
+    if job.is_empty() {
+        Err("it is empty")
+    } else if job.starts_with("mast:") {
+        Err("ids that start with `mast:` are reserved for those that a scheduler supplies")
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,262 @@
+//! What a compiler frontend holds: configuration, load, observe, publish, finish.
+
+mod compile;
+mod config;
+mod decision;
+pub(crate) mod job;
+mod knowledge;
+mod remote;
+mod storage;
+pub(crate) mod variables;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+pub use compile::Compile;
+pub use config::Config;
+pub use decision::Decision;
+pub use job::{Job, Loaded};
+use knowledge::Knowledge;
+use parking_lot::{Mutex, MutexGuard};
+use storage::Storage;
+
+use crate::Result;
+use crate::profile::site::{Site, SiteId};
+use crate::profile::{CodeId, Profile, Tombstones};
+use crate::store::Key;
+
+/// One process's view of a job's profile. Clones share it, across threads too.
+///
+/// A session never fails or hangs because of its stores: trouble is one warning, through `tracing`
+/// and [`Session::take_warnings`]. Dropping the last clone calls [`Session::finish`].
+///
+/// ```
+/// use shapewise::{CodeId, Config, Dynamism, FrameStateSizeEntry, Session};
+///
+/// # let folder = tempfile::tempdir()?;
+/// let config = Config::new().with_job("demo")?.with_dir(folder.path());
+/// let batch_is = |session: &Session, batch| {
+///     let mut compile = session.compile(&CodeId::new("model.forward"));
+///     let decision = compile.observe("x", &FrameStateSizeEntry::tensor(&[batch, 16], &[16, 1]));
+///     compile.succeeded();
+///     decision.size(0)
+/// };
+///
+/// let cold = Session::open(config.clone());
+/// assert_eq!(batch_is(&cold, 4), Dynamism::Static);
+/// assert_eq!(batch_is(&cold, 8), Dynamism::Dynamic);
+///
+/// let warm = Session::open(config);
+/// assert_eq!(batch_is(&warm, 4), Dynamism::Dynamic);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Session(Arc<Shared>);
+
+/// `stores` is locked before `knowledge`, and only `stores` is held during I/O.
+struct Shared {
+    stores: Mutex<Stores>,
+    knowledge: Mutex<Knowledge>,
+    /// The last process that used the session. A forked child that has not, writes nothing.
+    user: AtomicU32,
+}
+
+#[derive(Default)]
+struct Stores {
+    storage: Storage,
+    key: Option<Key>,
+    /// The sticky write key, and what it holds.
+    sticky: Option<(Key, Profile)>,
+}
+
+/// What the profile has done for this process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// How many functions were compiled.
+    pub functions_seen: usize,
+    /// How many of them the profile knew.
+    pub functions_found: usize,
+    /// How many dimensions and numbers were dynamic before this process saw them vary.
+    pub symbols_up_front: usize,
+    /// How many times an entry was added or widened.
+    pub new_facts: usize,
+}
+
+impl Session {
+    /// Loads the job's profile. Without a job, the session stays in memory.
+    pub fn open(config: Config) -> Self {
+        let (stores, knowledge) = (Mutex::default(), Mutex::default());
+        let shared = Shared { stores, knowledge, user: AtomicU32::new(std::process::id()) };
+        shared.load(&mut shared.stores.lock(), config);
+        Self(Arc::new(shared))
+    }
+
+    /// Begins a compile of the function `id`.
+    pub fn compile(&self, id: &CodeId) -> Compile {
+        self.0.claim();
+        Compile::new(self.clone(), id)
+    }
+
+    /// Saves the new facts: to the folder now, to Redis in the background. With none, it writes
+    /// nothing. [`Compile::succeeded`] calls this.
+    pub fn publish(&self) {
+        self.0.publish(&mut self.0.stores.lock());
+    }
+
+    /// Publishes, and waits until every store has the facts.
+    pub fn flush(&self) -> Result<()> {
+        self.0.claim();
+        let mut stores = self.0.stores.lock();
+        self.0.publish(&mut stores);
+        stores.storage.flush()
+    }
+
+    /// Ends the job: publishes, waits briefly for Redis, and compacts the profile unless another
+    /// rank is doing so. The session can still be used afterwards.
+    pub fn finish(&self) {
+        self.0.finish(&mut self.0.stores.lock());
+    }
+
+    /// A copy of all that the session knows.
+    pub fn profile(&self) -> Profile {
+        self.knowledge().profile().clone()
+    }
+
+    /// Joins another copy of this job's profile, such as another rank's, and says whether it held
+    /// anything new. That is saved at the next publish.
+    pub fn merge(&self, other: Profile) -> bool {
+        self.0.claim();
+        self.knowledge().join(other)
+    }
+
+    /// What the profile has done so far.
+    pub fn summary(&self) -> Summary {
+        let mut knowledge = self.knowledge();
+        knowledge.profile();
+        knowledge.summary
+    }
+
+    /// The warnings since the last call.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.0.stores.lock().storage.take_warnings()
+    }
+
+    /// Finishes with the present settings and loads by new ones. With `as_new_process`, this
+    /// process's observations are dropped too.
+    #[doc(hidden)]
+    pub fn reopen(&self, config: Config, as_new_process: bool) {
+        let mut stores = self.0.stores.lock();
+        self.0.finish(&mut stores);
+        if as_new_process {
+            self.knowledge().drop_observations();
+        }
+        self.0.claim();
+        self.0.load(&mut stores, config);
+    }
+
+    /// Adds the facts of an unrelated profile, but for those that this job has forgotten.
+    #[doc(hidden)]
+    pub fn adopt(&self, other: &Profile) -> bool {
+        self.0.claim();
+        adopt(&mut self.knowledge(), other)
+    }
+
+    /// What is known about one graph or kernel.
+    pub(crate) fn site(&self, id: &SiteId) -> Site {
+        self.knowledge().profile().site(id).cloned().unwrap_or_default()
+    }
+
+    /// Joins traffic, verdicts or tuning results, which are saved at the next publish.
+    pub(crate) fn join_site(&self, id: &SiteId, site: Site) {
+        self.0.claim();
+        self.knowledge().join_site(id, site);
+    }
+
+    fn knowledge(&self) -> MutexGuard<'_, Knowledge> {
+        self.0.knowledge.lock()
+    }
+}
+
+fn adopt(knowledge: &mut Knowledge, other: &Profile) -> bool {
+    let change = knowledge.profile().rebased(other, Tombstones::Block);
+    knowledge.join(change)
+}
+
+impl Shared {
+    fn claim(&self) {
+        self.user.store(std::process::id(), Ordering::Relaxed);
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.user.load(Ordering::Relaxed) != std::process::id()
+    }
+
+    fn load(&self, stores: &mut Stores, config: Config) {
+        stores.storage.configure(&config);
+        stores.key = config.key();
+        let mut load = |key: Key| {
+            let profile = stores.storage.load(&key);
+            (key, profile)
+        };
+        let other = |job| config.key_of(job).filter(|key| Some(key) != config.key().as_ref());
+        let own = config.key().map(&mut load);
+        let sticky_read = other(&config.sticky_read).map(&mut load);
+        stores.sticky = other(&config.sticky_write).map(&mut load);
+
+        let mut knowledge = self.knowledge.lock();
+        knowledge.source_lists = config.source_lists;
+        knowledge.replace_profile(own.map(|(_, profile)| profile).unwrap_or_default());
+        if let Some((_, sticky)) = sticky_read {
+            adopt(&mut knowledge, &sticky);
+        }
+        // The sticky profile gets what earlier runs learned too.
+        let known = stores.sticky.is_some().then(|| knowledge.profile().clone());
+        drop(knowledge);
+        if let Some(known) = known {
+            stores.save_sticky(&known);
+        }
+    }
+
+    fn publish(&self, stores: &mut Stores) {
+        if self.is_inherited() {
+            return;
+        }
+        let change = self.knowledge.lock().take_unsaved();
+        if let (Some(change), Some(key)) = (change, &stores.key) {
+            stores.storage.save(key, &change);
+            stores.save_sticky(&change);
+        }
+    }
+
+    fn finish(&self, stores: &mut Stores) {
+        self.publish(stores);
+        if let Some(key) = stores.key.clone().filter(|_| !self.is_inherited()) {
+            let sticky = stores.sticky.as_ref().map(|(key, _)| key.clone());
+            stores.storage.finish([key].into_iter().chain(sticky).collect());
+        }
+    }
+}
+
+impl Stores {
+    fn save_sticky(&mut self, facts: &Profile) {
+        let Some((key, sticky)) = &mut self.sticky else { return };
+        let change = sticky.rebased(facts, Tombstones::Override);
+        if sticky.merge(&change) {
+            self.storage.save(key, &change);
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.finish(&mut self.stores.lock());
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Session").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,211 @@
+//! Reads the settings from variables, ours and PyTorch's, and remembers where each came from.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::config::{Config, check_job};
+use crate::store::RedisUrl;
+use crate::{Error, Result};
+
+/// The job id of last resort: derived by `shapewise run`, or supplied by a scheduler.
+pub(crate) const DEFAULT_JOB: &str = "_SHAPEWISE_DEFAULT_JOB";
+const LOG_LEVELS: [&str; 6] = ["off", "error", "warn", "warning", "info", "debug"];
+
+/// A [`Config`], and the settings that only the command and the Python package use.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub config: Config,
+    pub disabled: bool,
+    pub log: String,
+    pub hot_after: Option<u64>,
+    /// Each setting that a variable decided, with that variable.
+    pub(crate) origins: Vec<(&'static str, &'static str)>,
+}
+
+impl Config {
+    /// The settings in the environment, as `docs/commands.md` lists them. Fails on a value that
+    /// cannot be used, and names its variable.
+    pub fn from_env() -> Result<Self> {
+        Ok(Settings::read(&|name| std::env::var_os(name))?.config)
+    }
+}
+
+impl Settings {
+    pub fn read(lookup: &dyn Fn(&str) -> Option<OsString>) -> Result<Self> {
+        let mut reader = Reader { lookup, origins: Vec::new() };
+        let disabled = reader.parsed("disabled", &["SHAPEWISE_DISABLE"], switch)?.unwrap_or(false);
+        let config = if disabled { Config::new() } else { reader.config()? };
+        let log = reader.parsed("log", &["SHAPEWISE_LOG"], log_level);
+        let hot_after = reader.parsed("hot after", &["SHAPEWISE_HOT_AFTER"], count);
+        // The off switch must work whatever else is wrong.
+        let (log, hot_after) = if disabled { (None, None) } else { (log?, hot_after?) };
+        let log = log.unwrap_or_else(|| "warn".into());
+        Ok(Self { config, disabled, log, hot_after, origins: reader.origins })
+    }
+}
+
+struct Reader<'a> {
+    lookup: &'a dyn Fn(&str) -> Option<OsString>,
+    origins: Vec<(&'static str, &'static str)>,
+}
+
+impl Reader<'_> {
+    fn config(&mut self) -> Result<Config> {
+        let named = ["SHAPEWISE_JOB", "TORCH_COMPILE_JOB_ID", "TORCH_COMPILE_STICKY_PGO_KEY"];
+        let job = self.parsed("job", &named, |job| Ok(check_job(job).map(|()| job.to_owned())?))?;
+        let mut config = Config {
+            job: if job.is_some() { job } else { self.text("job", &[DEFAULT_JOB])? },
+            tag: self.text("tag", &["TORCH_COMPILE_CACHE_KEY_TAG"])?.unwrap_or_default(),
+            group: self.group()?,
+            expiry: self.parsed("redis expiry", &["SHAPEWISE_REDIS_EXPIRY"], duration)?,
+            patience: self.parsed("redis timeout", &["SHAPEWISE_REDIS_TIMEOUT"], duration)?,
+            sticky_read: self.text("sticky read", &["TORCH_COMPILE_STICKY_PGO_READ"])?,
+            sticky_write: self.text("sticky write", &["TORCH_COMPILE_STICKY_PGO_WRITE"])?,
+            ..Config::new()
+        };
+        for name in ["TORCHINDUCTOR_FORCE_DISABLE_CACHES", "TORCH_COMPILE_FORCE_DISABLE_CACHES"] {
+            if self.is(name, "1") {
+                self.origins.extend([("dir", name), ("redis", name)]);
+                return Ok(config);
+            }
+        }
+        config.redis = self.redis()?;
+        if self.is("TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO", "0") {
+            self.origins.push(("dir", "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO"));
+            return Ok(config);
+        }
+        config.torch_cache = Some(self.torch_cache());
+        let dir = self.first("dir", &["SHAPEWISE_DIR"]).map(|(_, dir)| expand_home(dir.into()));
+        let default = || dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("shapewise");
+        Ok(config.with_dir(dir.unwrap_or_else(default)))
+    }
+
+    fn group(&mut self) -> Result<String> {
+        let group = self.text("group", &["SHAPEWISE_GROUP"])?.unwrap_or_default();
+        Ok(match group.trim().to_lowercase().as_str() {
+            "all" => String::new(),
+            "rank" => {
+                let launchers = ["RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"];
+                format!("rank-{}", self.parsed("rank", &launchers, count)?.unwrap_or(0))
+            }
+            _ => group,
+        })
+    }
+
+    fn redis(&mut self) -> Result<Option<RedisUrl>> {
+        const SWITCH: &str = "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO";
+        if self.is(SWITCH, "0") {
+            self.origins.push(("redis", SWITCH));
+            return Ok(None);
+        }
+        let parse = |url: &str| Ok(RedisUrl::parse(url)?);
+        let ours = self.parsed("redis", &["SHAPEWISE_REDIS_URL"], parse)?;
+        if ours.is_some() || !self.is(SWITCH, "1") {
+            return Ok(ours);
+        }
+        if let Some(url) = self.parsed("redis", &["TORCHINDUCTOR_REDIS_URL"], parse)? {
+            return Ok(Some(url));
+        }
+        let host = self.text("redis", &["TORCHINDUCTOR_REDIS_HOST"])?;
+        let port = self.parsed("redis", &["TORCHINDUCTOR_REDIS_PORT"], |port| {
+            port.trim().parse::<u16>().map_err(|_| format!("{port:?} is not a port"))
+        })?;
+        self.origins.push(("redis", SWITCH));
+        let url = format!(
+            "redis://[{}]:{}",
+            host.as_deref().unwrap_or("localhost"),
+            port.unwrap_or(6379)
+        );
+        parse(&url).map(Some).map_err(|problem| Error::setting("TORCHINDUCTOR_REDIS_HOST", problem))
+    }
+
+    /// Where Inductor keeps its cache.
+    fn torch_cache(&mut self) -> PathBuf {
+        if let Some((_, dir)) = self.first("torch cache", &["TORCHINDUCTOR_CACHE_DIR"]) {
+            return dir.into();
+        }
+        let user =
+            ["LOGNAME", "USER", "LNAME", "USERNAME"].into_iter().find_map(|name| self.get(name));
+        let user = user.or_else(|| Some(dirs::home_dir()?.file_name()?.into())).unwrap_or_default();
+        std::env::temp_dir().join(format!("torchinductor_{}", user.to_string_lossy()))
+    }
+
+    /// An empty variable counts as unset.
+    fn get(&self, name: &str) -> Option<OsString> {
+        (self.lookup)(name).filter(|value| !value.is_empty())
+    }
+
+    fn is(&self, name: &str, value: &str) -> bool {
+        self.get(name).is_some_and(|found| found == value)
+    }
+
+    fn first(
+        &mut self,
+        setting: &'static str,
+        names: &[&'static str],
+    ) -> Option<(&'static str, OsString)> {
+        let (name, value) = names.iter().find_map(|name| Some((*name, self.get(name)?)))?;
+        self.origins.push((setting, name));
+        Some((name, value))
+    }
+
+    fn text(&mut self, setting: &'static str, names: &[&'static str]) -> Result<Option<String>> {
+        self.parsed(setting, names, |text| Ok(text.to_owned()))
+    }
+
+    fn parsed<T>(
+        &mut self,
+        setting: &'static str,
+        names: &[&'static str],
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        let Some((name, value)) = self.first(setting, names) else { return Ok(None) };
+        let text = value.to_str().ok_or_else(|| Error::setting(name, "it is not UTF-8"))?;
+        parse(text).map(Some).map_err(|problem| Error::setting(name, problem))
+    }
+}
+
+/// A `~` reaches us from files of variables, which no shell has read.
+fn expand_home(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), dirs::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
+    }
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.trim().to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err(format!("{text:?} is neither 1 nor 0")),
+    }
+}
+
+fn log_level(text: &str) -> Result<String, String> {
+    let level = text.trim().to_lowercase();
+    if LOG_LEVELS.contains(&level.as_str()) {
+        Ok(level.replace("warning", "warn"))
+    } else {
+        Err(format!("{text:?} is not one of off, error, warn, info and debug"))
+    }
+}
+
+fn count(text: &str) -> Result<u64, String> {
+    text.trim().parse().map_err(|_| format!("{text:?} is not a whole number"))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    const UNITS: [(&str, f64); 6] =
+        [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0), ("", 1.0)];
+    const CENTURY: f64 = 3.2e9;
+    let plain = text.trim().to_lowercase();
+    let seconds = UNITS.iter().find_map(|(unit, scale)| {
+        Some(plain.strip_suffix(unit)?.trim_end().parse::<f64>().ok()? * scale)
+    });
+    match seconds {
+        Some(seconds) if seconds > 0.0 && seconds < CENTURY => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err(format!("{text:?} is not a length of time such as 500ms, 30s, 12h or 7d")),
+    }
+}

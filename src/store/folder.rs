@@ -1,0 +1,137 @@
+//! The local store: a folder for each key, a file for each segment.
+
+use std::fmt;
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::files::{self, Survives};
+use super::{Key, Segment, Store, Visitor, content_hash};
+use crate::{Error, Result};
+
+const EXTENSION: &str = ".shapes";
+/// Holds the key, of which the folder's name has only a hash.
+const KEY_FILE: &str = "key";
+/// A temporary file this old has lost its writer.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+
+#[derive(Debug)]
+pub(crate) struct FolderStore {
+    root: PathBuf,
+}
+
+impl FolderStore {
+    pub(crate) fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    /// The start of the job id is for people; the hash keeps any two keys apart.
+    fn folder(&self, key: &Key) -> PathBuf {
+        let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
+        let label: String = key.job.chars().take(40).map(plain).collect();
+        self.root.join(format!("{label}-{}", content_hash(key.encoded().as_bytes())))
+    }
+
+    fn segment_path(&self, key: &Key, name: &str) -> PathBuf {
+        self.folder(key).join(format!("{name}{EXTENSION}"))
+    }
+
+    fn write(&self, key: &Key, segment: &Segment, survives: Survives) -> Result<()> {
+        let folder = self.folder(key);
+        if read_key(&folder).as_ref() != Some(key) {
+            fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
+            files::write(&folder.join(KEY_FILE), key.encoded().as_bytes(), Survives::Kill)?;
+        }
+        files::write(&self.segment_path(key, &segment.name), &segment.bytes, survives)
+    }
+}
+
+fn read_key(folder: &Path) -> Option<Key> {
+    Key::decode(str::from_utf8(&files::read_regular(&folder.join(KEY_FILE)).ok()?).ok()?)
+}
+
+fn file_names(folder: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(Error::io("list", folder))?,
+    };
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    names.collect::<Result<_, _>>().map_err(Error::io("list", folder))
+}
+
+fn remove_abandoned_files(folder: &Path) {
+    let names = file_names(folder).unwrap_or_default();
+    for name in names.iter().filter(|name| name.starts_with(files::TEMPORARY_PREFIX)) {
+        let path = folder.join(name);
+        let modified = path.metadata().and_then(|metadata| metadata.modified());
+        if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)) {
+            _ = fs::remove_file(path);
+        }
+    }
+}
+
+impl Store for FolderStore {
+    fn list(&self, key: &Key) -> Result<Vec<String>> {
+        let names = file_names(&self.folder(key))?;
+        let visible = names.iter().filter(|name| !name.starts_with('.'));
+        Ok(visible.filter_map(|name| name.strip_suffix(EXTENSION)).map(String::from).collect())
+    }
+
+    fn lists_atomically(&self) -> bool {
+        false
+    }
+
+    fn fetch(&self, key: &Key, names: &[String], visit: &mut Visitor<'_>) -> Result<()> {
+        for name in names {
+            match files::read_regular(&self.segment_path(key, name)) {
+                Err(error) if files::is_not_found(&error) => {}
+                bytes => visit(name, bytes),
+            }
+        }
+        Ok(())
+    }
+
+    fn put(&self, key: &Key, segments: &[Segment]) -> Result<()> {
+        segments.iter().try_for_each(|segment| self.write(key, segment, Survives::Kill))
+    }
+
+    fn replace(&self, key: &Key, joined: &Segment, names: &[String]) -> Result<()> {
+        self.write(key, joined, Survives::PowerLoss)?;
+        for path in names.iter().map(|name| self.segment_path(key, name)) {
+            match fs::remove_file(&path).map_err(Error::io("delete", &path)) {
+                Err(error) if !files::is_not_found(&error) => return Err(error),
+                _ => {}
+            }
+        }
+        remove_abandoned_files(&self.folder(key));
+        Ok(())
+    }
+
+    fn if_unclaimed(&self, key: &Key, work: &mut dyn FnMut() -> Result<()>) -> Result<bool> {
+        // The lock dies with its holder. Where folders cannot be locked, everyone goes ahead.
+        let claim = File::open(self.folder(key));
+        if let Ok(Err(TryLockError::WouldBlock)) = claim.as_ref().map(File::try_lock) {
+            return Ok(false);
+        }
+        let outcome = work();
+        // A child forked meanwhile shares the lock, so closing the file would not be enough.
+        _ = claim.and_then(|claim| claim.unlock());
+        outcome.map(|()| true)
+    }
+
+    fn keys(&self) -> Result<Vec<Key>> {
+        let folders = file_names(&self.root)?.into_iter().map(|name| self.root.join(name));
+        Ok(folders.filter_map(|folder| read_key(&folder)).collect())
+    }
+
+    fn locate(&self, key: &Key, name: &str) -> String {
+        self.segment_path(key, name).display().to_string()
+    }
+}
+
+impl fmt::Display for FolderStore {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "folder {}", self.root.display())
+    }
+}

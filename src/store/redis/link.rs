@@ -1,0 +1,229 @@
+//! A connection that finds its server, and finds it again after a restart or a failover.
+
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use once_cell::sync::OnceCell;
+use redis::cluster::{ClusterClient, ClusterConnection};
+use redis::{
+    Client, ClientTlsConfig, Cmd, Connection, ConnectionAddr, ConnectionInfo, FromRedisValue,
+    IntoConnectionInfo, RedisConnectionInfo, RedisError, RedisResult, TlsCertificates, cmd,
+};
+
+use crate::store::redis_url::{Host, Login, Topology};
+use crate::store::{RedisUrl, RemoteSettings};
+
+/// The job has stopped waiting long before this. It bounds the background thread and commands.
+const LEAST_TIMEOUT: Duration = Duration::from_secs(5);
+/// A demoted master accepts writes for a while and then loses them, so the sentinels are asked
+/// again after this long.
+const MASTER_TRUSTED_FOR: Duration = Duration::from_secs(1);
+
+pub(super) struct Link {
+    url: RedisUrl,
+    timeout: Duration,
+    /// For one of several servers that could each answer, so that a dead one leaves time for the rest.
+    probe_timeout: Duration,
+    certificates: OnceCell<Option<TlsCertificates>>,
+    open: Option<(Open, Instant)>,
+}
+
+enum Open {
+    Server(Connection),
+    Cluster(Box<ClusterConnection>),
+}
+
+impl Link {
+    pub(super) fn new(settings: &RemoteSettings) -> Self {
+        Self {
+            url: settings.url.clone(),
+            timeout: settings.patience.max(LEAST_TIMEOUT),
+            probe_timeout: (settings.patience / 4).max(Duration::from_millis(250)),
+            certificates: OnceCell::new(),
+            open: None,
+        }
+    }
+
+    /// Sends a command, which must be harmless to repeat.
+    pub(super) fn request<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
+        if matches!(self.url.topology, Topology::Sentinel { .. }) {
+            self.open.take_if(|(_, since)| since.elapsed() > MASTER_TRUSTED_FOR);
+        }
+        let was_open = self.open.is_some();
+        match (self.send(command), &self.url.topology) {
+            // The URL names one node of a cluster.
+            (Err(error), Topology::Server(host)) if is_from_cluster(&error) => {
+                self.url.topology = Topology::Cluster(vec![host.clone()]);
+                self.send(command)
+            }
+            (Err(error), _) if was_open && !error.is_timeout() => self.send(command),
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// The names that match `pattern`, on every master.
+    pub(super) fn scan(&mut self, pattern: &str) -> RedisResult<Vec<Vec<u8>>> {
+        let page = |cursor: u64| {
+            cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000).clone()
+        };
+        let nodes = match self.request::<String>(cmd("CLUSTER").arg("NODES")) {
+            Ok(nodes) => nodes,
+            Err(error) if error.code().is_none() => return Err(error),
+            Err(_) => return pages(|cursor| self.request(&page(cursor))),
+        };
+        let mut names = Vec::new();
+        for host in nodes.lines().filter_map(cluster_master) {
+            let mut connection =
+                self.connect_to(self.server_info(self.address(&host))?, self.timeout)?;
+            names.extend(pages(|cursor| page(cursor).query(&mut connection))?);
+        }
+        Ok(names)
+    }
+
+    fn send<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
+        // After any error the connection is dropped: a late answer would be taken for the next one's.
+        let (mut open, since) = match self.open.take() {
+            Some(open) => open,
+            None => (self.connect()?, Instant::now()),
+        };
+        let answer = match &mut open {
+            Open::Server(connection) => command.query(connection),
+            Open::Cluster(connection) => command.query(&mut **connection),
+        }?;
+        self.open = Some((open, since));
+        Ok(answer)
+    }
+
+    fn connect(&self) -> RedisResult<Open> {
+        let address = match &self.url.topology {
+            Topology::Server(host) => self.address(host),
+            Topology::Socket(path) => ConnectionAddr::Unix(path.clone()),
+            Topology::Cluster(hosts) => return self.connect_cluster(hosts),
+            Topology::Sentinel { sentinels, service, login } => {
+                self.address(&self.find_master(sentinels, service, login)?)
+            }
+        };
+        self.connect_to(self.server_info(address)?, self.timeout).map(Open::Server)
+    }
+
+    fn connect_to(&self, info: ConnectionInfo, timeout: Duration) -> RedisResult<Connection> {
+        let client = match self.certificates()? {
+            Some(certificates) => Client::build_with_tls(info, certificates.clone())?,
+            None => Client::open(info)?,
+        };
+        let connection = client.get_connection_with_timeout(timeout)?;
+        connection.set_read_timeout(Some(timeout))?;
+        connection.set_write_timeout(Some(timeout))?;
+        Ok(connection)
+    }
+
+    fn connect_cluster(&self, hosts: &[Host]) -> RedisResult<Open> {
+        let nodes = hosts.iter().map(|host| self.server_info(self.address(host)));
+        let mut builder = ClusterClient::builder(nodes.collect::<RedisResult<Vec<_>>>()?)
+            .connection_timeout(self.probe_timeout)
+            .response_timeout(self.timeout)
+            .retries(3)
+            .min_retry_wait(10)
+            .max_retry_wait(200);
+        if let Some(certificates) = self.certificates()? {
+            builder = builder.certs(certificates.clone());
+        }
+        let connection = builder.build()?.get_connection()?;
+        connection.set_read_timeout(Some(self.timeout))?;
+        connection.set_write_timeout(Some(self.timeout))?;
+        Ok(Open::Cluster(Box::new(connection)))
+    }
+
+    /// The crate's Sentinel client has no timeouts, so one silent sentinel would hide the others.
+    fn find_master(&self, sentinels: &[Host], service: &str, login: &Login) -> RedisResult<Host> {
+        let mut failure = io::Error::other("no sentinel knows this service").into();
+        for sentinel in sentinels {
+            let info =
+                self.address(sentinel).into_connection_info()?.set_redis_settings(logged_in(login));
+            let answer = self.connect_to(info, self.probe_timeout).and_then(|mut connection| {
+                cmd("SENTINEL").arg("get-master-addr-by-name").arg(service).query(&mut connection)
+            });
+            match answer {
+                Ok(Some(master)) => return Ok(master),
+                Ok(None) => {}
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    fn address(&self, (host, port): &Host) -> ConnectionAddr {
+        let (host, port) = (host.clone(), *port);
+        match self.url.tls {
+            Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+            None => ConnectionAddr::Tcp(host, port),
+        }
+    }
+
+    fn server_info(&self, address: ConnectionAddr) -> RedisResult<ConnectionInfo> {
+        let settings = logged_in(&self.url.login).set_db(self.url.database);
+        Ok(address.into_connection_info()?.set_redis_settings(settings))
+    }
+
+    fn certificates(&self) -> RedisResult<&Option<TlsCertificates>> {
+        let read = |path: &Path| {
+            let context = |error| format!("cannot read {}: {error}", path.display());
+            std::fs::read(path).map_err(|error| io::Error::other(context(error)))
+        };
+        self.certificates.get_or_try_init(|| {
+            let Some(tls) = &self.url.tls else { return Ok(None) };
+            // rustls panics if a program links two providers and chooses neither. Unlike the
+            // preferred one, ring builds with a C compiler alone.
+            #[allow(deprecated)]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+            let client_tls = match (&tls.certificate, &tls.private_key) {
+                (Some(certificate), Some(key)) => Some(ClientTlsConfig {
+                    client_cert: read(certificate)?,
+                    client_key: read(key)?,
+                }),
+                _ => None,
+            };
+            let root_cert = tls.authority.as_deref().map(read).transpose()?;
+            Ok(Some(TlsCertificates { client_tls, root_cert }))
+        })
+    }
+}
+
+fn logged_in(login: &Login) -> RedisConnectionInfo {
+    // Announcing the client's name would cost a round trip.
+    let mut settings = RedisConnectionInfo::default().set_skip_set_lib_name();
+    if let Some(user) = &login.user {
+        settings = settings.set_username(user);
+    }
+    // A user is sent only along with a password, which a `nopass` user may leave empty.
+    if login.user.is_some() || login.password.is_some() {
+        settings = settings.set_password(login.password.as_deref().unwrap_or(""));
+    }
+    settings
+}
+
+fn is_from_cluster(error: &RedisError) -> bool {
+    matches!(error.code(), Some("MOVED" | "ASK" | "CROSSSLOT"))
+}
+
+/// Reads a line of `CLUSTER NODES`: `id host:port@bus flags ...`.
+fn cluster_master(line: &str) -> Option<Host> {
+    let mut fields = line.split(' ').skip(1);
+    let (host, port) = fields.next()?.split('@').next()?.rsplit_once(':')?;
+    let flags: Vec<&str> = fields.next()?.split(',').collect();
+    (flags.contains(&"master") && !flags.contains(&"fail"))
+        .then_some((host.into(), port.parse().ok()?))
+}
+
+fn pages(
+    mut page: impl FnMut(u64) -> RedisResult<(u64, Vec<Vec<u8>>)>,
+) -> RedisResult<Vec<Vec<u8>>> {
+    let (mut cursor, mut names) = page(0)?;
+    while cursor != 0 {
+        let (next, more) = page(cursor)?;
+        names.extend(more);
+        cursor = next;
+    }
+    Ok(names)
+}

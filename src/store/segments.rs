@@ -1,0 +1,116 @@
+//! Reading and compacting the segments of one key, beside any number of writers and compactions.
+//!
+//! A segment is deleted only after a segment strictly above it was written. So every fact that was
+//! ever stored is, at every instant, in some segment.
+
+use std::collections::BTreeSet;
+
+use super::{Key, Segment, Store};
+use crate::profile::Profile;
+use crate::{Error, Result};
+
+const MOST_LISTINGS: usize = 200;
+
+/// What a key held.
+#[derive(Debug, Default)]
+pub(crate) struct Contents {
+    pub(crate) profile: Profile,
+    /// The segments that `profile` is the join of.
+    pub(crate) names: Vec<String>,
+    pub(crate) bytes: usize,
+    /// Why each of the others was left out. They are never deleted.
+    pub(crate) skipped: Vec<Error>,
+}
+
+pub(crate) fn encode(key: &Key, profile: &Profile) -> Result<Segment> {
+    profile.to_bytes().map(Segment::new).map_err(Error::format(format!("the profile of {key}")))
+}
+
+/// Joins every fact that was stored under `key` before the call.
+pub(crate) fn read(store: &dyn Store, key: &Key) -> Result<Contents> {
+    let mut contents = Contents::default();
+    let mut handled = BTreeSet::new();
+    let mut previous: Option<BTreeSet<String>> = None;
+    let mut missed_twice = BTreeSet::new();
+    for _ in 0..MOST_LISTINGS {
+        let listing: BTreeSet<String> = store.list(key)?.into_iter().collect();
+        let wanted: Vec<String> = listing.difference(&handled).cloned().collect();
+        store.fetch(key, &wanted, &mut |name, bytes| {
+            handled.insert(name.to_owned());
+            contents.add(name, bytes, || store.locate(key, name));
+        })?;
+        // A name that is listed again and again and never found is no compaction's doing.
+        for name in
+            wanted.iter().filter(|name| previous.as_ref().is_some_and(|p| p.contains(*name)))
+        {
+            if !handled.contains(name) && !missed_twice.insert(name.clone()) {
+                handled.insert(name.clone());
+                let cause = "it is listed but cannot be read".into();
+                contents.skipped.push(Error::Store { store: store.locate(key, name), cause });
+            }
+        }
+        // A listing that races a compaction can miss both the join and its inputs. The next one
+        // then lacks a name or brings the join. Names that are merely new hide nothing.
+        let is_whole = store.lists_atomically() || previous.is_some_and(|p| p.is_subset(&listing));
+        if is_whole && listing.is_subset(&handled) {
+            return Ok(contents);
+        }
+        previous = Some(listing);
+    }
+    let cause = format!("{key} kept changing while it was read, so some facts may be missing");
+    contents.skipped.push(Error::Store { store: store.to_string(), cause });
+    Ok(contents)
+}
+
+impl Contents {
+    fn add(&mut self, name: &str, bytes: Result<Vec<u8>>, locate: impl FnOnce() -> String) {
+        let decoded = bytes.and_then(|bytes| {
+            self.bytes += bytes.len();
+            Profile::from_bytes(&bytes).map_err(|cause| Error::Format { origin: locate(), cause })
+        });
+        match decoded {
+            Ok(profile) => {
+                self.profile.absorb(profile);
+                self.names.push(name.to_owned());
+            }
+            Err(error) => self.skipped.push(error),
+        }
+    }
+}
+
+/// Stores `joined` and deletes the segments `names`, all of which it must cover.
+pub(crate) fn replace(
+    store: &dyn Store,
+    key: &Key,
+    joined: &Segment,
+    names: &[String],
+) -> Result<()> {
+    if names == [joined.name.as_str()] {
+        return Ok(());
+    }
+    let below: Vec<String> = names.iter().filter(|name| **name != joined.name).cloned().collect();
+    store.replace(key, joined, &below)
+}
+
+/// The job-end merge. Of the ranks that end together, one does it and the rest return at once.
+pub(crate) fn compact_unless_claimed(store: &dyn Store, key: &Key) -> Result<()> {
+    // Whoever finds the claim taken relies on its holder to look again afterwards.
+    let mut unreadable = 0;
+    for _ in 0..3 {
+        if store.list(key)?.len() <= 1 + unreadable {
+            break;
+        }
+        let claimed = store.if_unclaimed(key, &mut || {
+            let contents = read(store, key)?;
+            unreadable = contents.skipped.len();
+            if contents.names.len() < 2 {
+                return Ok(());
+            }
+            replace(store, key, &encode(key, &contents.profile)?, &contents.names)
+        })?;
+        if !claimed {
+            break;
+        }
+    }
+    Ok(())
+}
