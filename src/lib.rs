@@ -22,8 +22,9 @@
 pub mod cli;
 mod error;
 mod format;
+pub mod kernel;
 mod lattice;
-mod plan;
+pub mod plan;
 mod profile;
 mod session;
 mod store;
@@ -31,8 +32,8 @@ mod store;
 pub use error::{Error, Result};
 pub use format::FormatError;
 pub use lattice::{Change, Dims, FrameStateSizeEntry, Number, Scalar, Size, Span, Stride};
-pub use plan::{Dynamism, SourceLists};
+pub use plan::lists::{Dynamism, SourceLists};
 pub use profile::{CodeId, CodeState, Profile};
-#[doc(hidden)]
-pub use session::variables::Settings;
 pub use session::{Compile, Config, Decision, Job, Loaded, Session, Summary};
+#[doc(hidden)]
+pub use session::{traffic, variables::Settings};

@@ -16,16 +16,18 @@ __all__ = [
     "__version__",
 ]
 
-_SUBMODULES = ("torch",)
-
 TYPE_CHECKING = False  # The command starts faster without `typing`.
 if TYPE_CHECKING:
     from . import torch as torch
+    from . import triton as triton
+    from ._autotune import autotune as autotune
 else:
 
     def __getattr__(name):
-        if name not in _SUBMODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib import import_module
 
-        return import_module(f"{__name__}.{name}")
+        if name in ("torch", "triton"):
+            return import_module(f"{__name__}.{name}")
+        if name == "autotune":
+            return import_module(f"{__name__}._autotune").autotune
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

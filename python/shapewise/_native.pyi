@@ -2,6 +2,10 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any, final
 
+from ._native_autotune import *  # noqa: F403
+from ._native_kernel import *  # noqa: F403
+from ._native_specialize import *  # noqa: F403
+
 __version__: str
 
 class Error(Exception): ...

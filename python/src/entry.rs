@@ -5,14 +5,7 @@ use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt};
 use shapewise::{FrameStateSizeEntry, Number, Size};
 
 /// What is known about one input of a function. `|` joins two entries.
-#[pyclass(
-    name = "FrameStateSizeEntry",
-    module = "shapewise",
-    frozen,
-    eq,
-    hash,
-    skip_from_py_object
-)]
+#[pyclass(name = "FrameStateSizeEntry", module = "shapewise", frozen, eq, hash)]
 #[derive(Clone, PartialEq, Hash)]
 pub(crate) struct Entry(pub(crate) FrameStateSizeEntry);
 

@@ -1,8 +1,11 @@
 //! The native half of the `shapewise` Python package. It translates and decides nothing.
 
+mod autotune;
 mod entry;
+mod kernel;
 mod profile;
 mod session;
+mod specialize;
 mod torch;
 
 use std::ffi::OsString;
@@ -42,5 +45,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<session::Session>()?;
     module.add_class::<session::Settings>()?;
     module.add_class::<torch::Vocabulary>()?;
-    Ok(())
+    specialize::register(module)?;
+    kernel::register(module)?;
+    autotune::register(module)
 }

@@ -1,8 +1,12 @@
 //! The command. Results go to standard output, and all else to standard error.
 
+#[cfg(feature = "cuda")]
+mod compile;
 mod context;
 mod list;
 mod output;
+mod plan;
+mod report;
 mod run;
 mod show;
 
@@ -29,6 +33,10 @@ enum Command {
     Run(run::Args),
     List(list::Args),
     Show(show::Args),
+    Plan(plan::Args),
+    Report(report::Args),
+    #[cfg(feature = "cuda")]
+    Compile(compile::Args),
 }
 
 /// The Python installation whose wheel the command came in.
@@ -83,5 +91,9 @@ fn dispatch(command: Command, context: &Context, out: &mut dyn Write) -> Outcome
         Command::Run(args) => run::main(args, context),
         Command::List(args) => list::main(args, context, out),
         Command::Show(args) => show::main(args, context, out),
+        Command::Plan(args) => plan::main(args, context, out),
+        Command::Report(args) => report::main(args, context, out),
+        #[cfg(feature = "cuda")]
+        Command::Compile(args) => compile::main(args, context, out),
     }
 }

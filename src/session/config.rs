@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::plan::SourceLists;
+use crate::plan::lists::SourceLists;
 use crate::store::{Key, RedisUrl, RemoteSettings};
 use crate::{Error, Result};
 

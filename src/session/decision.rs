@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::lattice::{Change, DimList, FrameStateSizeEntry, Scalar, Size};
-use crate::plan::{Dynamism, Overrides};
+use crate::plan::lists::{Dynamism, Overrides};
 
 /// How to compile one input.
 #[derive(Clone, Debug)]

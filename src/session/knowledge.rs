@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{Decision, Summary};
 use crate::format::limits;
 use crate::lattice::{Covers, FrameStateSizeEntry, Join};
-use crate::plan::{Overrides, SourceLists};
+use crate::plan::lists::{Overrides, SourceLists};
 use crate::profile::site::{Site, SiteId};
 use crate::profile::{CodeId, CodeState, Distrust, Evidence, Place, PlaceIndex, Profile};
 

@@ -7,6 +7,7 @@ pub(crate) mod job;
 mod knowledge;
 mod remote;
 mod storage;
+pub mod traffic;
 pub(crate) mod variables;
 
 use std::fmt;
@@ -58,6 +59,7 @@ pub struct Session(Arc<Shared>);
 struct Shared {
     stores: Mutex<Stores>,
     knowledge: Mutex<Knowledge>,
+    counters: Mutex<traffic::Counters>,
     /// The last process that used the session. A forked child that has not, writes nothing.
     user: AtomicU32,
 }
@@ -87,8 +89,9 @@ pub struct Summary {
 impl Session {
     /// Loads the job's profile. Without a job, the session stays in memory.
     pub fn open(config: Config) -> Self {
-        let (stores, knowledge) = (Mutex::default(), Mutex::default());
-        let shared = Shared { stores, knowledge, user: AtomicU32::new(std::process::id()) };
+        let (stores, knowledge, counters) = Default::default();
+        let shared =
+            Shared { stores, knowledge, counters, user: AtomicU32::new(std::process::id()) };
         shared.load(&mut shared.stores.lock(), config);
         Self(Arc::new(shared))
     }
@@ -110,6 +113,7 @@ impl Session {
         self.0.claim();
         let mut stores = self.0.stores.lock();
         self.0.publish(&mut stores);
+        self.0.publish_traffic(&mut stores);
         stores.storage.flush()
     }
 
@@ -153,6 +157,7 @@ impl Session {
             self.knowledge().drop_observations();
         }
         self.0.claim();
+        self.0.counters.lock().restart();
         self.0.load(&mut stores, config);
     }
 
@@ -161,6 +166,11 @@ impl Session {
     pub fn adopt(&self, other: &Profile) -> bool {
         self.0.claim();
         adopt(&mut self.knowledge(), other)
+    }
+
+    /// Reads the profile without copying it.
+    pub(crate) fn with_profile<T>(&self, read: impl FnOnce(&Profile) -> T) -> T {
+        read(self.knowledge().profile())
     }
 
     /// What is known about one graph or kernel.
@@ -230,8 +240,23 @@ impl Shared {
         }
     }
 
+    /// Traffic has segments of its own, so that identical ranks' other segments stay identical.
+    fn publish_traffic(&self, stores: &mut Stores) {
+        if self.is_inherited() {
+            return;
+        }
+        let snapshots = self.counters.lock().snapshots();
+        let mut knowledge = self.knowledge.lock();
+        for (id, site) in snapshots {
+            knowledge.join_site(&id, site);
+        }
+        drop(knowledge);
+        self.publish(stores);
+    }
+
     fn finish(&self, stores: &mut Stores) {
         self.publish(stores);
+        self.publish_traffic(stores);
         if let Some(key) = stores.key.clone().filter(|_| !self.is_inherited()) {
             let sticky = stores.sticky.as_ref().map(|(key, _)| key.clone());
             stores.storage.finish([key].into_iter().chain(sticky).collect());

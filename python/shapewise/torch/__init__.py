@@ -2,8 +2,9 @@
 
 from .. import _log
 from .._native import Settings
+from ._presets import compile, options
 
-__all__ = ["install"]
+__all__ = ["compile", "install", "options"]
 
 
 def install() -> bool:

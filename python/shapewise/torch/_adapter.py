@@ -8,8 +8,9 @@ import torch
 
 from .. import _log, _process
 from .._native import CodeId, Compile, Session
-from . import _identity, _internals
-from ._internals import CompileCall, Frame
+from . import _identity
+from ._internals import dynamo
+from ._internals.dynamo import CompileCall, Frame
 
 _adapter: "_Adapter | None" = None
 _install_lock = threading.Lock()
@@ -19,7 +20,7 @@ def install() -> bool:
     global _adapter
     with _install_lock:
         if _adapter is None:
-            if missing := _internals.missing_hook():
+            if missing := dynamo.missing_hook():
                 release = f"PyTorch {torch.__version__}"
                 _log.warn_once(f"{release} lacks {missing}; its own PGO is left in charge")
                 return False
@@ -29,7 +30,7 @@ def install() -> bool:
 
 def session() -> Session:
     """The session for PyTorch's settings as they are now."""
-    return _process.session(_internals.settings_as_variables())
+    return _process.session(dynamo.settings_as_variables())
 
 
 def current_function() -> CodeId | None:
@@ -64,9 +65,9 @@ class _Local(threading.local):
 class _Adapter:
     def __init__(self) -> None:
         self.local = _Local()
-        self._translate = _internals.vocabulary().observe
+        self._translate = dynamo.vocabulary().observe
         self._answer_class = _answer_class(self._translate)
-        self._stock_observe = _internals.hook(
+        self._stock_observe = dynamo.hook(
             observe=self._observe,
             compile_frame=self._compile_frame,
             save=_process.publish,
@@ -92,20 +93,20 @@ class _Adapter:
         if fields and "changes" in fields:
             for change in fields["changes"]:
                 _log.logger.info("%s: %s: %s", scope.function, source, change)
-                _internals.log_dynamic(source, change)
+                dynamo.log_dynamic(source, change)
         return answer
 
     def _scope_of(self, translator: Any) -> _Scope:
-        root = _internals.root_translator(translator)
+        root = dynamo.root_translator(translator)
         scope = self.local.scope
         if scope is None or scope.code is not root.f_code:
             scope = self.local.stray
-            if scope is None or _internals.root_translator(scope.translator) is not root:
-                scope = self.local.stray = _Scope(_internals.frame_of(root))
+            if scope is None or dynamo.root_translator(scope.translator) is not root:
+                scope = self.local.stray = _Scope(dynamo.frame_of(root))
         scope.translator = translator
-        scope.is_automatic = _internals.is_automatic_dynamic_on()
+        scope.is_automatic = dynamo.is_automatic_dynamic_on()
         if scope.is_automatic:
-            _internals.check_job_id()
+            dynamo.check_job_id()
         return scope
 
     def _compile_frame(self, call: CompileCall) -> Any:
@@ -129,7 +130,7 @@ def _compile(call: CompileCall, scope: _Scope, compile: Compile) -> Any:
     failure = None
     while True:
         try:
-            with _internals.reusing_collective(_internals.collective_of(scope.translator)):
+            with dynamo.reusing_collective(dynamo.collective_of(scope.translator)):
                 result = call()
             break
         except Exception as error:
@@ -148,7 +149,7 @@ def _compile(call: CompileCall, scope: _Scope, compile: Compile) -> Any:
 
 def _answer_class(translate: Callable[[Compile, str, Any], Any]) -> Any:
     """PyTorch's entry, but one that tells the session when `mark_dynamic` changes it in place."""
-    stock = _internals.entry_class()
+    stock = dynamo.entry_class()
 
     def __ior__(self: Any, other: Any) -> Any:
         translate(*self.origin, other)

@@ -13,16 +13,17 @@ from typing import Any
 import torch
 
 from .._native import CodeId
-from . import _fingerprint, _internals
-from ._internals import Frame
+from . import _fingerprint
+from ._internals import dynamo
+from ._internals.dynamo import Frame
 
 _MOST_WRAPPERS = 6
 _MOST_CALLER_LETTERS = 400
 
 
 def code_id(frame: Frame) -> CodeId:
-    place = _internals.stock_place(frame.code)
-    resumed = _internals.resumed_from(frame.code)
+    place = dynamo.stock_place(frame.code)
+    resumed = dynamo.resumed_from(frame.code)
     if resumed is None:
         code, body = frame.code, _fingerprint.body(frame.code)
     else:
@@ -92,11 +93,15 @@ def _describe(value: Any, seen: set[int], depth: int) -> Iterator[str]:
             yield from _describe(part, seen, depth - 1)
     elif kind is FunctionType and id(value.__code__) not in seen:
         seen.add(id(value))
-        name = _name(value.__code__, value.__globals__)
-        is_lambda = value.__code__.co_name == "<lambda>"
-        yield f"{name}#{_fingerprint.body(value.__code__) >> 32:08x}" if is_lambda else name
-        for inner in _contents(value.__closure__ or ()):
-            yield from _describe(inner, seen, depth - 1)
+        code = value.__code__
+        cells = _contents(value.__closure__ or ())
+        wrapped = [part for cell in cells for part in _describe(cell, seen, depth - 1)]
+        # A decorator's wrapper says nothing that the function inside it does not.
+        if not (wrapped and code.co_flags & inspect.CO_VARARGS):
+            name = _name(code, value.__globals__)
+            is_lambda = code.co_name == "<lambda>"
+            yield f"{name}#{_fingerprint.body(code) >> 32:08x}" if is_lambda else name
+        yield from wrapped
 
 
 def _describe_owner(owner: Any, seen: set[int]) -> Iterator[str]:
@@ -105,7 +110,7 @@ def _describe_owner(owner: Any, seen: set[int]) -> Iterator[str]:
         return
     seen.add(id(owner))
     kind = owner if issubclass(type(owner), type) else type(owner)
-    if not issubclass(type(owner), torch.nn.Module) or not _internals.module_children(owner):
+    if not issubclass(type(owner), torch.nn.Module) or not dynamo.module_children(owner):
         yield _class_name(kind)
         return
     classes, pending, visited = [], [owner], set()
@@ -113,7 +118,7 @@ def _describe_owner(owner: Any, seen: set[int]) -> Iterator[str]:
         module = pending.pop()
         if id(module) not in visited:
             visited.add(id(module))
-            children = _internals.module_children(module)
+            children = dynamo.module_children(module)
             classes.append(f"{_class_name(type(module))}/{len(children)}")
             pending += children
     yield f"{_class_name(kind)}#{_fingerprint.digest(classes) >> 32:08x}"

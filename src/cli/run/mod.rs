@@ -23,6 +23,13 @@ use crate::session::variables::DEFAULT_JOB;
     after_help = "Example:\n  shapewise run --job ranker -- torchrun --nproc-per-node 8 train.py"
 )]
 pub(super) struct Args {
+    /// Count the shapes that run, and give hot ones static variants where that is faster
+    #[arg(long)]
+    specialize: bool,
+    /// Try a static variant after this many calls, in place of the cost rule [variable:
+    /// SHAPEWISE_HOT_AFTER]
+    #[arg(long, value_name = "CALLS", requires = "specialize")]
+    hot_after: Option<u64>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -47,6 +54,8 @@ pub(super) fn main(args: Args, context: &Context) -> Outcome {
     let mut hook = None;
     if !settings.disabled {
         pass_settings(&mut command, context, &settings);
+        command.envs(args.specialize.then_some(("_SHAPEWISE_SPECIALIZE", "1")));
+        command.envs(args.hot_after.map(|calls| ("SHAPEWISE_HOT_AFTER", calls.to_string())));
         if settings.config.job().is_none() {
             let job = job_name::derive(&args.command);
             if !is_quiet {

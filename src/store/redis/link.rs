@@ -30,7 +30,7 @@ pub(super) struct Link {
 }
 
 enum Open {
-    Server(Connection),
+    Server(Box<Connection>),
     Cluster(Box<ClusterConnection>),
 }
 
@@ -88,7 +88,7 @@ impl Link {
             None => (self.connect()?, Instant::now()),
         };
         let answer = match &mut open {
-            Open::Server(connection) => command.query(connection),
+            Open::Server(connection) => command.query(&mut **connection),
             Open::Cluster(connection) => command.query(&mut **connection),
         }?;
         self.open = Some((open, since));
@@ -104,7 +104,7 @@ impl Link {
                 self.address(&self.find_master(sentinels, service, login)?)
             }
         };
-        self.connect_to(self.server_info(address)?, self.timeout).map(Open::Server)
+        Ok(Open::Server(Box::new(self.connect_to(self.server_info(address)?, self.timeout)?)))
     }
 
     fn connect_to(&self, info: ConnectionInfo, timeout: Duration) -> RedisResult<Connection> {

@@ -1,7 +1,4 @@
-"""Every private name of PyTorch that Shapewise touches, with the releases that it holds for.
-
-A name without a note holds for 2.8 to 2.16.
-"""
+"""Dynamo's PGO, and its compile of a frame."""
 
 import collections
 import contextlib
@@ -17,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 import torch._dynamo
 
-from .._native import Vocabulary
+from ..._native import Vocabulary
 
 OLDEST_RELEASE = (2, 8)
 _REQUIRED = {
@@ -162,7 +159,7 @@ def collective_of(translator: Any) -> Any:
 
 @contextlib.contextmanager
 def reusing_collective(state: Any) -> Iterator[None]:
-    """Lets a compile be repeated on one rank alone, with what the ranks exchanged the first time."""
+    """Lets a compile be repeated on one rank alone, with what the ranks have exchanged."""
     convert_frame = torch._dynamo.convert_frame
     stock = convert_frame.DistributedState
     if state is not None:

@@ -1,0 +1,7 @@
+//! Bindings for specialize.
+
+use pyo3::prelude::*;
+
+pub(crate) fn register(_: &Bound<'_, PyModule>) -> PyResult<()> {
+    Ok(())
+}

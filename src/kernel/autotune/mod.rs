@@ -1,0 +1,1 @@
+//! Chooses among the configs of a kernel by timing them.

@@ -1,0 +1,3 @@
+//! Tools for kernel authors.
+
+pub mod autotune;

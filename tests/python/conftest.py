@@ -1,0 +1,41 @@
+"""Fixtures that every test may use. Each test gets stores and an environment of its own."""
+
+import os
+
+import pytest
+from harness import Project
+from servers import RedisServer
+
+SETTINGS = ("SHAPEWISE_", "_SHAPEWISE_", "TORCH_COMPILE_", "TORCH_DYNAMO_", "TORCHINDUCTOR_REDIS")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith(SETTINGS)]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SHAPEWISE_DIR", str(tmp_path / "store"))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def start_redis(tmp_path_factory):
+    """Starts a real server with the given options, and stops it after the test."""
+    started = []
+
+    def start(*options, **keywords):
+        started.append(RedisServer(tmp_path_factory.mktemp("redis"), *options, **keywords))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.stop()
+
+
+@pytest.fixture
+def redis_server(start_redis):
+    return start_redis()

@@ -1,0 +1,67 @@
+"""Runs programs as a user would: in new processes, with and without `shapewise run`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SHAPEWISE = str(Path(sys.executable).with_name("shapewise"))
+
+
+class Project:
+    """A folder with a copy of the workloads, and a store beside it."""
+
+    def __init__(self, folder):
+        self.store = folder / "store"
+        self.folder = folder / "project"
+        shutil.copytree(ROOT / "tests" / "workloads", self.folder)
+
+    def write(self, name, text):
+        (self.folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text(encoding="utf-8")
+        assert old in text
+        (self.folder / name).write_text(text.replace(old, new), encoding="utf-8")
+
+    def execute(self, *command, status=0, timeout=600, **variables):
+        """Runs a command in the folder, and checks its exit status unless that is None."""
+        done = subprocess.run(
+            [str(word) for word in command],
+            cwd=self.folder,
+            env={**os.environ, **{name: str(value) for name, value in variables.items()}},
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        assert status in (None, done.returncode), f"{done.stdout}\n{done.stderr}"
+        return done
+
+    def shapewise(self, *arguments, **options):
+        return self.execute(SHAPEWISE, *arguments, **options)
+
+    def run(self, *arguments, flags=(), job="job", **options):
+        """`shapewise run -- python ARGUMENTS`."""
+        return self.shapewise(
+            "run", "--job", job, *flags, "--", sys.executable, *arguments, **options
+        )
+
+    def stock(self, *arguments, **options):
+        """`python ARGUMENTS`."""
+        return self.execute(sys.executable, *arguments, **options)
+
+    def stored_files(self):
+        return {path: path.read_bytes() for path in self.store.rglob("*") if path.is_file()}
+
+
+def result(done):
+    """The JSON line that a workload ends with."""
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def warnings(done):
+    return [line for line in done.stderr.splitlines() if line.startswith("shapewise: warning")]
