@@ -3,11 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{FamilyId, Profile, join_maps};
+use super::{CodeId, FamilyId, Profile, join_maps};
 use crate::lattice::{Join, join_max};
 
 /// How many writers' counts a site keeps. The newest stay.
 pub(crate) const WRITERS_KEPT: usize = 16;
+
+/// How many shapes a snapshot keeps. The commonest stay.
+pub(crate) const SHAPES_KEPT: usize = 256;
+
+/// How many bins a snapshot keeps for one dimension.
+pub(crate) const BINS_KEPT: usize = 512;
 
 /// Names one compiled graph or kernel.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +21,13 @@ pub(crate) struct SiteId {
     /// The function that it belongs to, and is forgotten with.
     pub(crate) family: FamilyId,
     pub(crate) key: SiteKey,
+}
+
+impl SiteId {
+    pub(crate) fn new(function: &CodeId, fingerprint: &str, dimensions: Vec<String>) -> Self {
+        let key = SiteKey { fingerprint: fingerprint.into(), dimensions };
+        Self { family: function.family().clone(), key }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,6 +60,8 @@ pub(crate) struct WriterId {
 pub(crate) struct Snapshot {
     pub(crate) calls: u64,
     pub(crate) nanos: u64,
+    /// What it took to compile the generic graph; 0 if unknown.
+    pub(crate) compile_nanos: u64,
     /// One for each dimension, over all calls.
     pub(crate) spreads: Vec<Spread>,
     /// The commonest shapes. Their counts are lower bounds.
@@ -55,18 +70,29 @@ pub(crate) struct Snapshot {
     pub(crate) metrics: BTreeMap<String, u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Spread {
     pub(crate) least: i64,
     pub(crate) greatest: i64,
     /// The greatest common divisor; 0 while every value was 0.
     pub(crate) divisor: u64,
+    /// The sum of the values of all calls, which stops at the ends of its type.
+    pub(crate) sum: i64,
+    /// Calls by value. Past [`BINS_KEPT`] values, near ones share a bin under the greatest of them.
+    pub(crate) bins: BTreeMap<i64, u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ShapeCount {
     pub(crate) calls: u64,
     pub(crate) nanos: u64,
+}
+
+impl ShapeCount {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.nanos = self.nanos.saturating_add(other.nanos);
+    }
 }
 
 /// How a static variant did against the generic graph. Of two, the greater wins.
@@ -85,6 +111,16 @@ pub(crate) enum Outcome {
     FailedToCompile,
     Lost,
     Won,
+}
+
+impl Outcome {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::FailedToCompile => "failed",
+            Self::Lost => "lost",
+            Self::Won => "won",
+        }
+    }
 }
 
 /// The winner of an autotuning sweep. Of two, the greater wins.
@@ -118,5 +154,12 @@ impl Join for Site {
 impl Profile {
     pub(crate) fn site(&self, id: &SiteId) -> Option<&Site> {
         self.families.get(&id.family)?.sites.get(&id.key)
+    }
+
+    /// Every graph and kernel, in order of its function's name.
+    pub(crate) fn sites(&self) -> impl Iterator<Item = (&FamilyId, &SiteKey, &Site)> {
+        self.families
+            .iter()
+            .flat_map(|(id, family)| family.sites.iter().map(move |(key, site)| (id, key, site)))
     }
 }

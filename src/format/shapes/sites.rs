@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::format::{FormatError, limits};
 use crate::lattice::Join;
 use crate::profile::site::{
-    Outcome, ShapeCount, Site, SiteKey, Snapshot, Spread, Tuning, Verdict, WRITERS_KEPT, WriterId,
+    BINS_KEPT, Outcome, SHAPES_KEPT, ShapeCount, Site, SiteKey, Snapshot, Spread, Tuning, Verdict,
+    WRITERS_KEPT, WriterId,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -29,11 +30,22 @@ struct WireSnapshot {
     nonce: u64,
     calls: u64,
     nanos: u64,
-    /// Least, greatest and common divisor.
-    spreads: Vec<(i64, i64, u64)>,
+    compile_nanos: u64,
+    spreads: Vec<WireSpread>,
     /// Shape, calls and nanoseconds.
     shapes: Vec<(Vec<i64>, u64, u64)>,
     metrics: Vec<(String, f64)>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WireSpread {
+    least: i64,
+    greatest: i64,
+    divisor: u64,
+    sum: i64,
+    /// Value and calls.
+    bins: Vec<(i64, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,13 +112,14 @@ fn check_rank(found: usize, rank: usize) -> Result<(), FormatError> {
 
 impl WireSnapshot {
     fn new((writer, snapshot): (&WriterId, &Arc<Snapshot>)) -> Self {
-        let Snapshot { calls, nanos, spreads, shapes, metrics } = &**snapshot;
+        let Snapshot { calls, nanos, compile_nanos, spreads, shapes, metrics } = &**snapshot;
         Self {
             started_unix_micros: writer.started_unix_micros,
             nonce: writer.nonce,
             calls: *calls,
             nanos: *nanos,
-            spreads: spreads.iter().map(|seen| (seen.least, seen.greatest, seen.divisor)).collect(),
+            compile_nanos: *compile_nanos,
+            spreads: spreads.iter().map(WireSpread::new).collect(),
             shapes: shapes
                 .iter()
                 .map(|(shape, seen)| (shape.clone(), seen.calls, seen.nanos))
@@ -120,13 +133,12 @@ impl WireSnapshot {
 
     fn decode(self, rank: usize) -> Result<(WriterId, Arc<Snapshot>), FormatError> {
         check_rank(self.spreads.len(), rank)?;
-        let mut snapshot = Snapshot { calls: self.calls, nanos: self.nanos, ..Snapshot::default() };
-        for (least, greatest, divisor) in self.spreads {
-            if least > greatest {
-                return Err(FormatError::damaged("a least value is above its greatest"));
-            }
-            snapshot.spreads.push(Spread { least, greatest, divisor });
+        if self.shapes.len() > SHAPES_KEPT {
+            return Err(FormatError::damaged("a graph has counts of too many shapes"));
         }
+        let Self { calls, nanos, compile_nanos, .. } = self;
+        let spreads = self.spreads.into_iter().map(WireSpread::decode).collect::<Result<_, _>>()?;
+        let mut snapshot = Snapshot { calls, nanos, compile_nanos, spreads, ..Snapshot::default() };
         for (shape, calls, nanos) in self.shapes {
             check_rank(shape.len(), rank)?;
             snapshot.shapes.insert(shape, ShapeCount { calls, nanos });
@@ -142,11 +154,22 @@ impl WireSnapshot {
     }
 }
 
-fn outcome_name(outcome: Outcome) -> &'static str {
-    match outcome {
-        Outcome::FailedToCompile => "failed",
-        Outcome::Lost => "lost",
-        Outcome::Won => "won",
+impl WireSpread {
+    fn new(spread: &Spread) -> Self {
+        let Spread { least, greatest, divisor, sum, .. } = *spread;
+        Self { least, greatest, divisor, sum, bins: spread.bins.clone().into_iter().collect() }
+    }
+
+    fn decode(self) -> Result<Spread, FormatError> {
+        let Self { least, greatest, divisor, sum, bins } = self;
+        if least > greatest {
+            return Err(FormatError::damaged("a least value is above its greatest"));
+        }
+        let is_inside = |(value, _): &(i64, u64)| (least..=greatest).contains(value);
+        if bins.len() > BINS_KEPT || !bins.iter().all(is_inside) {
+            return Err(FormatError::damaged("a histogram does not fit its dimension"));
+        }
+        Ok(Spread { least, greatest, divisor, sum, bins: bins.into_iter().collect() })
     }
 }
 
@@ -157,7 +180,7 @@ impl WireVerdict {
             environment: environment.clone(),
             generation: verdict.generation,
             samples: verdict.samples,
-            outcome: outcome_name(verdict.outcome).into(),
+            outcome: verdict.outcome.name().into(),
             generic_nanos: verdict.generic_nanos,
             variant_nanos: verdict.variant_nanos,
             compile_nanos: verdict.compile_nanos,
@@ -168,7 +191,7 @@ impl WireVerdict {
         check_rank(self.shape.len(), rank)?;
         let outcome = [Outcome::FailedToCompile, Outcome::Lost, Outcome::Won]
             .into_iter()
-            .find(|outcome| outcome_name(*outcome) == self.outcome)
+            .find(|outcome| outcome.name() == self.outcome)
             .ok_or_else(|| FormatError::damaged("a verdict has an unknown outcome"))?;
         let Self { generation, samples, generic_nanos, variant_nanos, compile_nanos, .. } = self;
         let verdict =

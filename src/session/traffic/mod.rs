@@ -1,0 +1,177 @@
+//! Counts the shapes that run.
+
+mod histogram;
+mod sketch;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+use sketch::Sketch;
+
+use super::Session;
+use crate::format::limits;
+use crate::plan::GraphPlan;
+use crate::profile::CodeId;
+use crate::profile::site::{Site, SiteId, WriterId};
+
+/// Each save adds a segment, so a process that runs for months compacts now and then.
+const SAVES_BETWEEN_COMPACTIONS: u32 = 16;
+
+/// Counts the calls of one graph or kernel, in bounded memory. Clones share the counts.
+///
+/// They are saved by [`Session::flush`] and [`Session::finish`].
+#[derive(Clone)]
+pub struct Counter {
+    site: Arc<SiteId>,
+    sketch: Arc<Mutex<Sketch>>,
+}
+
+impl Counter {
+    /// Counts one call. A shape with the wrong number of dimensions is ignored.
+    pub fn record(&self, shape: &[i64], nanos: u64) {
+        self.sketch.lock().record(shape, nanos);
+    }
+
+    /// Counts one call, and adds to sums such as `flops` and `bytes`.
+    pub fn record_with<'a>(
+        &self,
+        shape: &[i64],
+        nanos: u64,
+        metrics: impl IntoIterator<Item = (&'a str, f64)>,
+    ) {
+        let mut sketch = self.sketch.lock();
+        if sketch.record(shape, nanos).is_some() {
+            metrics.into_iter().for_each(|(name, amount)| sketch.add_metric(name, amount));
+        }
+    }
+
+    pub(crate) fn site(&self) -> &SiteId {
+        &self.site
+    }
+}
+
+impl fmt::Debug for Counter {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Counter").field("site", &self.site).finish_non_exhaustive()
+    }
+}
+
+impl Session {
+    /// The counter of one graph or kernel of `function`, whose shapes have these dimensions.
+    /// `fingerprint` must be the same in every process. Asking again gives the same counts.
+    #[doc(hidden)]
+    pub fn counter(
+        &self,
+        function: &CodeId,
+        fingerprint: &str,
+        dimensions: Vec<String>,
+    ) -> Counter {
+        self.0.claim();
+        self.0.counters.lock().counter(SiteId::new(function, fingerprint, dimensions))
+    }
+
+    /// The plan for one graph or kernel, from the stored traffic and this process's so far.
+    #[doc(hidden)]
+    pub fn graph_plan(&self, counter: &Counter) -> GraphPlan {
+        let id = counter.site();
+        let mut site = self.site(id);
+        let writer = self.0.counters.lock().writer;
+        if let Some(snapshot) = counter.sketch.lock().snapshot() {
+            site.traffic.insert(writer, Arc::new(snapshot));
+        }
+        GraphPlan::new(&id.family, &id.key, &site)
+    }
+
+    /// Saves the traffic so far, without waiting for Redis, so that a kill does not lose it.
+    #[doc(hidden)]
+    pub fn save_traffic(&self) {
+        self.0.claim();
+        let mut stores = self.0.stores.lock();
+        let is_crowded = self.0.counters.lock().saves >= SAVES_BETWEEN_COMPACTIONS;
+        if is_crowded {
+            self.0.finish(&mut stores);
+            self.0.counters.lock().saves = 0;
+        } else {
+            self.0.publish_traffic(&mut stores);
+        }
+    }
+
+    /// Counts from zero as a new writer. A forked child calls this, since the counts that it
+    /// inherited are its parent's to save.
+    #[doc(hidden)]
+    pub fn restart_traffic(&self) {
+        self.0.counters.lock().restart();
+    }
+}
+
+/// A session's live counters.
+pub(super) struct Counters {
+    writer: WriterId,
+    /// The process whose counts these are.
+    process: u32,
+    live: BTreeMap<SiteId, Counter>,
+    /// How many saves held something new since [`Session::save_traffic`] last compacted.
+    saves: u32,
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self { writer: new_writer(), process: std::process::id(), live: BTreeMap::new(), saves: 0 }
+    }
+}
+
+impl Counters {
+    /// What has been counted since the last call, as changes to the profile.
+    pub(super) fn snapshots(&mut self) -> Vec<(SiteId, Site)> {
+        self.disown_inherited();
+        let change = |(id, counter): (&SiteId, &Counter)| {
+            let snapshot = counter.sketch.lock().unsaved_snapshot()?;
+            let traffic = BTreeMap::from([(self.writer, Arc::new(snapshot))]);
+            Some((id.clone(), Site { traffic, ..Site::default() }))
+        };
+        let storable = self.live.iter().filter(|(id, _)| is_storable(id));
+        let changes: Vec<_> = storable.filter_map(change).collect();
+        self.saves = self.saves.saturating_add((!changes.is_empty()).into());
+        changes
+    }
+
+    /// Counts from zero, as a new writer: the session has moved to another profile.
+    pub(super) fn restart(&mut self) {
+        self.writer = new_writer();
+        self.process = std::process::id();
+        self.live.retain(|_, counter| Arc::strong_count(&counter.sketch) > 1);
+        self.live.values().for_each(|counter| counter.sketch.lock().clear());
+    }
+
+    fn counter(&mut self, id: SiteId) -> Counter {
+        self.disown_inherited();
+        let new = |id: &SiteId| Counter {
+            site: Arc::new(id.clone()),
+            sketch: Arc::new(Mutex::new(Sketch::new(id.key.dimensions.len()))),
+        };
+        self.live.entry(id).or_insert_with_key(new).clone()
+    }
+
+    fn disown_inherited(&mut self) {
+        if self.process != std::process::id() {
+            self.restart();
+        }
+    }
+}
+
+/// A site that no file can hold serves this process only.
+fn is_storable(id: &SiteId) -> bool {
+    let mut names = id.key.dimensions.iter().chain([&id.key.fingerprint]);
+    limits::DIMENSIONS.check(id.key.dimensions.len()).is_ok()
+        && names.all(|name| limits::NAME_BYTES.check(name.len()).is_ok())
+}
+
+fn new_writer() -> WriterId {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    // Forked children share the state of the generator, and not the process id.
+    let nonce = fastrand::u64(..) ^ u64::from(std::process::id());
+    WriterId { started_unix_micros: now.as_micros() as u64, nonce }
+}
