@@ -1,7 +1,9 @@
-//! Bindings for kernel.
+//! Bindings of the kernel tools.
+
+pub(crate) mod target;
 
 use pyo3::prelude::*;
 
-pub(crate) fn register(_: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<target::Target>()
 }
