@@ -32,7 +32,7 @@ mod store;
 pub use error::{Error, Result};
 pub use format::FormatError;
 pub use lattice::{Change, Dims, FrameStateSizeEntry, Number, Scalar, Size, Span, Stride};
-pub use plan::lists::{Dynamism, SourceLists};
+pub use plan::lists::{Dynamism, SourceLists, TorchRelease, Whitelist};
 pub use profile::{CodeId, CodeState, Profile};
 pub use session::{Compile, Config, Decision, Job, Loaded, Session, Summary};
 #[doc(hidden)]

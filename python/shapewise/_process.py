@@ -16,6 +16,8 @@ _lock = threading.RLock()
 _overrides: dict[str, str | None] = {}
 _open: tuple[Session, Settings] | None = None
 _starts_afresh = False
+# How many times a profile has been loaded.
+loads = 0
 # The process that last used the session, and what an inherited session had counted by then.
 _user: int | None = None
 _inherited_counts: dict[str, int] = {}
@@ -24,17 +26,19 @@ _finishers: list[Callable[[], None]] = []
 
 def session(overrides: dict[str, str | None] | None = None) -> Session:
     """The session for the settings now in force, with `overrides` in place of those variables."""
-    global _open, _overrides, _starts_afresh
+    global _open, _overrides, _starts_afresh, loads
     with _lock:
         if overrides is not None:
             _overrides = overrides
         now = settings()
         if _open is None:
             _open = (Session._open(now), now)
+            loads += 1
         elif _starts_afresh or not now.same_profile(_open[1]):
             _run_finishers()
             _open[0]._reopen(now, _starts_afresh)
             _open = (_open[0], now)
+            loads += 1
         _starts_afresh = False
         _claim(_open[0])
         _report_warnings(_open[0])

@@ -94,15 +94,27 @@ impl Profile {
         Self(shapewise::Profile::new())
     }
 
-    /// Reads a `.shapes` file.
+    /// Reads a `.shapes` file, a JSON export or PyTorch's pickle, of which nothing is run.
     #[staticmethod]
     fn from_bytes(py: Python<'_>, data: &[u8]) -> PyResult<Self> {
-        py.detach(|| shapewise::Profile::from_bytes(data)).map(Self).map_err(raise)
+        py.detach(|| shapewise::Profile::parse(data)).map(Self).map_err(raise)
     }
 
     /// The profile as a `.shapes` file. Equal profiles give equal bytes.
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         Ok(PyBytes::new(py, &self.0.to_bytes().map_err(raise)?))
+    }
+
+    fn _to_torch_pickle<'py>(
+        &self,
+        py: Python<'py>,
+        release: &str,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &self.0.to_torch_pickle(release.parse().map_err(raise)?)))
+    }
+
+    fn _dynamic_sources(&self, release: &str) -> PyResult<String> {
+        Ok(shapewise::Whitelist::new(&self.0, release.parse().map_err(raise)?).to_string())
     }
 
     /// Joins one entry into the profile.

@@ -29,6 +29,21 @@ impl Settings {
     }
 
     #[getter]
+    fn key(&self) -> (Option<&str>, &str, &str) {
+        self.0.key()
+    }
+
+    #[getter]
+    fn is_job_named(&self) -> bool {
+        self.0.is_job_named()
+    }
+
+    #[getter]
+    fn stores(&self) -> (bool, bool) {
+        self.0.stores()
+    }
+
+    #[getter]
     fn disabled(&self) -> bool {
         self.0.disabled
     }

@@ -5,9 +5,8 @@ use std::path::Path;
 
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 
-use super::{Failure, Wheel, output};
+use super::{Failure, Wheel, files, output};
 use crate::session::variables::DEFAULT_JOB;
-use crate::store::files;
 use crate::{Error, Job, Loaded, Profile, Settings};
 
 #[derive(clap::Args)]
@@ -43,7 +42,7 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub(super) fn new(flags: JobFlags, wheel: Option<Wheel>) -> Result<Self, Failure> {
+    pub(super) fn new(flags: JobFlags, wheel: Option<Wheel>) -> Self {
         let given = [
             ("--job", "SHAPEWISE_JOB", flags.job.map(OsString::from)),
             ("--dir", "SHAPEWISE_DIR", flags.dir.map(OsString::from)),
@@ -54,7 +53,7 @@ impl Context {
         let flag = |(name, variable, value): (_, _, Option<_>)| {
             Some(Flag { name, variable, value: value? })
         };
-        Ok(Self { flags: given.into_iter().filter_map(flag).collect(), wheel })
+        Self { flags: given.into_iter().filter_map(flag).collect(), wheel }
     }
 
     fn variable(&self, name: &str) -> Option<OsString> {
@@ -99,14 +98,21 @@ impl Context {
     /// The profile in `file`, or by default the job's.
     pub(super) fn profile(&self, file: Option<&Path>) -> Result<Profile, Failure> {
         match file {
-            Some(path) => read_profile(path),
+            Some(path) => Ok(files::read(path)?),
             None => stored_profile(&self.job()?),
         }
     }
 }
 
-pub(super) fn read_profile(path: &Path) -> Result<Profile, Failure> {
-    Ok(Profile::from_bytes(&files::read(path)?).map_err(Error::format(path.display()))?)
+/// The part of `profile` that `--function` selects, which must not be empty.
+pub(super) fn select(profile: Profile, function: Option<&str>) -> Result<Profile, Failure> {
+    let Some(name) = function else { return Ok(profile) };
+    let part = profile.only(name);
+    if part.families.is_empty() {
+        let problem = format!("no function is named {name:?}; `shapewise show --all` lists them");
+        return Err(Error::setting("--function", problem).into());
+    }
+    Ok(part)
 }
 
 /// The job's profile, which must exist.
@@ -118,7 +124,8 @@ pub(super) fn stored_profile(job: &Job) -> Result<Profile, Failure> {
 pub(super) fn no_profile(job: &Job) -> Failure {
     let stores: Vec<String> = job.stores.iter().map(ToString::to_string).collect();
     let (key, stores) = (&job.key, stores.join(" or "));
-    Failure::Message(format!("{key} has no profile in {stores}; `shapewise list` shows the jobs"))
+    let hint = "`shapewise list` shows the jobs, with their tags and groups";
+    Failure::Message(format!("{key} has no profile in {stores}; {hint}"))
 }
 
 pub(super) fn warn_of_skipped(loaded: Loaded) -> Loaded {

@@ -3,9 +3,18 @@
 #[cfg(feature = "cuda")]
 mod compile;
 mod context;
+mod diff;
+mod doctor;
+mod explain;
+mod export;
+mod files;
+mod forget;
+mod import;
 mod list;
+mod merge;
 mod output;
 mod plan;
+mod pytorch;
 mod report;
 mod run;
 mod show;
@@ -14,7 +23,7 @@ use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use context::{Context, JobFlags};
 
 /// Remembers which tensor dimensions vary, so that compiled jobs restart without recompiling.
@@ -33,10 +42,24 @@ enum Command {
     Run(run::Args),
     List(list::Args),
     Show(show::Args),
+    Explain(explain::Args),
+    Diff(diff::Args),
     Plan(plan::Args),
     Report(report::Args),
+    Merge(merge::Args),
+    Import(import::Args),
+    Export(export::Args),
+    Forget(forget::Args),
+    Prune(forget::PruneArgs),
+    Doctor(doctor::Args),
     #[cfg(feature = "cuda")]
     Compile(compile::Args),
+    /// Print a script that completes this command in a shell
+    #[command(after_help = "Example:\n  source <(shapewise completions bash)")]
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The Python installation whose wheel the command came in.
@@ -71,11 +94,11 @@ pub fn main(arguments: Vec<OsString>, wheel: Option<Wheel>) -> u8 {
         }
     };
     let mut out = BufWriter::new(io::stdout());
-    let outcome = Context::new(cli.job, wheel).and_then(|context| {
-        let status = dispatch(cli.command, &context, &mut out)?;
-        out.flush()?;
-        Ok(status)
-    });
+    let outcome =
+        dispatch(cli.command, &Context::new(cli.job, wheel), &mut out).and_then(|status| {
+            out.flush()?;
+            Ok(status)
+        });
     match outcome {
         Ok(status) => status,
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
@@ -91,6 +114,20 @@ fn dispatch(command: Command, context: &Context, out: &mut dyn Write) -> Outcome
         Command::Run(args) => run::main(args, context),
         Command::List(args) => list::main(args, context, out),
         Command::Show(args) => show::main(args, context, out),
+        Command::Explain(args) => explain::main(args, context, out),
+        Command::Diff(args) => diff::main(args, context, out),
+        Command::Merge(args) => merge::main(args, context, out),
+        Command::Import(args) => import::main(args, context),
+        Command::Export(args) => export::main(args, context, out),
+        Command::Forget(args) => forget::main(args, context),
+        Command::Prune(args) => forget::prune(args, context),
+        Command::Doctor(args) => doctor::main(args, context, out),
+        Command::Completions { shell } => {
+            // The generator panics if a write fails, as on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "shapewise", &mut script);
+            Ok(out.write_all(&script).map(|()| 0)?)
+        }
         Command::Plan(args) => plan::main(args, context, out),
         Command::Report(args) => report::main(args, context, out),
         #[cfg(feature = "cuda")]

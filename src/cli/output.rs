@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
+use crate::Profile;
+
 /// One line on standard error, which may be closed.
 pub(super) fn note(message: impl Display) {
     _ = io::stderr().write_all(format!("shapewise: {}\n", printable(message)).as_bytes());
@@ -31,6 +33,12 @@ pub(super) fn counted(count: usize, noun: &str) -> String {
         (_, Some(stem)) => format!("{count} {stem}ies"),
         (_, None) => format!("{count} {noun}s"),
     }
+}
+
+/// How much a profile holds.
+pub(super) fn contents(profile: &Profile) -> String {
+    let functions = counted(profile.functions().count(), "function");
+    format!("{functions}, {}", counted(profile.entry_count(), "entry"))
 }
 
 /// Prints rows in aligned columns, each line after `indent`.

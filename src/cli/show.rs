@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::Outcome;
-use super::context::Context;
+use super::context::{Context, select};
 use super::output::{self, counted};
-use crate::Profile;
+use super::{Outcome, pytorch};
+use crate::{Profile, TorchRelease, Whitelist};
 
 /// Show what varies in a profile
 #[derive(clap::Args)]
@@ -22,6 +22,9 @@ pub(super) struct Args {
     /// Show only this function, such as `Net.forward`
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
+    /// The release of PyTorch to suggest a source list for [default: the installed one]
+    #[arg(long, value_name = "VERSION")]
+    torch: Option<TorchRelease>,
     /// Print JSON, with static entries too
     #[arg(long)]
     json: bool,
@@ -46,12 +49,16 @@ struct Entry<'a> {
 }
 
 pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcome {
-    let profile = context.profile(args.file.as_deref())?;
+    let profile = select(context.profile(args.file.as_deref())?, args.function.as_deref())?;
     let functions = functions(&profile, args.all);
     if args.json {
         output::json(out, &serde_json::json!({ "functions": functions }))?;
     } else {
         print(out, &functions, args.all)?;
+        if functions.iter().flat_map(|function| &function.entries).any(|entry| entry.dynamic) {
+            let release = args.torch.or_else(|| pytorch::release(context));
+            suggest_list(out, &profile, release.unwrap_or(TorchRelease::OLDEST))?;
+        }
     }
     Ok(0)
 }
@@ -74,6 +81,19 @@ fn functions(profile: &Profile, all: bool) -> Vec<Function<'_>> {
     }
     functions.sort_by_key(|function| !function.entries.first().is_some_and(|entry| entry.dynamic));
     functions
+}
+
+fn suggest_list(out: &mut dyn Write, profile: &Profile, release: TorchRelease) -> io::Result<()> {
+    let list = Whitelist::new(profile, release);
+    if list.sources().len() > 0 {
+        writeln!(out, "\nFor PyTorch {release} without Shapewise:")?;
+        writeln!(out, "  export TORCH_COMPILE_DYNAMIC_SOURCES=\"{list}\"")?;
+    }
+    if !list.warnings().is_empty() {
+        let command = "`shapewise export --format dynamic-sources`";
+        writeln!(out, "A list cannot say all of this exactly; {command} says why.")?;
+    }
+    Ok(())
 }
 
 fn print(out: &mut dyn Write, functions: &[Function<'_>], all: bool) -> io::Result<()> {

@@ -1,7 +1,35 @@
 //! Profiles as bytes. Nothing here does I/O, and no input makes it panic.
 
+mod json;
 pub(crate) mod limits;
 mod shapes;
+pub(crate) mod torch;
+
+use crate::profile::Profile;
+
+impl Profile {
+    /// Reads a profile in any format: a `.shapes` file, our JSON, or PyTorch's pickle or Redis
+    /// entry. Nothing in a pickle is run, and one that names any class but those of PyTorch's
+    /// profiles is refused.
+    pub fn parse(bytes: &[u8]) -> Result<Self, FormatError> {
+        limits::FILE_BYTES.check(bytes.len())?;
+        match bytes {
+            [torch::PROTO, 2..=5, ..] => match torch::read_pickle(bytes)? {
+                // In PyTorch's cache artifacts, our profile follows the pickle made from it.
+                (_, rest) if rest.starts_with(shapes::MAGIC) => Self::from_bytes(rest),
+                (profile, []) => Ok(profile),
+                _ => Err(FormatError::damaged("there are bytes after its end")),
+            },
+            _ => match (Self::from_bytes(bytes), json::decode_text(bytes)) {
+                (Err(FormatError::Foreign { .. }), Some(text)) => json::read(&text?),
+                (Err(FormatError::Foreign { .. }), None) => Err(FormatError::Foreign {
+                    expected: "a .shapes file, a JSON export or a PyTorch code_state pickle",
+                }),
+                (outcome, _) => outcome,
+            },
+        }
+    }
+}
 
 /// Why bytes are not a profile, or a profile cannot become bytes.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

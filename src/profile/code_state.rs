@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::join_maps;
-use crate::lattice::{FrameStateSizeEntry, Join, join_max};
+use crate::lattice::{DimList, FrameStateSizeEntry, Join, join_max};
 
 /// The entries of one function, by source: the expression that names an input, such as `L['x']`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,10 +24,30 @@ pub(crate) enum Distrust {
     Everything,
 }
 
+impl Distrust {
+    /// Whether a function under this distrust may be given `entry`.
+    pub(crate) fn permits(self, entry: &FrameStateSizeEntry) -> bool {
+        match self {
+            Self::Nothing => true,
+            Self::Numbers => matches!(entry.sizes, DimList::List(_)),
+            Self::Everything => false,
+        }
+    }
+}
+
 impl CodeState {
     /// The entry of one source.
     pub fn get(&self, source: &str) -> Option<&FrameStateSizeEntry> {
         self.entries.get(source).map(Arc::as_ref)
+    }
+
+    /// A join without the copy that an empty state would make.
+    pub(crate) fn absorb(&mut self, other: Self) {
+        if *self == Self::default() {
+            *self = other;
+        } else {
+            self.join(&other);
+        }
     }
 
     /// Every source with its entry, in order of name.

@@ -97,8 +97,9 @@ impl Profile {
         self.merge(&change)
     }
 
-    /// The part of the profile about the functions that `name` selects.
-    pub(crate) fn only(&self, name: &str) -> Self {
+    /// The part of the profile about the functions that `name` selects, as in
+    /// [`Profile::forget_function`].
+    pub fn only(&self, name: &str) -> Self {
         let selection = Selection::new(self, Some(name));
         let mut part = self.blank();
         for (family_id, family) in &self.families {

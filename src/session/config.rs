@@ -32,6 +32,8 @@ pub struct Config {
     pub(crate) sticky_write: Option<String>,
     /// Inductor's cache folder, where a job with no profile looks for PyTorch's.
     pub(crate) torch_cache: Option<PathBuf>,
+    /// In a group, the one rank whose stock profile is this process's.
+    pub(crate) stock_rank: Option<u64>,
     pub(crate) source_lists: SourceLists,
 }
 
@@ -110,8 +112,12 @@ impl Config {
         Some(Key { job, tag: self.tag.clone(), group: self.group.clone() })
     }
 
+    pub(crate) fn patience(&self) -> Duration {
+        self.patience.unwrap_or(DEFAULT_PATIENCE)
+    }
+
     pub(crate) fn remote(&self) -> Option<RemoteSettings> {
-        let patience = self.patience.unwrap_or(DEFAULT_PATIENCE);
+        let patience = self.patience();
         Some(RemoteSettings { url: self.redis.clone()?, expiry: self.expiry, patience })
     }
 }

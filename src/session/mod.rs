@@ -6,6 +6,7 @@ mod decision;
 pub(crate) mod job;
 mod knowledge;
 mod remote;
+pub(crate) mod stock;
 mod storage;
 pub mod traffic;
 pub(crate) mod variables;
@@ -207,7 +208,7 @@ impl Shared {
         stores.storage.configure(&config);
         stores.key = config.key();
         let mut load = |key: Key| {
-            let profile = stores.storage.load(&key);
+            let profile = stores.storage.load(&key, &config);
             (key, profile)
         };
         let other = |job| config.key_of(job).filter(|key| Some(key) != config.key().as_ref());

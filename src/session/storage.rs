@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::slice;
 
-use super::Config;
 use super::remote::{Remote, Wait};
-use crate::profile::Profile;
+use super::{Config, stock};
+use crate::profile::{Profile, Tombstones};
 use crate::store::segments::{self, Contents};
 use crate::store::{FolderStore, Key, RemoteSettings, Segment, Store};
 use crate::{Error, Result};
@@ -32,6 +32,7 @@ pub(super) enum Trouble {
     Remote,
     FolderSegment,
     RemoteSegment,
+    Import,
     Encoding,
 }
 
@@ -42,8 +43,33 @@ impl Storage {
         self.remote_settings = config.remote();
     }
 
+    /// The profile under `key`. A job that has none, not even tombstones, starts from PyTorch's.
+    pub(super) fn load(&mut self, key: &Key, config: &Config) -> Profile {
+        let profile = self.load_ours(key);
+        if !profile.is_empty() {
+            return profile;
+        }
+        let (rank, remote_key) = (config.stock_rank, key.clone());
+        let local =
+            config.torch_cache.as_ref().map(|cache| Ok(stock::read_files(cache, key, rank)));
+        let mut stock = self.accept(local, Trouble::Folder, Trouble::Import).unwrap_or_default();
+        let is_answering = !self.warned.contains(&Trouble::Remote);
+        let remote = self.remote().filter(|_| is_answering).map(|remote| {
+            remote.call(Wait::Load, move |worker| {
+                stock::read_redis(&*worker.store, &remote_key, rank)
+            })
+        });
+        stock.absorb(self.accept(remote, Trouble::Remote, Trouble::Import).unwrap_or_default());
+        // An entry of PyTorch's may be a cache artifact of ours, with generations of its own.
+        let stock = profile.rebased(&stock, Tombstones::Override);
+        if !stock.is_empty() {
+            self.save(key, &stock);
+        }
+        stock
+    }
+
     /// Joins the folder and the remote store, and fills in whichever lacked something.
-    pub(super) fn load(&mut self, key: &Key) -> Profile {
+    fn load_ours(&mut self, key: &Key) -> Profile {
         let local = self.folder.as_ref().map(|folder| segments::read(folder, key));
         let local = self.accept(local, Trouble::Folder, Trouble::FolderSegment);
         let remote = self.remote().map(|remote| load_remote(remote, key));
@@ -137,7 +163,9 @@ impl Storage {
     fn warn(&mut self, trouble: Trouble, error: &Error) {
         let consequence = match trouble {
             Trouble::Folder | Trouble::Remote => "the job goes on without this store",
-            Trouble::FolderSegment | Trouble::RemoteSegment => "it is skipped and left in place",
+            Trouble::FolderSegment | Trouble::RemoteSegment | Trouble::Import => {
+                "it is skipped and left in place"
+            }
             Trouble::Encoding => "these facts are not saved",
         };
         if self.warned.insert(trouble) {

@@ -33,6 +33,22 @@ impl Config {
 }
 
 impl Settings {
+    /// The job, tag and group.
+    pub fn key(&self) -> (Option<&str>, &str, &str) {
+        (self.config.job(), &self.config.tag, &self.config.group)
+    }
+
+    /// Whether the user chose the job id, and neither `shapewise run` nor a scheduler.
+    pub fn is_job_named(&self) -> bool {
+        self.origins.iter().any(|(setting, variable)| *setting == "job" && *variable != DEFAULT_JOB)
+    }
+
+    /// Whether the folder is in use, and whether Redis is.
+    pub fn stores(&self) -> (bool, bool) {
+        let has_job = self.config.job.is_some();
+        (has_job && self.config.dir.is_some(), has_job && self.config.redis.is_some())
+    }
+
     pub fn read(lookup: &dyn Fn(&str) -> Option<OsString>) -> Result<Self> {
         let mut reader = Reader { lookup, origins: Vec::new() };
         let disabled = reader.parsed("disabled", &["SHAPEWISE_DISABLE"], switch)?.unwrap_or(false);
@@ -55,10 +71,12 @@ impl Reader<'_> {
     fn config(&mut self) -> Result<Config> {
         let named = ["SHAPEWISE_JOB", "TORCH_COMPILE_JOB_ID", "TORCH_COMPILE_STICKY_PGO_KEY"];
         let job = self.parsed("job", &named, |job| Ok(check_job(job).map(|()| job.to_owned())?))?;
+        let (group, stock_rank) = self.group()?;
         let mut config = Config {
             job: if job.is_some() { job } else { self.text("job", &[DEFAULT_JOB])? },
             tag: self.text("tag", &["TORCH_COMPILE_CACHE_KEY_TAG"])?.unwrap_or_default(),
-            group: self.group()?,
+            group,
+            stock_rank,
             expiry: self.parsed("redis expiry", &["SHAPEWISE_REDIS_EXPIRY"], duration)?,
             patience: self.parsed("redis timeout", &["SHAPEWISE_REDIS_TIMEOUT"], duration)?,
             sticky_read: self.text("sticky read", &["TORCH_COMPILE_STICKY_PGO_READ"])?,
@@ -82,16 +100,15 @@ impl Reader<'_> {
         Ok(config.with_dir(dir.unwrap_or_else(default)))
     }
 
-    fn group(&mut self) -> Result<String> {
+    /// The group, and in one this process's rank.
+    fn group(&mut self) -> Result<(String, Option<u64>)> {
         let group = self.text("group", &["SHAPEWISE_GROUP"])?.unwrap_or_default();
-        Ok(match group.trim().to_lowercase().as_str() {
-            "all" => String::new(),
-            "rank" => {
-                let launchers = ["RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"];
-                format!("rank-{}", self.parsed("rank", &launchers, count)?.unwrap_or(0))
-            }
-            _ => group,
-        })
+        let keyword = group.trim().to_lowercase();
+        if matches!(keyword.as_str(), "" | "all") {
+            return Ok((String::new(), None));
+        }
+        let rank = self.parsed("rank", &["RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"], count)?;
+        Ok((if keyword == "rank" { format!("rank-{}", rank.unwrap_or(0)) } else { group }, rank))
     }
 
     fn redis(&mut self) -> Result<Option<RedisUrl>> {

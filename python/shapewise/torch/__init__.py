@@ -1,10 +1,12 @@
 """Shapewise inside `torch.compile`. Importing this module does not import PyTorch."""
 
+from typing import Any
+
 from .. import _log
 from .._native import Settings
 from ._presets import compile, options
 
-__all__ = ["compile", "install", "options"]
+__all__ = ["compile", "install", "options", "sync"]
 
 
 def install() -> bool:
@@ -25,3 +27,18 @@ def install() -> bool:
     from . import _adapter
 
     return _adapter.install()
+
+
+def sync(group: Any = None) -> None:
+    """Joins the profiles of the ranks in a `torch.distributed` group, by default of all ranks.
+
+    Every rank of the group must call it. Before the first compile, it gives all ranks the same
+    decisions even if one could not reach Redis. At the job's end, it leaves the whole fleet's facts
+    in each rank's own folder. Ranks of different `SHAPEWISE_GROUP`s stay apart. It calls `install`,
+    and without a process group does nothing more.
+    """
+    install()
+
+    from . import _sync
+
+    _sync.sync(group)

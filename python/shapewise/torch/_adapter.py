@@ -8,7 +8,7 @@ import torch
 
 from .. import _log, _process
 from .._native import CodeId, Compile, Session
-from . import _identity
+from . import _artifacts, _identity, _trace
 from ._internals import dynamo
 from ._internals.dynamo import CompileCall, Frame
 
@@ -48,10 +48,12 @@ class _Scope:
         self.translator: Any = None
         self.is_automatic = True
         self.function: CodeId | None = None
+        self.session: Session | None = None
         self.compile: Compile | None = None
         try:
             self.function = _identity.code_id(frame)
-            self.compile = session().compile(self.function)
+            self.session = session()
+            self.compile = self.session.compile(self.function)
         except Exception as error:
             _give_up(frame.code.co_name, error)
 
@@ -73,6 +75,11 @@ class _Adapter:
             save=_process.publish,
             reset=self._reset,
         )
+        dynamo.hook_cache_artifacts(
+            export=lambda: _artifacts.export(session()),
+            load=lambda key, content: _artifacts.load(session(), key, content),
+        )
+        self._load_in_trace = 0
 
     def _observe(self, translator: Any, source: str, entry: Any, **options: Any) -> Any:
         scope = self.local.scope or self.local.stray
@@ -114,7 +121,16 @@ class _Adapter:
         scope = self.local.scope = _Scope(call.frame)
         self.local.stray = None
         try:
-            return call() if scope.compile is None else _compile(call, scope, scope.compile)
+            if scope.session is None or scope.compile is None:
+                return call()
+            if self._load_in_trace != _process.loads:
+                self._load_in_trace = _process.loads
+                _trace.log("get", scope.session)
+            facts = scope.session.summary()["new_facts"]
+            result = _compile(call, scope, scope.compile)
+            if scope.session.summary()["new_facts"] != facts:
+                _trace.log("put", scope.session)
+            return result
         finally:
             self.local.scope = outer
             scope.translator = None

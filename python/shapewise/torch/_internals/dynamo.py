@@ -26,6 +26,7 @@ _REQUIRED = {
         "get_cache_key",
         "CodeId.make",
         "CodeState",
+        "PGOCacheArtifact.populate_cache",
         "FrameStateSizeEntry",
         "InferStride",
         "auto_unset",
@@ -36,6 +37,9 @@ _REQUIRED = {
         "ContinueExecutionCache.cache",
         "ContinueExecutionCache.generated_code_metadata",
     ],
+    "torch.compiler._cache": ["CacheArtifactManager.serialize"],
+    "torch._logging._internal": ["trace_log"],
+    "torch._inductor.runtime.cache_dir_utils": ["default_cache_dir"],
     "torch.compiler.config": ["job_id", "cache_key_tag"],
 }
 _COMPILE_PARAMETERS = ("code", "globals", "locals", "closure", "cache_size", "skip")
@@ -123,6 +127,37 @@ def hook(
     return stock_observe
 
 
+def hook_cache_artifacts(
+    *, export: Callable[[], tuple[str, bytes] | None], load: Callable[[str, bytes], None]
+) -> None:
+    """Calls `export` when artifacts are about to be saved, and `load` for each of PGO's type."""
+    manager, artifact = (
+        torch.compiler._cache.CacheArtifactManager,
+        torch._dynamo.pgo.PGOCacheArtifact,
+    )
+    stock_serialize = manager.serialize
+
+    def serialize(_: type) -> Any:
+        if (exported := export()) is not None:
+            manager.record_artifact(artifact.type(), *exported)
+        return stock_serialize()
+
+    manager.serialize = classmethod(serialize)
+    artifact.populate_cache = lambda self: load(self.key, self.content)
+
+
+def is_tracing_to_log() -> bool:
+    """Whether `TORCH_TRACE` or a test's handler takes structured logs."""
+    # PyTorch's own handler is there with no folder too, until its first record.
+    handlers = torch._logging._internal.trace_log.handlers
+    return any(getattr(handler, "root_dir", True) is not None for handler in handlers)
+
+
+def log_to_trace(name: str, text: str) -> None:
+    metadata = {"name": name, "encoding": "string"}
+    torch._logging.trace_structured("artifact", lambda: metadata, payload_fn=lambda: text)
+
+
 def vocabulary() -> Vocabulary:
     pgo = torch._dynamo.pgo
     return Vocabulary(pgo.auto_unset, pgo.auto_dynamic, pgo.InferStride)
@@ -206,13 +241,11 @@ def log_dynamic(source: str, change: str) -> None:
 def settings_as_variables() -> dict[str, str | None]:
     """PyTorch's settings now, config patches included, as the variables that would set them."""
     compiler, dynamo = torch.compiler.config, torch._dynamo.config
-    # In `torch.compiler.config` from 2.9, and in Inductor's before.
-    caches = compiler if hasattr(compiler, "force_disable_caches") else torch._inductor.config
     variables = {
         "TORCH_COMPILE_JOB_ID": compiler.job_id,
         "TORCH_COMPILE_STICKY_PGO_KEY": None,
         "TORCH_COMPILE_CACHE_KEY_TAG": compiler.cache_key_tag,
-        "TORCH_COMPILE_FORCE_DISABLE_CACHES": _switch(caches.force_disable_caches),
+        "TORCH_COMPILE_FORCE_DISABLE_CACHES": _switch(are_caches_disabled()),
         "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": _switch(dynamo.automatic_dynamic_local_pgo),
         "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO": _switch(dynamo.automatic_dynamic_remote_pgo),
         "TORCHINDUCTOR_CACHE_DIR": _inductor_cache(),
@@ -222,9 +255,21 @@ def settings_as_variables() -> dict[str, str | None]:
         variables["TORCH_COMPILE_STICKY_PGO_WRITE"] = compiler.pgo_extra_write_key
     if (scheduled := torch._utils_internal.get_mast_job_name_version()) is not None:
         variables["_SHAPEWISE_DEFAULT_JOB"] = "mast:{}:{}".format(*scheduled)
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        variables["RANK"] = torch.distributed.get_rank()
+    if rank() is not None:
+        variables["RANK"] = rank()
     return {name: None if value is None else str(value) for name, value in variables.items()}
+
+
+def are_caches_disabled() -> bool:
+    # In `torch.compiler.config` from 2.9, and in Inductor's before.
+    config = torch.compiler.config
+    config = config if hasattr(config, "force_disable_caches") else torch._inductor.config
+    return bool(config.force_disable_caches)
+
+
+def rank() -> int | None:
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.distributed.get_rank() if is_distributed else None
 
 
 def check_job_id() -> None:

@@ -1,0 +1,66 @@
+"""Carries the profile in `torch.compiler.save_cache_artifacts()`.
+
+An artifact of a type of our own would make stock PyTorch refuse the whole bundle. So ours is of
+PyTorch's PGO type: a pickle that PyTorch loads, with our profile after its end.
+"""
+
+import re
+
+import torch
+
+from .. import _log, _process
+from .._native import Error, Profile, Session, Settings
+from ._internals import dynamo
+
+# PyTorch gives an artifact whose key starts with `mast:` to whichever job loads it.
+_ANY_JOB = "mast:shapewise"
+
+
+def export(session: Session) -> tuple[str, bytes] | None:
+    """The key and content of the artifact, if there is anything to carry."""
+    profile, settings = session.profile(), _process.settings()
+    if profile == Profile() or dynamo.are_caches_disabled():
+        return None
+    job, tag, _ = settings.key
+    try:
+        content = profile._to_torch_pickle(torch.__version__) + profile.to_bytes()
+    except Error as error:
+        _log.warn_once(f"the profile is left out of the cache artifacts: {error}")
+        return None
+    return f"{job if settings.is_job_named else _ANY_JOB}:{dynamo.rank()}:{tag}", content
+
+
+def load(session: Session, key: str, content: bytes) -> None:
+    """Adds an artifact, ours or stock PyTorch's, to the job that it names."""
+    try:
+        profile = Profile.from_bytes(content)
+        named = None if key.startswith("mast:") else re.fullmatch(r"(.+):(?:None|\d+):(.*)", key)
+        settings = _process.settings()
+        is_this_job = named is not None and named.groups() == settings.key[:2]
+        if is_this_job and content.endswith(profile.to_bytes()):
+            # Only in a copy of this job's own profile do the generations mean anything.
+            session.merge(profile)
+        elif is_this_job or named is None or not settings.is_job_named:
+            session._adopt(profile)
+        _process.publish()
+        if named is not None and not is_this_job:
+            _store_for(named[1], named[2], profile)
+    except Error as error:
+        _log.warn_once(f"the cache artifact {key!r} is skipped: {error}")
+
+
+def _store_for(job: str, tag: str, profile: Profile) -> None:
+    """Like PyTorch, leaves the profile in the folder for a later run of its own job."""
+    variables = {
+        **dynamo.settings_as_variables(),
+        "SHAPEWISE_JOB": job,
+        "TORCH_COMPILE_CACHE_KEY_TAG": tag,
+        "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO": "0",
+        "TORCH_COMPILE_STICKY_PGO_READ": None,
+        "TORCH_COMPILE_STICKY_PGO_WRITE": None,
+    }
+    other = Session._open(Settings(variables))
+    other._adopt(profile)
+    other.finish()
+    for warning in other.take_warnings():
+        _log.warn_once(warning)

@@ -1,0 +1,165 @@
+//! `shapewise export`.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+
+use super::context::{Context, select};
+use super::output::{self, counted};
+use super::{Failure, Outcome, files, pytorch};
+use crate::format::torch::envelope;
+use crate::session::stock::{self, Rank};
+use crate::store::files::Survives;
+use crate::{Dynamism, Error, Profile, SourceLists, TorchRelease, Whitelist, store};
+
+/// Write a profile as a source list or pickle for stock PyTorch, or as .shapes or JSON
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  \
+    export TORCH_COMPILE_DYNAMIC_SOURCES=\"$(shapewise export --job ranker --format dynamic-sources)\"\n  \
+    shapewise export --job ranker --format json -o ranker.json\n  \
+    shapewise export --job ranker --format torch-pickle --to-torch --ranks 8")]
+pub(super) struct Args {
+    /// A profile file, ours or PyTorch's; by default the job
+    file: Option<PathBuf>,
+    /// What to write
+    #[arg(long, ignore_case = true)]
+    format: Format,
+    /// The release of PyTorch to write for [default: the installed one]
+    #[arg(long, value_name = "VERSION")]
+    torch: Option<TorchRelease>,
+    /// Where to write [default: standard output]
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// Export only this function, such as `Net.forward`
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// With dynamic-sources: write only what this list misses, and exit with 1 if it misses any
+    #[arg(long, value_name = "LIST")]
+    missing_from: Option<String>,
+    /// With torch-pickle: store it where stock PyTorch looks for the job, in Inductor's cache and
+    /// in Redis, joined with what is there
+    #[arg(long, conflicts_with = "output")]
+    to_torch: bool,
+    /// With --to-torch: store it for this many ranks, as well as for a single process
+    #[arg(long, value_name = "COUNT", requires = "to_torch")]
+    ranks: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    /// The value for TORCH_COMPILE_DYNAMIC_SOURCES
+    DynamicSources,
+    /// PyTorch's code_state_*.pkl
+    TorchPickle,
+    /// Our own file
+    Shapes,
+    /// The whole profile, which imports again
+    Json,
+}
+
+pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcome {
+    args.check()?;
+    let profile = select(context.profile(args.file.as_deref())?, args.function.as_deref())?;
+    let release = || {
+        args.torch.or_else(|| pytorch::release(context)).unwrap_or_else(|| {
+            let oldest = TorchRelease::OLDEST;
+            output::warn(format_args!(
+                "no PyTorch was found, so this is for {oldest}; --torch names another"
+            ));
+            oldest
+        })
+    };
+    let mut status = 0;
+    let bytes = match args.format {
+        Format::DynamicSources => {
+            let mut list = Whitelist::new(&profile, release());
+            list.warnings().iter().for_each(output::warn);
+            if let Some(given) = &args.missing_from {
+                let given =
+                    SourceLists::new().with_named(Dynamism::Dynamic, given, "--missing-from")?;
+                list = list.missed_by(&given);
+                status = report_missed(&list);
+            }
+            format!("{list}\n").into_bytes()
+        }
+        Format::TorchPickle if args.to_torch => {
+            return store_for_torch(&profile, release(), args.ranks.unwrap_or(0), context);
+        }
+        Format::TorchPickle => profile.to_torch_pickle(release()),
+        Format::Shapes => profile.to_bytes().map_err(Error::format("the profile"))?,
+        Format::Json => (profile.to_json() + "\n").into_bytes(),
+    };
+    files::write(args.output.as_deref(), &bytes, out)?;
+    Ok(status)
+}
+
+impl Args {
+    fn check(&self) -> Result<(), Failure> {
+        let is_binary =
+            matches!(self.format, Format::Shapes | Format::TorchPickle) && !self.to_torch;
+        let problem = if self.missing_from.is_some() && self.format != Format::DynamicSources {
+            "--missing-from needs --format dynamic-sources"
+        } else if self.to_torch && self.format != Format::TorchPickle {
+            "--to-torch needs --format torch-pickle"
+        } else if is_binary && self.output.is_none() && std::io::stdout().is_terminal() {
+            "this format is not text; give -o FILE"
+        } else {
+            return Ok(());
+        };
+        Err(Failure::Message(problem.into()))
+    }
+}
+
+fn report_missed(missed: &Whitelist) -> u8 {
+    for (source, dim) in missed.sources() {
+        let part = dim.map_or(String::new(), |dim| format!("dimension {dim} of "));
+        output::note(format_args!("the list misses {part}{source}"));
+    }
+    (missed.sources().len() > 0).into()
+}
+
+fn store_for_torch(
+    profile: &Profile,
+    release: TorchRelease,
+    ranks: u32,
+    context: &Context,
+) -> Outcome {
+    let (config, key) = (context.settings()?.config, context.job()?.key);
+    let ranks: Vec<Rank> = [None].into_iter().chain((0..ranks.into()).map(Some)).collect();
+    let joined_with = |existing: Option<Vec<u8>>, origin: &str| {
+        let mut joined = profile.clone();
+        if let Some(bytes) = existing {
+            joined.import(&Profile::parse(&bytes).map_err(Error::format(origin))?);
+        }
+        Ok::<_, Error>(joined.to_torch_pickle(release))
+    };
+    let stored = |place: &dyn std::fmt::Display| {
+        output::note(format_args!(
+            "{key}: wrote {} to {place}",
+            counted(ranks.len(), "stock profile")
+        ));
+    };
+    if let Some(remote) = config.remote() {
+        let redis = remote.open()?;
+        for name in ranks.iter().map(|rank| stock::redis_name(&key, *rank)) {
+            let existing = redis.get_values(std::slice::from_ref(&name))?.pop().flatten();
+            redis.put_value(&name, &envelope(&joined_with(existing, &name)?))?;
+        }
+        stored(&redis);
+    }
+    if let Some(cache) = &config.torch_cache {
+        let folder = cache.join("dynamo");
+        std::fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
+        for path in ranks.iter().map(|rank| stock::file_path(cache, &key, *rank)) {
+            let existing = path.exists().then(|| store::files::read_regular(&path)).transpose()?;
+            store::files::write(
+                &path,
+                &joined_with(existing, &path.to_string_lossy())?,
+                Survives::Kill,
+            )?;
+        }
+        stored(&folder.display());
+    }
+    Ok(0)
+}

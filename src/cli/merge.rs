@@ -1,0 +1,58 @@
+//! `shapewise merge`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+use super::context::{Context, no_profile, warn_of_skipped};
+use super::output::{self, contents, counted};
+use super::{Outcome, files};
+use crate::Error;
+
+/// Compact the job's profile, or join files into one
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  shapewise merge --job ranker\n  \
+                        shapewise merge code_state_*.pkl old.shapes -o all.shapes")]
+pub(super) struct Args {
+    /// Profile files, ours or PyTorch's; with none, the job is compacted
+    #[arg(value_name = "FILE", requires = "output")]
+    files: Vec<PathBuf>,
+    /// Where to write the joined .shapes file
+    #[arg(short, long, value_name = "OUT", requires = "files")]
+    output: Option<PathBuf>,
+}
+
+pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcome {
+    let Some(path) = args.output else { return compact(context) };
+    let generations = Mutex::new(BTreeMap::<u64, PathBuf>::new());
+    let joined = files::join(&args.files, |path: &Path, profile| {
+        if !profile.families.is_empty() {
+            generations.lock().entry(profile.generation).or_insert_with(|| path.into());
+        }
+        profile
+    })?;
+    for (_, stale) in generations.lock().range(..joined.generation) {
+        output::warn(format_args!(
+            "{} adds nothing, because another file comes from a job that was forgotten since; \
+             `shapewise import` adds files whatever was forgotten",
+            stale.display()
+        ));
+    }
+    files::write(Some(&path), &joined.to_bytes().map_err(Error::format(path.display()))?, out)?;
+    let (inputs, contents) = (counted(args.files.len(), "file"), contents(&joined));
+    output::note(format_args!("joined {inputs} into {}: {contents}", path.display()));
+    Ok(0)
+}
+
+fn compact(context: &Context) -> Outcome {
+    let job = context.job()?;
+    let loaded = warn_of_skipped(files::while_spinning("merging", || job.compact())?);
+    if loaded.segments == 0 {
+        return Err(no_profile(&job));
+    }
+    let (segments, contents) = (counted(loaded.segments, "segment"), contents(&loaded.profile));
+    output::note(format_args!("{}: merged {segments}: {contents}", job.key));
+    Ok(0)
+}

@@ -1,0 +1,62 @@
+//! Asks the user's Python about its PyTorch.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use super::context::Context;
+use crate::TorchRelease;
+
+/// Reads the version without importing PyTorch, which takes seconds.
+const VERSION_SCRIPT: &str = "\
+import importlib.util, os, runpy
+folder = os.path.dirname(importlib.util.find_spec('torch').origin)
+print(runpy.run_path(os.path.join(folder, 'version.py'))['__version__'])";
+
+const HOOK_SCRIPT: &str = "\
+try:
+    from shapewise.torch._internals.dynamo import missing_hook
+except Exception as error:
+    print(f'the shapewise package cannot be used: {error}')
+else:
+    print(f'it lacks {missing_hook()}' if missing_hook() else '')";
+
+pub(super) struct Installed {
+    pub(super) python: PathBuf,
+    pub(super) version: String,
+}
+
+/// The PyTorch of the Python that the command came with, else of the one on the path.
+pub(super) fn find(context: &Context) -> Option<Installed> {
+    let own = context.wheel.iter().map(|wheel| wheel.python.clone());
+    own.chain(["python".into(), "python3".into()]).find_map(|python| {
+        let version = answer(Command::new(&python).args(["-c", VERSION_SCRIPT]))?;
+        Some(Installed { python, version })
+    })
+}
+
+pub(super) fn release(context: &Context) -> Option<TorchRelease> {
+    find(context)?.version.parse().ok()
+}
+
+impl Installed {
+    /// Why the adapter cannot hook this PyTorch, if it cannot.
+    pub(super) fn obstacle(&self, context: &Context) -> Option<String> {
+        let mut command = Command::new(&self.python);
+        // `run` lends its own package to a Python that has none.
+        let script = format!("import sys; sys.path += sys.argv[1:]\n{HOOK_SCRIPT}");
+        command
+            .args(["-c", &script])
+            .args(context.wheel.as_ref().and_then(|wheel| wheel.package.parent()));
+        match answer(&mut command) {
+            Some(obstacle) => Some(obstacle).filter(|obstacle| !obstacle.is_empty()),
+            None => Some("importing it fails".into()),
+        }
+    }
+}
+
+/// The last line that a successful command prints.
+fn answer(command: &mut Command) -> Option<String> {
+    let output =
+        command.stdin(Stdio::null()).output().ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).lines().last()?.to_owned())
+}

@@ -1,0 +1,67 @@
+//! JSON as editors and shells save it, and the limits on it.
+
+use std::borrow::Cow;
+
+use crate::format::{FormatError, limits};
+
+/// The text of a JSON object in UTF-8 or UTF-16, or `None` if the bytes do not start like one.
+pub(in crate::format) fn decode_text(bytes: &[u8]) -> Option<Result<Cow<'_, str>, FormatError>> {
+    let is_padding = |byte: &&u8| {
+        matches!(byte, 0 | 0xef | 0xbb | 0xbf | 0xfe | 0xff) || byte.is_ascii_whitespace()
+    };
+    bytes.iter().find(|byte| !is_padding(byte)).filter(|first| **first == b'{')?;
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (units, rest) = bytes.as_chunks();
+        let text: Result<String, _> = char::decode_utf16(units.iter().copied().map(unit)).collect();
+        text.ok().filter(|text| rest.is_empty() && !text.starts_with('\0')).map(Cow::Owned)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] | rest @ [1..=255, 0, ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=255, ..] => utf16(rest, u16::from_be_bytes),
+        _ => str::from_utf8(bytes).ok().map(|text| text.trim_start_matches('\u{feff}').into()),
+    };
+    Some(text.ok_or_else(|| FormatError::damaged("its text is neither UTF-8 nor UTF-16")))
+}
+
+/// Measures a document without building anything. Its syntax is the parser's concern.
+pub(super) fn check_limits(text: &str) -> Result<(), FormatError> {
+    // For each open bracket: its commas so far, and whether it holds a list of dimensions.
+    let mut open: Vec<(usize, bool)> = Vec::new();
+    let (mut values, mut last_string) = (0, &b""[..]);
+    let mut rest = text.as_bytes();
+    while let Some(byte) = rest.split_off_first() {
+        match byte {
+            b'"' => {
+                let mut length = 0;
+                while let Some(byte) = rest.get(length).filter(|byte| **byte != b'"') {
+                    length += if *byte == b'\\' { 2 } else { 1 };
+                }
+                // PyTorch's envelope holds a whole pickle in one string.
+                if !(last_string == b"data" && open.len() == 1) {
+                    limits::NAME_BYTES.check(length / 6)?;
+                }
+                last_string = rest.get(..length).unwrap_or(rest);
+                rest = rest.get(length + 1..).unwrap_or_default();
+            }
+            b'[' | b'{' => {
+                let is_inside_part = open.last().is_some_and(|(_, is_part)| *is_part);
+                open.push((
+                    0,
+                    is_inside_part || matches!(last_string, b"scalar" | b"sizes" | b"strides"),
+                ));
+                limits::NESTING.check(open.len())?;
+            }
+            b']' | b'}' => (_, last_string) = (open.pop(), b""),
+            b',' => {
+                (values, last_string) = (values + 1, b"");
+                limits::VALUES.check(values)?;
+                if let Some((commas, true)) = open.last_mut() {
+                    *commas += 1;
+                    limits::DIMENSIONS.check(*commas + 1)?;
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
