@@ -6,17 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-use cudarc::driver::{CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr};
+use cudarc::driver::{CudaContext, CudaEvent, CudaFunction, CudaSlice, CudaStream, DevicePtr};
 use cudarc::driver::{DriverError, result};
 use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
 
-use super::Cubin;
+use super::{Cubin, Launch};
 use crate::kernel::{KernelError, Target};
 
 /// The release whose functions cudarc is built to call.
 const OLDEST_DRIVER: i32 = 12_000;
-/// A kernel must ask before it uses more dynamic shared memory than this.
-const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 
 /// One NVIDIA GPU, through its primary context and default stream, as PyTorch uses it. Cheap to
 /// clone.
@@ -101,14 +100,8 @@ impl Device {
         &self,
         launches: impl FnOnce() -> Result<(), E>,
     ) -> Result<Duration, E> {
-        let mark = || {
-            let event = self.stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
-            event.map_err(refused("record an event"))
-        };
-        let start = mark()?;
-        launches()?;
-        let millis = start.elapsed_ms(&mark()?).map_err(refused("finish the GPU's work"))?;
-        Ok(Duration::try_from_secs_f64(f64::from(millis) / 1e3).unwrap_or_default())
+        // SAFETY: the stream is the context's own.
+        unsafe { time(self.stream.context(), self.stream.cu_stream(), launches) }
     }
 
     pub(super) fn ordinal(&self) -> usize {
@@ -120,7 +113,8 @@ impl Device {
         let module = self.stream.context().load_module(image);
         let module = module.map_err(refused("load the kernel, whose NVRTC may be too new"))?;
         let function = module.load_function(cubin.symbol()).map_err(refused("find the kernel"))?;
-        Ok(Function { function, context: Arc::clone(self.stream.context()) })
+        let context = Arc::clone(self.stream.context());
+        Ok(Function { function, context, reserved_shared_bytes: Arc::default() })
     }
 }
 
@@ -167,34 +161,74 @@ impl<T: Element> Buffer<T> {
 pub(super) struct Function {
     function: CudaFunction,
     context: Arc<CudaContext>,
+    reserved_shared_bytes: Arc<Mutex<u32>>,
 }
 
 impl Function {
     /// # Safety
     ///
-    /// `parameters` point to values of the kernel's parameter types, `stream` is null or a stream
-    /// of this GPU, and the kernel is sound for them.
+    /// `parameters` point to values of the kernel's parameter types, the launch's stream is null or
+    /// one of this GPU, and the kernel is sound for them.
     pub(super) unsafe fn launch(
         &self,
-        grid: [u32; 3],
-        block: [u32; 3],
-        shared_bytes: u32,
-        stream: *mut c_void,
+        launch: &Launch<'_>,
         parameters: &mut [*mut c_void],
-    ) -> Result<(), KernelError> {
+    ) -> Result<Option<Duration>, KernelError> {
         self.context.bind_to_thread().map_err(refused("use the GPU"))?;
-        if shared_bytes > DEFAULT_SHARED_BYTES {
-            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            let bytes = i32::try_from(shared_bytes).unwrap_or(i32::MAX);
-            self.function.set_attribute(limit, bytes).map_err(refused("reserve shared memory"))?;
+        let (shared, stream) = (launch.shared_bytes, launch.stream.cast());
+        self.reserve_shared(shared)?;
+        let function = self.function.cu_function();
+        let (grid, block) = (launch.grid.into(), launch.block.into());
+        let mut run = || {
+            // SAFETY: the caller's promise.
+            unsafe { result::launch_kernel(function, grid, block, shared, stream, parameters) }
+                .map_err(refused("launch the kernel"))
+        };
+        if launch.is_timed {
+            // SAFETY: the caller's promise.
+            unsafe { time(&self.context, stream, run) }.map(Some)
+        } else {
+            run().map(|()| None)
         }
-        let (function, grid, block) = (self.function.cu_function(), grid.into(), block.into());
-        // SAFETY: the caller's promise.
-        unsafe {
-            result::launch_kernel(function, grid, block, shared_bytes, stream.cast(), parameters)
-        }
-        .map_err(refused("launch the kernel"))
     }
+
+    /// A kernel must ask for more than 48 KiB, its static memory included. The limit is only ever
+    /// raised, since another thread may be about to launch under it.
+    fn reserve_shared(&self, bytes: u32) -> Result<(), KernelError> {
+        let mut reserved = self.reserved_shared_bytes.lock();
+        if bytes > *reserved {
+            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let set = self.function.set_attribute(limit, i32::try_from(bytes).unwrap_or(i32::MAX));
+            set.map_err(refused("reserve shared memory"))?;
+            *reserved = bytes;
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+///
+/// `stream` is null or a stream of `context`.
+unsafe fn time<E: From<KernelError>>(
+    context: &Arc<CudaContext>,
+    stream: sys::CUstream,
+    launches: impl FnOnce() -> Result<(), E>,
+) -> Result<Duration, E> {
+    let event = || {
+        let event = context.new_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
+        event.map_err(refused("make an event"))
+    };
+    let mark = |event: &CudaEvent| {
+        // SAFETY: the event is live, and the caller vouches for the stream.
+        let record = |()| unsafe { result::event::record(event.cu_event(), stream) };
+        context.bind_to_thread().and_then(record).map_err(refused("record an event"))
+    };
+    let (start, end) = (event()?, event()?);
+    mark(&start)?;
+    launches()?;
+    mark(&end)?;
+    let millis = start.elapsed_ms(&end).map_err(refused("finish the GPU's work"))?;
+    Ok(Duration::try_from_secs_f64(f64::from(millis) / 1e3).unwrap_or_default())
 }
 
 /// Asks without making a context, which would take memory on the GPU.
