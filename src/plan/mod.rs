@@ -6,6 +6,7 @@ mod dimension;
 mod function;
 mod graph;
 pub(crate) mod lists;
+pub(crate) mod variants;
 
 pub use buckets::Buckets;
 pub use check::Uncovered;

@@ -1,5 +1,6 @@
 //! Counts the shapes that run.
 
+mod dispatch;
 mod histogram;
 mod sketch;
 
@@ -8,12 +9,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use dispatch::Dispatch;
 use parking_lot::Mutex;
 use sketch::Sketch;
 
 use super::Session;
 use crate::format::limits;
 use crate::plan::GraphPlan;
+pub use crate::plan::variants::{Arm, Moment, Rule, Step};
 use crate::profile::CodeId;
 use crate::profile::site::{Site, SiteId, WriterId};
 

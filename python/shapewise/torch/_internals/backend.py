@@ -1,0 +1,209 @@
+"""Inductor as a backend, and what it takes to compile a graph again outside Dynamo."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch._dynamo
+import torch._functorch.config
+import torch._inductor.config
+from torch._subclasses.fake_tensor import FakeTensorConverter, FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
+from torch.utils._python_dispatch import _disable_current_modes
+
+Compiler = Callable[[Any, Sequence[Any]], Callable[..., Any]]
+
+_Inductor = torch._TorchCompileInductorWrapper
+_stock_call = _Inductor.__call__
+# Read by AOTAutograd and Inductor. Those that a graph lacks are left out of its copy.
+_MODULE_ATTRIBUTES = (
+    "_param_name_to_source",
+    "_source_to_user_stacks",
+    "compile_subgraph_reason",
+    "saved_tensors_hooks_pack_0",
+    "saved_tensors_hooks_unpack_0",
+)
+# The first would keep real tensors alive; the second names symbols of the generic compile.
+_STALE_NOTES = ("grapharg", "unbacked_bindings")
+
+#: Held by whichever thread is compiling. It is re-entrant.
+compile_lock = torch._dynamo.convert_frame.compile_lock
+
+#: The innermost pack and unpack hooks for saved tensors, or None.
+saved_tensor_hooks = functools.partial(torch._C._autograd._top_saved_tensors_default_hooks, True)
+
+
+class Inductor:
+    """Stock Inductor, with one call of `torch.compile`'s mode and options."""
+
+    def __init__(self, wrapper: Any, keywords: Mapping[str, Any]) -> None:
+        self.compile: Compiler = functools.partial(_stock_call, wrapper, **keywords)
+        self.options = {**wrapper.config, **(keywords.get("config_patches") or {})}
+
+    @classmethod
+    def of(cls, mode: str | None, options: Any, name: str | None, **keywords: Any) -> "Inductor":
+        # `name` and `config_patches` are passed only by releases that have them.
+        return cls(_Inductor(mode, options, None, *([name] if name else [])), keywords)
+
+
+def intercept_inductor(compile: Callable[[Any, Sequence[Any], Inductor], Any]) -> None:
+    """Sends the graphs of `torch.compile`'s default backend to `compile`."""
+
+    def __call__(self: Any, graph: Any, inputs: Sequence[Any], **keywords: Any) -> Any:
+        # A subclass compiles ahead of time.
+        if type(self) is not _Inductor:
+            return _stock_call(self, graph, inputs, **keywords)
+        return compile(graph, inputs, Inductor(self, keywords))
+
+    _Inductor.__call__ = __call__
+
+
+def reset_inductor() -> None:
+    """What `torch.compiler.reset` asks of the stock backend."""
+    if (trees := sys.modules.get("torch._inductor.cudagraph_trees")) is not None:
+        trees.reset_cudagraph_trees()
+
+
+def example(node: Any) -> Any:
+    """The fake tensor or symbolic number that Dynamo traced `node` with."""
+    return node.meta.get("example_value")
+
+
+def source_name(placeholder: Any) -> str | None:
+    """Such as `L['x']`. The pieces that DDP's optimizer cuts a graph into have inputs with none."""
+    name = getattr(getattr(placeholder, "_dynamo_source", None), "name", None)
+    # A method up to 2.9.
+    return name() if callable(name) else name  # type: ignore[no-any-return]
+
+
+def expression(number: Any) -> Any:
+    """The SymPy expression of a symbolic integer, or None if it is a constant."""
+    found = number.node.expr if isinstance(number, torch.SymInt) else None
+    return found if found is not None and found.free_symbols else None
+
+
+def is_unbacked(value: Any) -> bool:
+    return bool(free_unbacked_symbols(value))
+
+
+def is_plain_tensor(fake: Any) -> bool:
+    return isinstance(fake, torch._subclasses.FakeTensor) and fake.layout == torch.strided
+
+
+def may_be_mutated(fake: Any) -> bool:
+    return bool(fake.is_inference() or fake._version)
+
+
+def storage_of(fake: Any) -> int:
+    return int(fake.untyped_storage()._cdata)
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def is_backward_of_graph(node: Any) -> bool:
+    return bool(type(node).__name__ == "CompiledFunctionBackward")
+
+
+def is_compiling_allowed() -> bool:
+    """False once the program has asked, by `set_stance`, for no more compiles."""
+    return torch._dynamo.eval_frame._stance.stance not in (
+        "eager_on_recompile",
+        "fail_on_recompile",
+    )
+
+
+def is_freezing(inductor: Inductor) -> bool:
+    freezing = inductor.options.get("freezing", torch._inductor.config.freezing)
+    return bool(freezing and not torch.is_grad_enabled())
+
+
+def code_generator(device_type: str) -> str:
+    """The version of what compiles Inductor's output for this kind of device."""
+    if device_type != "cpu":
+        return f"triton {getattr(sys.modules.get('triton'), '__version__', 'absent')}"
+    from torch._inductor import cpp_builder
+
+    compiler = cpp_builder.get_cpp_compiler()
+    # Inductor caches this, and has joined its lines with underscores.
+    lines = cpp_builder.get_compiler_version_info(compiler).split("_")
+    return str(next((line.strip() for line in lines if " version " in line), compiler))
+
+
+def copy_graph(module: Any) -> Any:
+    """A copy for the compiler to consume. Tensors and other attributes are shared."""
+    graph, copies = torch.fx.Graph(), {}  # type: ignore[var-annotated]
+    for node in module.graph.nodes:
+        copies[node] = copy = graph.node_copy(node, copies.__getitem__)
+        for note in _STALE_NOTES:
+            copy.meta.pop(note, None)
+        if hasattr(node, "_dynamo_source"):
+            copy._dynamo_source = node._dynamo_source
+    result = torch.fx.GraphModule(module, graph)
+    for name, child in list(result.named_children()):
+        if isinstance(child, torch.fx.GraphModule):
+            setattr(result, name, copy_graph(child))
+    for name in _MODULE_ATTRIBUTES:
+        if hasattr(module, name):
+            setattr(result, name, getattr(module, name))
+    result.meta = dict(module.meta)
+    return result
+
+
+class Settings:
+    """The compiler's settings as they were for the generic graph, which a program may have patched
+    for that one call, or in that one thread."""
+
+    def __init__(self) -> None:
+        self._is_grad_enabled = torch.is_grad_enabled()
+        configs = (torch._inductor.config, torch._functorch.config)
+        self._values = [(config, _values_of(config)) for config in configs]
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(self._is_grad_enabled))
+            for config, then in self._values:
+                now = _values_of(config)
+                changed = {name: value for name, value in then.items() if now[name] is not value}
+                stack.enter_context(config.patch(changed))
+            yield
+
+
+def _values_of(config: Any) -> dict[str, Any]:
+    entries = config._config.items()
+    current = (name for name, entry in entries if not getattr(entry, "deprecated", False))
+    return {name: getattr(config, name) for name in current}
+
+
+def compile_static(compile: Compiler, graph: Any, tensors: Sequence[Any]) -> Callable[..., Any]:
+    """Compiles `graph` for exactly the sizes and strides of `tensors`, which it does not touch."""
+    # Dynamo would have turned donation off on meeting `retain_graph=True`.
+    patches = {"donated_buffer": False}
+    # A failure must show now, while the generic graph can still take the call. From 2.9.
+    if hasattr(torch._functorch.config, "force_non_lazy_backward_lowering"):
+        patches["force_non_lazy_backward_lowering"] = True
+    utils = torch._dynamo.utils
+    with contextlib.ExitStack() as stack:
+        for context in (
+            torch._functorch.config.patch(patches),
+            # Up to 2.11, other threads take this compile for a trace of their own calls.
+            torch._dynamo.config.patch(error_on_nested_fx_trace=False),
+            getattr(torch.compiler, "_compile_session_context", contextlib.nullcontext)(),
+            torch._C._PreserveDispatchKeyGuard(),
+            utils.maybe_disable_inference_mode(),
+            utils.maybe_disable_inference_mode_for_fake_prop(),
+            utils._disable_saved_tensors_hooks_during_tracing(),
+            _disable_current_modes(),
+        ):
+            stack.enter_context(context)
+        # The shape environment is for sizes that depend on data.
+        mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True, static_shapes=True)
+        # With a converter each, inputs that share storage in this one call do not seem to always.
+        fakes = [FakeTensorConverter().from_real_tensor(mode, tensor) for tensor in tensors]
+        with torch._guards.tracing(torch._guards.TracingContext(mode)):
+            return compile(graph, fakes)

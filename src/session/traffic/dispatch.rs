@@ -1,0 +1,112 @@
+//! Ties the cost rule of one graph to its counter, and to the verdicts in the profile.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+use super::Counter;
+use crate::Session;
+use crate::plan::GraphPlan;
+use crate::plan::variants::{Arm, Moment, Rule, Selector, Step};
+use crate::profile::site::{Site, Verdict};
+
+/// Says which code each call of one graph runs. New verdicts are saved at the next publish.
+pub struct Dispatch {
+    session: Session,
+    counter: Counter,
+    environment: String,
+    selector: Mutex<Selector>,
+}
+
+impl Dispatch {
+    /// `environment` names the hardware and the compiler. Verdicts reached in another do not count.
+    pub fn new(session: &Session, counter: Counter, environment: String, mut rule: Rule) -> Self {
+        let id = counter.site();
+        let mut site = session.site(id);
+        site.traffic.remove(&session.0.counters.lock().writer);
+        let mut sketch = counter.sketch.lock();
+        sketch.compile_nanos = sketch.compile_nanos.max(rule.compile_nanos);
+        // This compile may have hit a cache that an earlier one filled.
+        let compiles = site.traffic.values().map(|snapshot| snapshot.compile_nanos);
+        rule.compile_nanos = compiles.fold(sketch.compile_nanos, u64::max);
+        drop(sketch);
+
+        let here = site.verdicts.iter().filter(|((_, there), _)| *there == environment);
+        let verdicts: Vec<_> = here.map(|((shape, _), seen)| (shape.clone(), *seen)).collect();
+        let stored = GraphPlan::new(&id.family, &id.key, &site);
+        let selector = Mutex::new(Selector::new(rule, stored.hot_shapes(), &verdicts));
+        Self { session: session.clone(), counter, environment, selector }
+    }
+
+    /// The code for a call, unless [`Dispatch::step`] must be asked.
+    pub fn route(&self, shape: &[i64]) -> Option<Arm> {
+        self.selector.lock().route(shape)
+    }
+
+    /// Counts a call.
+    pub fn record(&self, shape: &[i64], nanos: u64) {
+        let own = self.counter.sketch.lock().record(shape, nanos);
+        if let Some(own) = own {
+            self.selector.lock().counted(shape, own);
+        }
+    }
+
+    /// What to do with a call.
+    pub fn step(&self, shape: &[i64], moment: Moment) -> Step {
+        let mut selector = self.selector.lock();
+        let step = selector.step(shape, moment);
+        if step == (Step::Compile { is_winner: false })
+            && let Some(verdict) = self.stored_verdict(shape)
+        {
+            selector.adopt(shape, verdict.outcome);
+            return selector.step(shape, moment);
+        }
+        step
+    }
+
+    /// The variant for `shape` is in the next slot.
+    pub fn compiled(&self, shape: &[i64], compile_nanos: u64) {
+        self.selector.lock().compiled(shape, compile_nanos);
+    }
+
+    /// The variant for `shape` does not compile.
+    pub fn failed(&self, shape: &[i64], compile_nanos: u64) {
+        let verdict = self.selector.lock().failed(shape, compile_nanos);
+        verdict.map(|verdict| self.store(shape, verdict));
+    }
+
+    /// Takes the time of a call. If that ends the trial, it returns a sentence on the verdict.
+    pub fn sample(&self, shape: &[i64], arm: Arm, nanos: u64) -> Option<String> {
+        let verdict = self.selector.lock().sample(shape, arm, nanos)?;
+        Some(self.store(shape, verdict))
+    }
+
+    /// Ends the trials whose samples so far are plain enough, with a sentence on each.
+    pub fn conclude(&self) -> Vec<String> {
+        let verdicts = self.selector.lock().conclude();
+        verdicts.into_iter().map(|(shape, verdict)| self.store(&shape, verdict)).collect()
+    }
+
+    /// Whether any call, now or later, may run the variant in `slot`.
+    pub fn needs(&self, slot: usize) -> bool {
+        self.selector.lock().needs(slot)
+    }
+
+    fn stored_verdict(&self, shape: &[i64]) -> Option<Verdict> {
+        let key = (shape.to_vec(), self.environment.clone());
+        self.session.with_profile(|all| all.site(self.counter.site())?.verdicts.get(&key).copied())
+    }
+
+    fn store(&self, shape: &[i64], mut verdict: Verdict) -> String {
+        if super::is_storable(self.counter.site()) {
+            let replaced = self.stored_verdict(shape);
+            verdict.generation = replaced.map_or(0, |old| old.generation.saturating_add(1));
+            let verdicts = BTreeMap::from([((shape.to_vec(), self.environment.clone()), verdict)]);
+            self.session.join_site(self.counter.site(), Site { verdicts, ..Site::default() });
+        }
+        let [variant, generic] =
+            [verdict.variant_nanos, verdict.generic_nanos].map(|n| n as f64 / 1e3);
+        let outcome = verdict.outcome.name();
+        format!("the variant for {shape:?} {outcome}, at {variant:.1} µs against {generic:.1} µs")
+    }
+}
