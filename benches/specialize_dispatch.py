@@ -11,7 +11,6 @@ import resource
 import time
 
 import torch
-
 from shapewise import CodeId, Session
 from shapewise._native import Dispatcher
 

@@ -59,6 +59,8 @@ impl Storage {
                 stock::read_redis(&*worker.store, &remote_key, rank)
             })
         });
+        // A user may be allowed our keys and not PyTorch's.
+        let remote = remote.filter(Result::is_ok);
         stock.absorb(self.accept(remote, Trouble::Remote, Trouble::Import).unwrap_or_default());
         // An entry of PyTorch's may be a cache artifact of ours, with generations of its own.
         let stock = profile.rebased(&stock, Tombstones::Override);

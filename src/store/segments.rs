@@ -114,3 +114,76 @@ pub(crate) fn compact_unless_claimed(store: &dyn Store, key: &Key) -> Result<()>
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fmt;
+
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::store::{FolderStore, Visitor};
+    use crate::{CodeId, FrameStateSizeEntry};
+
+    /// A real folder whose first listings are scripted, as if they had raced a compaction.
+    struct Racing(FolderStore, Mutex<Vec<Vec<String>>>);
+
+    impl Store for Racing {
+        fn list(&self, key: &Key) -> Result<Vec<String>> {
+            self.1.lock().pop().map_or_else(|| self.0.list(key), Ok)
+        }
+        fn lists_atomically(&self) -> bool {
+            false
+        }
+        fn fetch(&self, key: &Key, names: &[String], visit: &mut Visitor<'_>) -> Result<()> {
+            self.0.fetch(key, names, visit)
+        }
+        fn put(&self, key: &Key, segments: &[Segment]) -> Result<()> {
+            self.0.put(key, segments)
+        }
+        fn replace(&self, key: &Key, joined: &Segment, names: &[String]) -> Result<()> {
+            self.0.replace(key, joined, names)
+        }
+        fn if_unclaimed(&self, key: &Key, work: &mut dyn FnMut() -> Result<()>) -> Result<bool> {
+            self.0.if_unclaimed(key, work)
+        }
+        fn keys(&self) -> Result<Vec<Key>> {
+            self.0.keys()
+        }
+        fn locate(&self, key: &Key, name: &str) -> String {
+            self.0.locate(key, name)
+        }
+    }
+
+    impl fmt::Display for Racing {
+        fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            self.0.fmt(out)
+        }
+    }
+
+    /// Reads a folder with one segment, through `listings`, last first.
+    fn read_through(listings: Vec<Vec<String>>) -> Contents {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Racing(FolderStore::new(folder.path().into()), Mutex::new(listings));
+        let key = Key { job: "job".into(), tag: String::new(), group: String::new() };
+        let mut profile = Profile::new();
+        profile.record(&CodeId::new("f"), "n", &FrameStateSizeEntry::scalar(1));
+        store.put(&key, &[encode(&key, &profile).unwrap()]).unwrap();
+        read(&store, &key).unwrap()
+    }
+
+    #[test]
+    fn listings_that_miss_the_join_are_not_believed() {
+        for listings in [vec![vec![]], vec![vec!["gone".into()]], vec![vec![], vec!["gone".into()]]]
+        {
+            let contents = read_through(listings);
+            assert_eq!((contents.profile.entry_count(), contents.skipped.len()), (1, 0));
+        }
+    }
+
+    #[test]
+    fn a_key_that_never_settles_is_reported() {
+        let contents = read_through((0..MOST_LISTINGS).map(|n| vec![n.to_string()]).collect());
+        assert!(contents.skipped[0].to_string().contains("kept changing"));
+    }
+}

@@ -18,6 +18,21 @@ def isolated(monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def installed(monkeypatch):
+    """Shapewise inside this process's PyTorch, under the job id `job`."""
+    import shapewise.torch
+    import torch
+    from shapewise import _log
+
+    assert shapewise.torch.install()
+    monkeypatch.setenv("SHAPEWISE_JOB", "job")
+    monkeypatch.setattr(_log, "_warned", set())
+    torch._dynamo.reset()
+    yield
+    torch._dynamo.reset()
+
+
+@pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
 

@@ -1,0 +1,36 @@
+//! The library and the command through their public interfaces. Tests that need PyTorch or Redis
+//! are in `tests/python`.
+
+#[cfg(feature = "cli")]
+mod commands;
+mod format;
+mod generators;
+mod hostile;
+mod laws;
+mod lists;
+mod matching;
+mod session;
+mod storage;
+
+use shapewise::{CodeId, FrameStateSizeEntry, Session};
+
+/// A contiguous tensor.
+fn tensor(sizes: &[i64]) -> FrameStateSizeEntry {
+    let strides: Vec<i64> = (0..sizes.len()).map(|dim| sizes[dim + 1..].iter().product()).collect();
+    FrameStateSizeEntry::tensor(sizes, &strides)
+}
+
+/// Compiles `id` with one tensor `x`, and returns the sizes that it was compiled for.
+fn compile(session: &Session, id: &CodeId, sizes: &[i64]) -> String {
+    let mut compile = session.compile(id);
+    let decision = compile.observe("x", &tensor(sizes));
+    compile.succeeded();
+    let size = |(dim, size): (usize, &i64)| {
+        if decision.entry().is_size_dynamic(dim) { "?".into() } else { size.to_string() }
+    };
+    sizes.iter().enumerate().map(size).collect::<Vec<String>>().join("x")
+}
+
+fn fixture(name: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}

@@ -1,0 +1,143 @@
+//! What a frontend is told, in memory.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use shapewise::{CodeId, Config, Dynamism, FrameStateSizeEntry, Session};
+
+use crate::{compile, tensor};
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: every call goes to the system's allocator as it is.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn id() -> CodeId {
+    CodeId::new("m.f")
+}
+
+/// A new process that knows what `teach` observed.
+fn taught(teach: impl FnOnce(&mut shapewise::Compile)) -> Session {
+    let (teacher, session) = (Session::open(Config::new()), Session::open(Config::new()));
+    teach(&mut teacher.compile(&id()));
+    session.merge(teacher.profile());
+    session
+}
+
+#[test]
+fn an_observation_that_changes_nothing_allocates_nothing() {
+    let session = Session::open(Config::new());
+    let mut compile = session.compile(&id());
+    let sightings = |n: i64| {
+        [
+            ("x", tensor(&[n, 16])),
+            ("video", tensor(&[n, 3, 8, 9, 9])),
+            ("rate", FrameStateSizeEntry::scalar(n as f64 / 8.0)),
+        ]
+    };
+    for (source, entry) in [2, 9].into_iter().flat_map(sightings) {
+        compile.observe(source, &entry);
+    }
+    let (repeats, before) = (sightings(5), ALLOCATIONS.get());
+    assert!(
+        repeats.iter().all(|(source, entry)| compile.observe(source, entry).entry().is_dynamic())
+    );
+    compile.observe("x", &FrameStateSizeEntry::tensor(&[6, 16], &[16, 1]));
+    assert_eq!(ALLOCATIONS.get(), before);
+}
+
+#[test]
+fn only_what_this_process_compiled_is_excluded() {
+    let session = taught(|compile| _ = compile.observe("x", &tensor(&[4, 16])));
+    let mut compile = session.compile(&id());
+    let first = compile.observe("x", &tensor(&[8, 16]));
+    assert_eq!((first.size(0), first.excluded_sizes()), (Dynamism::Dynamic, None));
+    let second = compile.observe("x", &tensor(&[8, 24]));
+    assert_eq!(second.excluded_sizes(), Some(vec![None, Some(16)]));
+    assert_eq!(second.changes()[0].to_string(), "size 1 is no longer always 16");
+    assert_eq!(compile.observe("x", &tensor(&[9, 25])).excluded_sizes(), None);
+}
+
+#[test]
+fn a_failed_compile_sets_numbers_aside_first_and_that_is_remembered() {
+    let session = taught(|compile| {
+        for n in [2, 3] {
+            compile.observe("n", &FrameStateSizeEntry::scalar(n));
+            compile.observe("x", &tensor(&[n]));
+        }
+    });
+    let ask = |compile: &mut shapewise::Compile| {
+        (
+            compile.observe("n", &FrameStateSizeEntry::scalar(2)).scalar(),
+            compile.observe("x", &tensor(&[2])).size(0),
+        )
+    };
+    use Dynamism::{Dynamic, Static};
+
+    let mut hopeless = session.compile(&id());
+    assert_eq!((ask(&mut hopeless), hopeless.should_retry()), ((Dynamic, Dynamic), true));
+    assert_eq!((ask(&mut hopeless), hopeless.should_retry()), ((Static, Dynamic), true));
+    assert_eq!((ask(&mut hopeless), hopeless.should_retry()), ((Static, Static), false));
+
+    let mut rescued = session.compile(&id());
+    assert_eq!((ask(&mut rescued), rescued.should_retry()), ((Dynamic, Dynamic), true));
+    ask(&mut rescued);
+    rescued.succeeded();
+    let next_run = Session::open(Config::new());
+    next_run.merge(session.profile());
+    assert_eq!(ask(&mut next_run.compile(&id())), (Static, Dynamic));
+}
+
+#[test]
+fn a_collective_gives_every_rank_the_same_decisions() {
+    let warm = taught(|compile| _ = compile.observe("x", &tensor(&[4, 16, 7])));
+    let ranks = [(warm, [4, 16, 3]), (Session::open(Config::new()), [8, 16, 3])];
+    let mut compiles: Vec<_> = ranks.iter().map(|(session, _)| session.compile(&id())).collect();
+    let mut exchanged = Vec::new();
+    for (compile, (_, sizes)) in compiles.iter_mut().zip(&ranks) {
+        compile.propose("x", &tensor(sizes));
+        exchanged.push(compile.proposals().unwrap());
+    }
+    for (compile, (_, sizes)) in compiles.iter_mut().zip(&ranks) {
+        assert!(compile.accept(&[b"garbage"]).is_err());
+        compile.accept(&exchanged).unwrap();
+        let decision = compile.observe("x", &tensor(sizes));
+        assert_eq!(decision.entry().to_string(), "tensor size=[?, 16, ?] stride=[S(1), S(2), 1]");
+    }
+}
+
+#[test]
+fn threads_share_a_session_and_lose_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = Config::new().with_job("threads").unwrap().with_dir(folder.path());
+    let session = Session::open(config.clone());
+    std::thread::scope(|scope| {
+        for thread in 1..=8 {
+            let session = &session;
+            scope.spawn(move || {
+                (0..20)
+                    .for_each(|f| _ = compile(session, &CodeId::new(&format!("f{f}")), &[thread]))
+            });
+        }
+    });
+    let stored = Session::open(config).profile();
+    assert_eq!(stored, session.profile());
+    assert_eq!(
+        stored.functions().filter(|(_, state)| state.get("x").unwrap().is_dynamic()).count(),
+        20
+    );
+}

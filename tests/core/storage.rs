@@ -1,0 +1,153 @@
+//! The folder store, through sessions and jobs.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use shapewise::{CodeId, Config, Job, Profile, Session};
+use tempfile::tempdir;
+
+use crate::compile;
+use crate::hostile::framed;
+
+fn config(folder: &Path, job: &str) -> Config {
+    Config::new().with_job(job).unwrap().with_dir(folder)
+}
+
+/// A whole run. Returns what the first batch was compiled for, and the warnings.
+fn run(config: &Config, batches: &[i64]) -> (String, Vec<String>) {
+    let session = Session::open(config.clone());
+    let compiled: Vec<_> =
+        batches.iter().map(|batch| compile(&session, &CodeId::new("f"), &[*batch])).collect();
+    session.finish();
+    (compiled[0].clone(), session.take_warnings())
+}
+
+fn segments(folder: &Path) -> BTreeMap<PathBuf, std::time::SystemTime> {
+    let files =
+        fs::read_dir(folder).unwrap().flat_map(|key| fs::read_dir(key.unwrap().path()).unwrap());
+    let paths = files.map(|file| file.unwrap().path()).filter(|path| path.extension().is_some());
+    paths.map(|path| (path.clone(), path.metadata().unwrap().modified().unwrap())).collect()
+}
+
+#[test]
+fn a_run_ends_with_one_segment_and_one_that_learns_nothing_writes_nothing() {
+    let folder = tempdir().unwrap();
+    let config = config(folder.path(), "job");
+    run(&config, &[4, 8]);
+    let cold = segments(folder.path());
+    assert_eq!(cold.len(), 1);
+    for _ in 0..10 {
+        assert_eq!(run(&config, &[6, 4]), ("?".into(), vec![]));
+    }
+    assert_eq!(segments(folder.path()), cold);
+}
+
+#[test]
+fn identical_ranks_collapse_and_a_killed_job_is_compacted_by_the_next() {
+    let folder = tempdir().unwrap();
+    let config = config(folder.path(), "job");
+    let ranks: Vec<_> = (0..8).map(|_| Session::open(config.clone())).collect();
+    for rank in ranks {
+        compile(&rank, &CodeId::new("f"), &[4]);
+        compile(&rank, &CodeId::new("f"), &[8]);
+        std::mem::forget(rank);
+    }
+    assert_eq!(segments(folder.path()).len(), 2);
+    assert_eq!(run(&config, &[4]).0, "?");
+    assert_eq!(segments(folder.path()).len(), 1);
+}
+
+#[test]
+fn no_job_id_mixes_two_jobs_or_leaves_the_folder() {
+    let outer = tempdir().unwrap();
+    let folder = outer.path().join("store");
+    let (long, longer) = ("x".repeat(300), "x".repeat(301));
+    let ids =
+        ["a/b", "a_b", "A_B", "../x", "/", ".", "..", "a:b", "a%3Ab", "é\n\0", " ", &long, &longer];
+    let mut configs = ids.map(|job| config(&folder, job)).to_vec();
+    configs.extend([config(&folder, "a").with_tag("b"), config(&folder, "a").with_group("b")]);
+    for _ in 0..2 {
+        for (batch, config) in (2..).zip(&configs) {
+            assert_eq!(run(config, &[batch]), (batch.to_string(), vec![]), "{config:?}");
+        }
+    }
+    assert_eq!(segments(&folder).len(), configs.len());
+    assert_eq!(fs::read_dir(outer.path()).unwrap().count(), 1);
+    assert!(Config::new().with_job("mast:x").unwrap_err().to_string().contains("reserved"));
+}
+
+#[test]
+fn an_unreadable_segment_is_one_warning_and_is_never_deleted() {
+    let good = Profile::new().to_bytes().unwrap();
+    let damaged = [&good[..good.len() - 1], &[0xff]].concat();
+    let cases = [
+        (vec![], "empty"),
+        (good[..20].into(), "truncated"),
+        (damaged, "checksum"),
+        (framed(9, b""), "newer"),
+    ];
+    for (bytes, cause) in cases {
+        let folder = tempdir().unwrap();
+        let config = config(folder.path(), "job");
+        run(&config, &[4, 8]);
+        let bad = segments(folder.path()).into_keys().next().unwrap().with_file_name("bad.shapes");
+        fs::write(&bad, &bytes).unwrap();
+
+        let (compiled, warnings) = run(&config, &[4, 99]);
+        assert_eq!((compiled.as_str(), warnings.len()), ("?", 1));
+        assert!(warnings[0].contains("bad.shapes") && warnings[0].contains(cause), "{warnings:?}");
+        assert_eq!(Job::open(&config).unwrap().compact().unwrap().skipped.len(), 1);
+        assert_eq!((fs::read(&bad).unwrap(), segments(folder.path()).len()), (bytes, 2));
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_segment_that_is_no_file_does_not_hang_the_job() {
+    let folder = tempdir().unwrap();
+    let config = config(folder.path(), "job");
+    run(&config, &[4, 8]);
+    let segment = segments(folder.path()).into_keys().next().unwrap();
+    std::os::unix::fs::symlink("nowhere", segment.with_file_name("link.shapes")).unwrap();
+    fs::create_dir(segment.with_file_name("folder.shapes")).unwrap();
+    assert!(
+        std::process::Command::new("mkfifo")
+            .arg(segment.with_file_name("pipe.shapes"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let loaded = Job::open(&config).unwrap().load().unwrap();
+    assert_eq!((loaded.segments, loaded.skipped.len()), (1, 3));
+}
+
+#[test]
+fn facts_that_the_folder_refused_are_saved_when_it_recovers() {
+    let outer = tempdir().unwrap();
+    let folder = outer.path().join("store");
+    fs::write(&folder, "a file is in the way").unwrap();
+    let session = Session::open(config(&folder, "job"));
+    compile(&session, &CodeId::new("f"), &[4]);
+    assert_eq!(compile(&session, &CodeId::new("f"), &[8]), "?");
+    assert!(session.flush().is_err());
+    assert_eq!(session.take_warnings().len(), 1);
+
+    fs::remove_file(&folder).unwrap();
+    session.flush().unwrap();
+    assert_eq!(run(&config(&folder, "job"), &[4]).0, "?");
+}
+
+#[test]
+fn a_sticky_profile_is_joined_with_the_jobs_unless_that_was_forgotten() {
+    let folder = tempdir().unwrap();
+    let (writer, reader) = (config(folder.path(), "writer"), config(folder.path(), "reader"));
+    run(&writer, &[4, 8]);
+    run(&writer.with_sticky_write("sticky"), &[4]);
+    assert_eq!(run(&reader, &[5]).0, "5");
+
+    let reader = reader.with_sticky_read("sticky");
+    assert_eq!(run(&reader, &[5]).0, "?");
+    Job::open(&reader).unwrap().update(|profile| _ = profile.forget_source(None, "x")).unwrap();
+    assert_eq!(run(&reader, &[5]).0, "5");
+}
