@@ -1,13 +1,29 @@
 //! `shapewise report`.
 
+mod chart;
+mod page;
+
 use std::io::Write;
+use std::path::PathBuf;
 
 use super::context::Context;
-use super::{Failure, Outcome};
+use super::plan::Subject;
+use super::{Outcome, files};
 
+/// Write the plan, histograms and measured gains as one self-contained web page
 #[derive(clap::Args)]
-pub(super) struct Args {}
+#[command(after_help = "Example:\n  shapewise report --job ranker -o ranker.html")]
+pub(super) struct Args {
+    #[command(flatten)]
+    subject: Subject,
+    /// Where to write the page; by default standard output
+    #[arg(short, long, value_name = "FILE.html")]
+    output: Option<PathBuf>,
+}
 
-pub(super) fn main(_: Args, _: &Context, _: &mut dyn Write) -> Outcome {
-    Err(Failure::Message("not implemented".into()))
+pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcome {
+    let view = args.subject.view(context)?;
+    let page = page::Page { title: &args.subject.title(context)?, view: &view };
+    files::write(args.output.as_deref(), page.to_string().as_bytes(), out)?;
+    Ok(0)
 }
