@@ -1,4 +1,9 @@
-from typing import final
+from collections.abc import Callable, Sequence
+from typing import TypeVar, final
+
+from ._native import Session
+
+_Result = TypeVar("_Result")
 
 @final
 class Target:
@@ -46,3 +51,57 @@ class Target:
     def supports_tma(
         self, ptxas: tuple[int, int] | None = None, *, by_value_only: bool = False
     ) -> bool: ...
+
+@final
+class Assumptions:
+    def arguments(self) -> list[tuple[int | None, int]]: ...
+    def strength(self) -> int: ...
+
+@final
+class Specializer:
+    def __new__(
+        cls, session: Session, name: str, source: str, signature: str, of: Sequence[str]
+    ) -> Specializer: ...
+    @staticmethod
+    def stored(session: Session, source: str) -> list[tuple[str, str, list[str]]]: ...
+    def select(self, shape: Sequence[int]) -> Assumptions: ...
+    def ahead_of_time(self) -> list[tuple[Assumptions, list[list[int]]]]: ...
+    def calls(self) -> int: ...
+
+@final
+class LaunchEvent:
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def metrics(self) -> dict[str, float]: ...
+    @property
+    def depth(self) -> int: ...
+    @property
+    def succeeded(self) -> bool: ...
+
+@final
+class LaunchHook:
+    def remove(self) -> None: ...
+    def __enter__(self) -> LaunchHook: ...
+    def __exit__(self, *_exception: object) -> None: ...
+
+@final
+class LaunchHooks:
+    def __new__(cls) -> LaunchHooks: ...
+    def set_filter(self, include: str | None, exclude: str | None) -> None: ...
+    def add(
+        self,
+        priority: int,
+        enter: Callable[[LaunchEvent], object] | None,
+        exit: Callable[[LaunchEvent], object] | None,
+    ) -> LaunchHook: ...
+    def launch(
+        self,
+        kernel: Specializer,
+        shape: Sequence[int],
+        metadata: Callable[[], tuple[str | None, list[tuple[str, float]]]] | None,
+        launch: Callable[[], _Result],
+        warn: Callable[[str], object],
+    ) -> _Result: ...

@@ -199,22 +199,34 @@ impl Specializer {
         Ok(variants.widest.clone())
     }
 
-    /// Shapes that have, between them, each mix of 32-bit and 64-bit values on record that
-    /// `variant` admits, since Triton compiles each mix apart. Also gives the number of launches.
+    /// The planned variants and the generic one. Triton compiles each mix of 32-bit and 64-bit
+    /// arguments apart, so each variant comes with one shape for each mix in its traffic.
     #[doc(hidden)]
-    pub fn examples(&self, variant: &Assumptions) -> (Vec<Vec<i64>>, u64) {
+    pub fn ahead_of_time(&self) -> Vec<(Assumptions, Vec<Vec<i64>>)> {
         let plan = self.session.graph_plan(&self.counter);
         let widths = |shape: &Vec<i64>| -> Vec<bool> {
             shape.iter().map(|&value| i32::try_from(value).is_err()).collect()
         };
-        let shapes = plan.hot_shapes().iter().map(|hot| hot.shape().to_vec());
-        let mut shapes: Vec<_> = shapes.filter(|shape| variant.admits(shape)).collect();
-        shapes.sort_by_cached_key(widths);
-        shapes.dedup_by_key(|shape| widths(shape));
-        if shapes.is_empty() {
-            shapes.push(variant.arguments.iter().map(|own| own.constant().unwrap_or(0)).collect());
-        }
-        (shapes, plan.calls())
+        let with_shapes = |variant: Assumptions| {
+            let shapes = plan.hot_shapes().iter().map(|hot| hot.shape().to_vec());
+            let mut shapes: Vec<_> = shapes.filter(|shape| variant.admits(shape)).collect();
+            shapes.sort_by_cached_key(widths);
+            shapes.dedup_by_key(|shape| widths(shape));
+            if shapes.is_empty() {
+                let values = variant.arguments.iter().map(|own| own.constant().unwrap_or(0));
+                shapes.push(values.collect());
+            }
+            (variant, shapes)
+        };
+        let mut variants = self.planned();
+        variants.extend(variants.last().map(|_| self.generic()));
+        variants.dedup();
+        variants.into_iter().map(with_shapes).collect()
+    }
+
+    /// How many launches are on record, of this run and earlier ones.
+    pub fn calls(&self) -> u64 {
+        self.session.graph_plan(&self.counter).calls()
     }
 
     fn first_variants(&self, shape: &[i64]) -> Variants {

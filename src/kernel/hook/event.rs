@@ -31,16 +31,10 @@ impl LaunchMetadata {
     /// `flops32`, `flops64` or `bytes`. The names `name`, `function` and `stream` are reserved, and
     /// are ignored, as are amounts that are not finite.
     pub fn with_metric(mut self, name: &str, amount: f64) -> Self {
-        if Self::is_metric(name) && amount.is_finite() {
+        if !RESERVED.contains(&name) && amount.is_finite() {
             self.metrics.push((name.into(), amount));
         }
         self
-    }
-
-    /// Whether `name` is free for a metric.
-    #[doc(hidden)]
-    pub fn is_metric(name: &str) -> bool {
-        !RESERVED.contains(&name)
     }
 }
 

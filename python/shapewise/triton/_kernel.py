@@ -1,0 +1,243 @@
+"""The kernel that `specialize` returns: its launches, and its compiles ahead of time."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _autosave, _log, _process
+from .._native import Assumptions, Error, Session, Specializer, Target
+from . import _internals, _signature
+from ._hooks import hooks, read_metadata
+
+# Whether this process's launches are being saved. A forked child must arrange that anew.
+_is_saving = False
+
+
+class Specialized:
+    """Mixed into the kernel's own class, so that Triton and PyTorch still know it for a kernel."""
+
+    _shapewise: "_Dispatcher"
+
+    @classmethod
+    def around(cls, kernel: Any) -> "Specialized":
+        made: Specialized = object.__new__(_mixed_into(type(kernel)))
+        vars(made).update(vars(kernel))
+        made._shapewise = _Dispatcher(kernel)
+        return made
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        return self._shapewise.run(args, kwargs, grid, warmup)
+
+    def precompile(self, target: str | Target | None = None) -> list[Any]:
+        """Triton's compiled kernels for the plan, the most specialized first and the generic last.
+
+        It needs no GPU and no launch in this process, and it fills Triton's cache for the next run.
+        `target` is a name such as `sm_90` or `gfx942`; the default is this machine's GPU.
+        """
+        named = Target.detect() if target is None else Target(str(target))
+        return self._shapewise.precompile(named)
+
+
+@functools.cache
+def _mixed_into(kind: type) -> type[Specialized]:
+    return type(kind.__name__, (Specialized, kind), {})
+
+
+class _Site:
+    """The launches of a kernel that have one signature."""
+
+    def __init__(self, name: str, source: str, signature: str, parameters: list[str]) -> None:
+        self.signature = signature
+        self.parameters = parameters
+        self.specializer = Specializer(_session(), name, source, signature, parameters)
+        self.variants: dict[Assumptions, Any] = {}
+        self.metadata: dict[Assumptions, Any] = {}
+
+    def facts(self, assumptions: Assumptions) -> _internals.Facts:
+        return dict(zip(self.parameters, assumptions.arguments(), strict=True))
+
+
+class _Dispatcher:
+    def __init__(self, kernel: Any) -> None:
+        self.plain = kernel
+        self.name: str = kernel.fn.__name__
+        self.is_interpreted = _internals.is_interpreted(kernel)
+        self.describe_launch = _internals.launch_metadata(kernel)
+        self.sites: dict[_signature.Signature, _Site] = {}
+        self.is_disabled: bool | None = None
+        self.source = ""
+        self.parameters: list[_internals.Parameter] | None = None
+        try:
+            self.source = _internals.source(kernel)
+            self.parameters = _internals.parameters(kernel)
+            problem = "it has *args, or parameters that are keyword-only or positional-only"
+        except Exception as error:
+            problem = _brief(error)
+        if self.parameters is None:
+            _log.warn_once(f"the kernel {self.name} is left to Triton: {problem}")
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, warmup: bool) -> Any:
+        try:
+            found = self._look_up(args, kwargs)
+        except Exception as error:
+            message = f"a launch of {self.name} is left to Triton: {_brief(error)}"
+            _log.warn_once(message, kind=f"launch of {self.name}")
+            found = None
+        if found is None:
+            return self.plain.run(*args, grid=grid, warmup=warmup, **kwargs)
+        site, shape, assumptions, values = found
+
+        def call(kernel: Any, warmup: bool) -> Any:
+            return kernel.run(*args, grid=grid, warmup=warmup, **kwargs)
+
+        def launch() -> Any:
+            return self._launch(site, assumptions, call, warmup)
+
+        def metadata() -> tuple[str | None, list[tuple[str, float]]]:
+            if assumptions not in site.metadata:
+                site.metadata[assumptions] = self._metadata(site, assumptions, call, kwargs)
+            named = dict(zip(self.plain.arg_names, values, strict=True))
+            sizes = grid(named) if callable(grid) else grid
+            return read_metadata(self.describe_launch(sizes, site.metadata[assumptions], named))
+
+        if warmup:
+            return launch()
+        lazy = None if self.describe_launch is None else metadata
+        return hooks.launch(site.specializer, shape, lazy, launch, _log.warn_once)
+
+    def _look_up(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[_Site, list[int], Assumptions, list[Any]] | None:
+        """`None` if the launch is not ours to specialize. Triton reports wrong arguments itself."""
+        if self.is_disabled is None:
+            self.is_disabled = _process.settings().disabled
+        parameters = self.parameters
+        if self.is_disabled or parameters is None or len(args) > len(parameters):
+            return None
+        options, values = kwargs.copy(), list(args)
+        for parameter in parameters[len(args) :]:
+            values.append(options.pop(parameter.name, parameter.default))
+            if values[-1] is inspect.Parameter.empty:
+                return None
+        signature, shape = _signature.split(parameters, values, options)
+        site = self.sites.get(signature)
+        if site is None:
+            names = _signature.shape_parameters(parameters, signature)
+            site = _Site(self.name, self.source, _signature.encode(signature), names)
+            site = self.sites.setdefault(signature, site)
+        elif not _is_saving:
+            _session()
+        assumptions = site.specializer.select(shape)
+        if assumptions not in site.variants:
+            site.variants[assumptions] = self._variant(site, assumptions)
+        return site, shape, assumptions, values
+
+    def _variant(self, site: _Site, assumptions: Assumptions) -> Any:
+        _log.logger.info("kernel %s: a variant for %s", self.name, assumptions)
+        if self.is_interpreted:
+            return self.plain
+        return _internals.variant(self.plain, site.facts(assumptions))
+
+    def _launch(
+        self, site: _Site, assumptions: Assumptions, call: Callable[[Any, bool], Any], warmup: bool
+    ) -> Any:
+        """A variant that does not compile, or does not fit the GPU, gives way to the plain kernel."""
+        variant = site.variants[assumptions]
+        try:
+            return call(variant, warmup)
+        except Exception as error:
+            if variant is self.plain or not _has_not_run(error, lambda: call(variant, True)):
+                raise
+            cause = _brief(error)
+        site.variants[assumptions] = self.plain
+        result = call(self.plain, warmup)
+        _log.warn_once(f"the kernel {self.name} is left to Triton for {assumptions}: {cause}")
+        return result
+
+    def _metadata(
+        self,
+        site: _Site,
+        assumptions: Assumptions,
+        call: Callable[[Any, bool], Any],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """What `launch_metadata` is told of the compiled kernel. The launch reports any failure."""
+        try:
+            return self._launch(site, assumptions, call, True).metadata
+        except Exception:
+            return _internals.placeholder_metadata(self.plain, kwargs)
+
+    def precompile(self, target: Target) -> list[Any]:
+        gpu = _internals.gpu_target(target)
+        sites = {site.signature: site for site in list(self.sites.values())}
+        for name, signature, parameters in Specializer.stored(_session(), self.source):
+            if name == self.name and signature not in sites:
+                sites[signature] = _Site(name, self.source, signature, parameters)
+        busiest_first = sorted(sites.values(), key=lambda site: -site.specializer.calls())
+        work = [
+            (site, *each) for site in busiest_first for each in site.specializer.ahead_of_time()
+        ]
+        if not work:
+            job = _process.settings().job
+            where = "this process, and no job is named" if job is None else f"the job {job}"
+            raise Error(f"no launch of the kernel {self.name} with this source is known to {where}")
+        work.sort(key=lambda item: -item[1].strength())
+        compiled, failures = [], []
+        with _internals.compiling():
+            for site, assumptions, shapes in work:
+                try:
+                    compiled += [self._compile(site, assumptions, shape, gpu) for shape in shapes]
+                except Exception as error:
+                    what = f"the kernel {self.name} does not compile for {target} as {assumptions}"
+                    failures.append((what, error))
+        if not compiled:
+            what, cause = failures[-1]
+            raise Error(f"{what}: {cause}") from cause
+        for what, cause in failures:
+            _log.warn_once(f"{what}: {_brief(cause)}")
+        return compiled
+
+    def _compile(
+        self, site: _Site, assumptions: Assumptions, shape: Sequence[int], gpu: Any
+    ) -> Any:
+        values, options = _signature.rebuild(site.signature, shape, self.plain)
+        variant = _internals.variant(self.plain, site.facts(assumptions), gpu)
+        return variant.run(*values, grid=None, warmup=True, **options)
+
+
+def _has_not_run(error: Exception, compile_again: Callable[[], object]) -> bool:
+    """Whether `error` is known to have come before the launch, so that another is harmless."""
+    if _internals.is_raised_before_launch(error):
+        return True
+    try:
+        compile_again()
+    except Exception:
+        return True
+    return False
+
+
+def _brief(error: BaseException) -> str:
+    """Triton's messages quote the source first, and give the cause last."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    last = str(error).strip().rpartition("\n")[2]
+    return f"{type(error).__name__}: {last}"
+
+
+def _session() -> Session:
+    global _is_saving
+    session = _process.session()
+    _autosave.keep_saving(session)
+    _is_saving = True
+    return session
+
+
+def _forget_saver() -> None:
+    global _is_saving
+    _is_saving = False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_saver)
