@@ -1,0 +1,159 @@
+"""NumPy's arrays and PyTorch's tensors behind one interface. Neither library is imported first."""
+
+import ctypes
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from .._native import seeded_bytes
+
+_COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
+
+
+class NumPy:
+    name = "numpy"
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def is_plain(self, array: Any) -> bool:
+        """Whether its bytes, shape and strides say all there is to say about it."""
+        return type(array) in (self.module.ndarray, self.module.memmap) and not array.dtype.hasobject
+
+    def element(self, array: Any) -> str:
+        return str(array.dtype)
+
+    def strides(self, array: Any) -> Sequence[int]:
+        return [stride // (array.itemsize or 1) for stride in array.strides]
+
+    def place(self, array: Any) -> tuple[object, int, Sequence[int]]:
+        """Its address space, its address, and its strides in bytes."""
+        return "numpy", array.ctypes.data, array.strides
+
+    def raw(self, array: Any, address: int, size: int) -> Any:
+        """The bytes at `address`, which `array` keeps alive."""
+        return self.module.frombuffer((ctypes.c_char * size).from_address(address), "uint8")
+
+    def allocate(self, raw: Any, size: int) -> Any:
+        return self.module.empty(size, "uint8")
+
+    def view(self, array: Any, raw: Any, offset: int) -> Any:
+        """An array laid out like `array`, in `raw`."""
+        view = self.module.ndarray(array.shape, array.dtype, raw, offset, array.strides)
+        view.flags.writeable = array.flags.writeable
+        return view
+
+    def are_equal(self, left: Any, right: Any) -> bool:
+        return bool(self.module.array_equal(left, right))
+
+    def clone(self, array: Any) -> Any:
+        return array.copy()
+
+    def contents(self, array: Any) -> bytes:
+        return bytes(array.tobytes())
+
+    def from_bytes(self, data: bytes, element: str, shape: Sequence[int], device: Any) -> Any:
+        return self.module.frombuffer(bytearray(data), element).reshape(shape)
+
+
+class Torch(NumPy):
+    name = "torch"
+
+    def is_plain(self, array: Any) -> bool:
+        torch = self.module
+        return (
+            type(array) in (torch.Tensor, torch.nn.Parameter)
+            and array.layout is torch.strided
+            and not (array.is_meta or array.is_nested or array.is_quantized)
+            and not (array.is_conj() or array.is_neg())
+        )
+
+    def element(self, array: Any) -> str:
+        return str(array.dtype).removeprefix("torch.")
+
+    def strides(self, array: Any) -> Sequence[int]:
+        return array.stride() if array.layout is self.module.strided else ()  # type: ignore[no-any-return]
+
+    def place(self, array: Any) -> tuple[object, int, Sequence[int]]:
+        space = (array.device, array.untyped_storage().data_ptr())
+        return space, array.data_ptr(), [stride * array.itemsize for stride in array.stride()]
+
+    def raw(self, array: Any, address: int, size: int) -> Any:
+        storage = array.untyped_storage()
+        empty = self.module.empty(0, dtype=self.module.uint8, device=array.device)
+        return empty.set_(storage, address - storage.data_ptr(), (size,))
+
+    def allocate(self, raw: Any, size: int) -> Any:
+        return raw.new_empty(size)
+
+    def view(self, array: Any, raw: Any, offset: int) -> Any:
+        start = (raw.storage_offset() + offset) // array.itemsize
+        view = self.module.empty(0, dtype=array.dtype, device=array.device)
+        view.set_(raw.untyped_storage(), start, array.shape, array.stride())
+        # Only a leaf's copy may be one, since a leaf that needs a gradient cannot change in place.
+        return view.requires_grad_(array.requires_grad and array.is_leaf)
+
+    def are_equal(self, left: Any, right: Any) -> bool:
+        return bool(self.module.equal(left, right))
+
+    def clone(self, array: Any) -> Any:
+        return array.detach().clone()
+
+    def contents(self, array: Any) -> bytes:
+        host = array.detach().cpu().contiguous()
+        return bytes((ctypes.c_char * host.nbytes).from_address(host.data_ptr()))
+
+    def from_bytes(self, data: bytes, element: str, shape: Sequence[int], device: Any) -> Any:
+        dtype = getattr(self.module, element)
+        if not data:
+            return self.module.empty(shape, dtype=dtype, device=device)
+        return self.module.frombuffer(bytearray(data), dtype=dtype).reshape(shape).to(device)
+
+
+_libraries: dict[type, NumPy | None] = {}
+
+
+def library_of(value: Any) -> NumPy | None:
+    """The library that `value` is an array of, if any."""
+    kind = type(value)
+    if kind not in _libraries:
+        numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+        if numpy and issubclass(kind, numpy.ndarray):
+            _libraries[kind] = NumPy(numpy)
+        else:
+            _libraries[kind] = Torch(torch) if torch and issubclass(kind, torch.Tensor) else None
+    return _libraries[kind]
+
+
+def real_element(element: str) -> str:
+    """A complex number is two real ones."""
+    return _COMPLEX_PARTS.get(element, element)
+
+
+class Seeded:
+    """Makes arrays of seeded values: `seeded(shape, dtype)`. Each differs from the one before.
+
+    A PyTorch dtype or a `device` gives a tensor, and anything else a NumPy array.
+    """
+
+    def __init__(self) -> None:
+        self._seed = 0
+
+    def __call__(self, shape: int | Sequence[int], dtype: Any = "float32", device: Any = None) -> Any:
+        if device is not None or type(dtype).__module__ == "torch":
+            import torch
+
+            return self.make(Torch(torch), shape, str(dtype).removeprefix("torch."), device)
+        import numpy
+
+        return self.make(NumPy(numpy), shape, str(numpy.dtype(dtype)), None)
+
+    def make(self, library: NumPy, shape: int | Sequence[int], element: str, device: Any) -> Any:
+        shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+        count = math.prod(shape) * (2 if element in _COMPLEX_PARTS else 1)
+        if min(shape, default=0) < 0 or count >= 1 << 40:
+            raise ValueError(f"shape: no array of {shape} can be made")
+        self._seed += 1
+        data = seeded_bytes(real_element(element), count, self._seed)
+        return library.from_bytes(data, element, shape, device)

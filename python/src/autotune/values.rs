@@ -1,0 +1,69 @@
+//! Keys, and the contents of arrays.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use shapewise::kernel::autotune::{self, Element, Key};
+
+use super::translate;
+
+/// What a call looks like.
+#[pyclass(module = "shapewise._native", frozen)]
+pub(super) struct TuningKey(pub(super) Key);
+
+#[pymethods]
+impl TuningKey {
+    #[new]
+    fn new(
+        sizes: Vec<(String, i64)>,
+        layouts: Vec<(String, String, Vec<i64>)>,
+        values: Vec<(String, String)>,
+        device: &str,
+        compiler: &str,
+    ) -> Self {
+        let key = Key::new().with_device(device).with_compiler(compiler);
+        let key = sizes.iter().fold(key, |key, (name, size)| key.with_size(name, *size));
+        let key = layouts
+            .iter()
+            .fold(key, |key, (name, element, strides)| key.with_layout(name, element, strides));
+        Self(values.iter().fold(key, |key, (name, value)| key.with_value(name, value)))
+    }
+}
+
+/// One named part of what a config computed.
+#[pyclass(module = "shapewise._native", frozen)]
+pub(super) struct Elements {
+    pub(super) name: String,
+    pub(super) element: Element,
+    pub(super) bytes: Arc<[u8]>,
+}
+
+#[pymethods]
+impl Elements {
+    /// Elements of a type that the tuner does not know are compared as bytes.
+    #[new]
+    fn new(name: String, element: &str, bytes: &[u8]) -> Self {
+        Self { name, element: element.parse().unwrap_or(Element::U8), bytes: bytes.into() }
+    }
+}
+
+#[pyfunction]
+pub(super) fn seeded_bytes<'py>(
+    py: Python<'py>,
+    element: &str,
+    count: usize,
+    seed: u64,
+) -> PyResult<Bound<'py, PyBytes>> {
+    let element: Element = element.parse().map_err(translate)?;
+    Ok(PyBytes::new(py, &py.detach(|| element.seeded(count, seed))))
+}
+
+/// Without `cache_bytes`, the cache is this CPU's.
+#[pyfunction]
+pub(super) fn copies_to_rotate(argument_bytes: usize, cache_bytes: Option<usize>) -> usize {
+    autotune::copies_to_rotate(
+        argument_bytes,
+        cache_bytes.unwrap_or_else(autotune::cpu_cache_bytes),
+    )
+}

@@ -1,0 +1,55 @@
+//! What the tuner needs from a kernel.
+
+use std::time::Duration;
+
+use super::{CompileJob, Failure, Output};
+
+/// A kernel with the arguments of one call, for configs of type `C`. Only [`Kernel::time`] is
+/// required.
+///
+/// No method may leave a trace in the caller's arguments: run on copies, as
+/// [`CpuKernel`](super::CpuKernel) does.
+pub trait Kernel<C> {
+    /// Runs `config` once, on arguments that are not in the cache, and says how long that took.
+    fn time(&mut self, config: &C) -> Result<Duration, Failure>;
+
+    /// Runs `config` once and returns all that it computed.
+    fn output(&mut self, config: &C) -> Result<Output, Failure> {
+        self.time(config).map(|_| Output::new())
+    }
+
+    /// The right answer. Without one the configs vote: an answer that more than half of them give
+    /// is right, and failing that the first config's.
+    fn reference(&mut self) -> Result<Option<Output>, Failure> {
+        Ok(None)
+    }
+
+    /// The positions of the configs that suit this call. It is asked once for each new shape, and
+    /// a config that it leaves out never serves that shape.
+    fn prune(&mut self, configs: &[C]) -> Result<Vec<usize>, Failure> {
+        Ok((0..configs.len()).collect())
+    }
+
+    /// A performance model: less is faster. It is asked only with
+    /// [`Options::with_top_k`](super::Options::with_top_k).
+    fn estimate(&mut self, _config: &C) -> Result<f64, Failure> {
+        Ok(0.0)
+    }
+
+    /// Work that compiles `config` on another thread, while ready configs are timed. A compiler
+    /// that is not thread-safe returns a job of its `Workers`.
+    fn compile(&mut self, _config: &C) -> Result<Option<CompileJob>, Failure> {
+        Ok(None)
+    }
+
+    /// Makes `config` ready to run, from what its job returned. Without `binary`, there was no job
+    /// or no worker could start, and any compiling is to be done here.
+    fn load(&mut self, _config: &C, _binary: Option<Vec<u8>>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Called several times a second while the tuner waits for jobs. An error stops the sweep.
+    fn keep_waiting(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! Compiles, checks and times configs on one call's arguments. It knows nothing of classes or
+//! stores.
+
+use std::time::{Duration, Instant};
+
+use super::ahead::Ahead;
+use super::error::survive;
+use super::progress::Progress;
+use super::race::{self, Samples};
+use super::vote::Vote;
+use super::{Compiled, Kernel, Options, Outcome, Output, TuneError};
+
+/// A kernel with one call's arguments, and the configs to try on it.
+pub(super) struct Bench<'a, C> {
+    pub(super) subject: String,
+    pub(super) configs: &'a [C],
+    pub(super) options: &'a Options,
+    pub(super) kernel: &'a mut dyn Kernel<C>,
+}
+
+struct Entrant {
+    position: usize,
+    samples: Samples,
+    /// `None` while it is still in the race.
+    outcome: Option<Outcome>,
+}
+
+impl<C> Bench<'_, C> {
+    /// What becomes of each of `wanted`, in that order. A lone config is checked but not timed.
+    pub(super) fn sweep(
+        &mut self,
+        wanted: &[usize],
+        mut warm_up: Duration,
+    ) -> Result<Vec<Outcome>, TuneError> {
+        let subject = self.subject.clone();
+        let mut progress = Progress::start(&subject, self.options.quiet);
+        let mut ahead = Ahead::start(self.configs, wanted, self.options, self.kernel)?;
+        let mut vote = Vote::new(self.kernel.reference()?, self.options.tolerance);
+        let enter = |&position| Entrant { position, samples: Samples::default(), outcome: None };
+        let mut entrants: Vec<_> = wanted.iter().map(enter).collect();
+
+        for done in 0.. {
+            progress.update(done, wanted.len(), "configs tried");
+            let idle = || {
+                progress.update(done, wanted.len(), "configs tried");
+                Ok(self.kernel.keep_waiting()?)
+            };
+            let Some((position, compiled)) = ahead.next(idle)? else { break };
+            let Some(place) = wanted.iter().position(|other| *other == position) else { continue };
+            let entrant = &mut entrants[place];
+            entrant.outcome = match self.first_run(position, compiled)? {
+                Ok(output) => vote.cast(place, output).map(Outcome::Wrong),
+                Err(cause) => Some(Outcome::Failed(cause)),
+            };
+            if entrant.outcome.is_none() && wanted.len() > 1 {
+                self.warm(position, std::mem::take(&mut warm_up))?;
+                self.sample(entrant)?;
+            }
+        }
+        for (place, difference) in vote.losers() {
+            entrants[place].outcome = Some(Outcome::Wrong(difference));
+        }
+        drop(vote);
+
+        if wanted.len() > 1 {
+            self.race(&mut entrants, &mut progress)?;
+        }
+        let outcome =
+            |entrant: Entrant| entrant.outcome.unwrap_or(Outcome::Timed(entrant.samples.timing()));
+        Ok(entrants.into_iter().map(outcome).collect())
+    }
+
+    /// Whether `winner` runs on these arguments, and agrees with the reference or else with
+    /// `witness`. Nothing is timed.
+    pub(super) fn confirms(
+        &mut self,
+        winner: usize,
+        witness: Option<usize>,
+    ) -> Result<bool, TuneError> {
+        let mut outputs: Vec<_> = self.kernel.reference()?.into_iter().collect();
+        let wanted: Vec<_> =
+            witness.filter(|_| outputs.is_empty()).into_iter().chain([winner]).collect();
+        let mut ahead = Ahead::start(self.configs, &wanted, self.options, self.kernel)?;
+        while let Some((position, compiled)) = ahead.next(|| Ok(self.kernel.keep_waiting()?))? {
+            let Ok(output) = self.first_run(position, compiled)? else { return Ok(false) };
+            outputs.push(output);
+        }
+        Ok(match &outputs[..] {
+            [expected, found] => found.difference(expected, self.options.tolerance).is_none(),
+            _ => true,
+        })
+    }
+
+    /// Times the entrants in turns, so that a change in the machine's load falls on all alike.
+    fn race(&mut self, entrants: &mut [Entrant], progress: &mut Progress) -> Result<(), TuneError> {
+        for round in 1..self.options.calls {
+            let mut running: Vec<_> =
+                entrants.iter_mut().filter(|one| one.outcome.is_none()).collect();
+            if self.options.early_drop {
+                running.sort_by_key(|entrant| entrant.samples.fastest());
+                let fastest: Vec<_> =
+                    running.iter().map(|entrant| entrant.samples.fastest()).collect();
+                for slow in running.split_off(race::survivors(&fastest, round)) {
+                    slow.outcome = Some(Outcome::Dropped(slow.samples.timing()));
+                }
+                if race::is_decided(running.len(), round) {
+                    break;
+                }
+            }
+            for entrant in running {
+                progress.update(round, self.options.calls, "rounds timed");
+                self.sample(entrant)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The first run is never timed: it pays for whatever the kernel sets up lazily.
+    fn first_run(
+        &mut self,
+        position: usize,
+        compiled: Compiled,
+    ) -> Result<Result<Output, String>, TuneError> {
+        let binary = match compiled {
+            Compiled::Binary(binary) => Some(binary),
+            Compiled::Declined => None,
+            Compiled::Failed(cause) => return Ok(Err(cause)),
+        };
+        let config = &self.configs[position];
+        survive(self.kernel.load(config, binary).and_then(|()| self.kernel.output(config)))
+    }
+
+    fn warm(&mut self, position: usize, time: Duration) -> Result<(), TuneError> {
+        let started = Instant::now();
+        while started.elapsed() < time
+            && survive(self.kernel.time(&self.configs[position]))?.is_ok()
+        {}
+        Ok(())
+    }
+
+    fn sample(&mut self, entrant: &mut Entrant) -> Result<(), TuneError> {
+        match survive(self.kernel.time(&self.configs[entrant.position]))? {
+            Ok(time) => entrant.samples.add(time),
+            Err(cause) => entrant.outcome = Some(Outcome::Failed(cause)),
+        }
+        Ok(())
+    }
+}
+
+/// The place of the best outcome. A dropped config wins only if all that beat it failed later.
+pub(super) fn winner(outcomes: &[Outcome]) -> Option<usize> {
+    let rank = |(place, outcome): (usize, &Outcome)| {
+        let timing = outcome.timing()?;
+        // The median alone, of so few calls, is swayed by a busy moment.
+        Some((
+            matches!(outcome, Outcome::Dropped(_)),
+            timing.low.saturating_add(timing.median),
+            place,
+        ))
+    };
+    outcomes.iter().enumerate().filter_map(rank).min().map(|(.., place)| place)
+}

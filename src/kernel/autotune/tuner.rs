@@ -1,0 +1,227 @@
+//! What a kernel's author holds.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, ReentrantMutex};
+
+use super::ahead::Ahead;
+use super::planned::Planned;
+use super::record::Shelf;
+use super::resolve::{History, Question};
+use super::seen::{Heat, Seen};
+use super::sweep::Bench;
+use super::{Compiled, Kernel, Key, Options, Sweep, TuneError, cpu};
+use crate::plan::Plan;
+use crate::traffic::Counter;
+use crate::{CodeId, Config, Session};
+
+/// Chooses among one kernel's configs. Threads may share it; their sweeps take turns.
+///
+/// Results are kept in the session's profile, under the kernel's name and source, the configs'
+/// `Debug` text and the [`Key`]'s device and compiler. A change to any of those means new sweeps.
+pub struct Tuner<C> {
+    name: String,
+    fingerprint: String,
+    configs: Vec<C>,
+    labels: Vec<String>,
+    options: Options,
+    session: Session,
+    /// The same session, or with the cache off one that stays in memory.
+    results: Session,
+    seen: Mutex<Seen>,
+    /// By the names of the dimensions, as the traffic stood when this process first met them.
+    plans: Mutex<HashMap<Vec<String>, Arc<Planned>>>,
+    history: Mutex<History>,
+    /// Held while a kernel runs. It is reentrant because a kernel may call itself.
+    turn: ReentrantMutex<()>,
+}
+
+impl<C: fmt::Debug> Tuner<C> {
+    /// A tuner with the default [`Options`]. `source` is the kernel's text, or anything else that
+    /// changes when the kernel does.
+    pub fn new(
+        session: &Session,
+        name: &str,
+        source: &str,
+        configs: Vec<C>,
+    ) -> Result<Self, TuneError> {
+        Self::with_options(session, name, source, configs, Options::new())
+    }
+
+    /// Fails on an empty list of configs, and on a bad option or `SHAPEWISE_AUTOTUNE_` variable.
+    pub fn with_options(
+        session: &Session,
+        name: &str,
+        source: &str,
+        configs: Vec<C>,
+        options: Options,
+    ) -> Result<Self, TuneError> {
+        if configs.is_empty() {
+            return Err(TuneError::setting("configs", "the list is empty"));
+        }
+        let options =
+            options.resolve(&|name| Some(std::env::var_os(name)?.to_string_lossy().into()))?;
+        let mut namesakes = HashMap::new();
+        let label = |config: &C| {
+            let text = format!("{config:?}");
+            match *namesakes.entry(text.clone()).and_modify(|count| *count += 1).or_insert(1) {
+                1 => text,
+                count => format!("{text} #{count}"),
+            }
+        };
+        Ok(Self {
+            name: name.into(),
+            fingerprint: digest(source),
+            labels: configs.iter().map(label).collect(),
+            configs,
+            session: session.clone(),
+            results: if options.cache { session.clone() } else { Session::open(Config::new()) },
+            options,
+            seen: Mutex::default(),
+            plans: Mutex::default(),
+            history: Mutex::default(),
+            turn: ReentrantMutex::new(()),
+        })
+    }
+}
+
+impl<C> Tuner<C> {
+    /// The config for one call, which counts as traffic. `kernel` runs only if the shape's class
+    /// has no result yet, or if its winner was never checked at a shape like this one.
+    pub fn choose(&self, key: &Key, kernel: &mut dyn Kernel<C>) -> Result<&C, TuneError> {
+        if let Some(config) = self.known(key) {
+            return Ok(config);
+        }
+        let _turn = self.turn.lock();
+        let heat = match self.seen.lock().answer(key) {
+            Ok(config) => return Ok(&self.configs[config]),
+            Err(heat) => heat,
+        };
+        let (counter, plan) = self.traffic(key);
+        let heat = if plan.is_hot(&key.shape) { heat.max(Heat::Hot) } else { heat };
+        let (config, is_shared) = self.resolve(key, kernel, &counter, &plan, heat)?;
+        self.seen.lock().learn(key, config, is_shared, counter);
+        Ok(&self.configs[config])
+    }
+
+    /// The half of [`Tuner::choose`] that needs no kernel. `None` counts nothing.
+    #[doc(hidden)]
+    pub fn known(&self, key: &Key) -> Option<&C> {
+        let config = if self.options.disabled { 0 } else { self.seen.lock().answer(key).ok()? };
+        Some(&self.configs[config])
+    }
+
+    /// One shape for each class of the stored traffic: each hot shape, and the commonest other
+    /// shape of each bucket. The keys hold sizes only.
+    pub fn planned(&self) -> Vec<Key> {
+        let plan = self.session.with_profile(Plan::new);
+        let mut keys = Vec::new();
+        for graph in plan.graphs() {
+            if graph.function() == self.name && graph.fingerprint() == self.fingerprint {
+                let (dimensions, classes) = (&graph.key.dimensions, Planned::new(graph));
+                let key = |shape: &[i64]| Key {
+                    dimensions: dimensions.clone(),
+                    shape: shape.into(),
+                    ..Key::new()
+                };
+                keys.extend(classes.representatives().into_iter().map(key));
+            }
+        }
+        keys
+    }
+
+    /// Tunes before the job runs, for a shape from [`Tuner::planned`] with inputs from
+    /// [`Element::seeded`](super::Element::seeded). Unlike [`Tuner::choose`] it counts no traffic,
+    /// and gives each hot shape a config of its own even where a stored class covers it.
+    pub fn tune_ahead(&self, key: &Key, kernel: &mut dyn Kernel<C>) -> Result<&C, TuneError> {
+        if self.options.disabled {
+            return Ok(&self.configs[0]);
+        }
+        let _turn = self.turn.lock();
+        let (counter, plan) = self.traffic(key);
+        let heat = if plan.is_hot(&key.shape) { Heat::Dominant } else { Heat::Cold };
+        let (config, _) = self.resolve(key, kernel, &counter, &plan, heat)?;
+        self.seen.lock().forget(key);
+        Ok(&self.configs[config])
+    }
+
+    /// Runs every config's [`Kernel::compile`] job in parallel, and nothing else, so it needs no
+    /// device. The outcomes are in the order of the configs.
+    pub fn compile_all(&self, kernel: &mut dyn Kernel<C>) -> Result<Vec<Compiled>, TuneError> {
+        let all: Vec<_> = (0..self.configs.len()).collect();
+        let mut outcomes = vec![Compiled::Declined; all.len()];
+        let mut ahead = Ahead::start(&self.configs, &all, &self.options, kernel)?;
+        while let Some((position, compiled)) = ahead.next(|| Ok(kernel.keep_waiting()?))? {
+            outcomes[position] = compiled;
+        }
+        Ok(outcomes)
+    }
+
+    /// The configs, as given.
+    pub fn configs(&self) -> &[C] {
+        &self.configs
+    }
+
+    /// The sweeps that this tuner has run, oldest first.
+    pub fn sweeps(&self) -> Vec<Sweep> {
+        self.history.lock().sweeps.clone()
+    }
+
+    /// The warnings since the last call, which also went to `tracing`.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.history.lock().warnings)
+    }
+
+    fn traffic(&self, key: &Key) -> (Counter, Arc<Planned>) {
+        let dimensions = key.dimensions.clone();
+        let counter =
+            self.session.counter(&CodeId::new(&self.name), &self.fingerprint, dimensions.clone());
+        let read = || Arc::new(Planned::new(&self.session.graph_plan(&counter)));
+        let plan = Arc::clone(self.plans.lock().entry(dimensions).or_insert_with(read));
+        (counter, plan)
+    }
+
+    fn resolve(
+        &self,
+        key: &Key,
+        kernel: &mut dyn Kernel<C>,
+        counter: &Counter,
+        plan: &Planned,
+        heat: Heat,
+    ) -> Result<(usize, bool), TuneError> {
+        let (configs, options, labels) = (&self.configs[..], &self.options, &self.labels[..]);
+        let device = if key.device.is_empty() { cpu::cpu_name() } else { &key.device };
+        // A sweep that was cut short must not pass for a full one on other hosts.
+        let cap = options.most_configs.filter(|most| *most < configs.len());
+        let search =
+            digest(&format!("{labels:?} {cap:?} {:?} {}", options.top_k, options.exact_shapes));
+        let environment =
+            format!("{device}; {}; configs {search}", key.compiler).replace("; ; ", "; ");
+        let subject = format!("{} for [{key}]", self.name);
+        let question = Question {
+            name: &self.name,
+            bench: Bench { subject, configs, options, kernel },
+            shelf: Shelf { session: &self.results, site: counter.site(), key, environment, labels },
+            plan,
+            history: &self.history,
+        };
+        let answer = question.answer(heat);
+        if options.publishes {
+            self.results.publish();
+        }
+        answer
+    }
+}
+
+impl<C> fmt::Debug for Tuner<C> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut tuner = out.debug_struct("Tuner");
+        tuner.field("name", &self.name).field("configs", &self.labels).finish_non_exhaustive()
+    }
+}
+
+fn digest(text: &str) -> String {
+    format!("{:016x}", twox_hash::XxHash3_64::oneshot(text.as_bytes()))
+}
