@@ -29,7 +29,7 @@ def autotune(
     """Decorates a function or a Triton kernel, so that each call gets the fastest of `configs`.
 
     A config is a dict or a `triton.Config`, and is passed as keywords. The configs are timed once
-    for each class of shapes, on copies of the arguments, and the winner is kept in the job's stores.
+    for each class of shapes, on copies of the arguments, and the job's stores keep the winner.
 
         @shapewise.autotune(configs=[{"block": 32}, {"block": 64}], key=["n"])
         def transpose(x, n, block): ...

@@ -19,7 +19,9 @@ class NumPy:
 
     def is_plain(self, array: Any) -> bool:
         """Whether its bytes, shape and strides say all there is to say about it."""
-        return type(array) in (self.module.ndarray, self.module.memmap) and not array.dtype.hasobject
+        return (
+            type(array) in (self.module.ndarray, self.module.memmap) and not array.dtype.hasobject
+        )
 
     def element(self, array: Any) -> str:
         return str(array.dtype)
@@ -73,7 +75,7 @@ class Torch(NumPy):
         return str(array.dtype).removeprefix("torch.")
 
     def strides(self, array: Any) -> Sequence[int]:
-        return array.stride() if array.layout is self.module.strided else ()  # type: ignore[no-any-return]
+        return array.stride() if array.layout is self.module.strided else ()
 
     def place(self, array: Any) -> tuple[object, int, Sequence[int]]:
         space = (array.device, array.untyped_storage().data_ptr())
@@ -140,7 +142,9 @@ class Seeded:
     def __init__(self) -> None:
         self._seed = 0
 
-    def __call__(self, shape: int | Sequence[int], dtype: Any = "float32", device: Any = None) -> Any:
+    def __call__(
+        self, shape: int | Sequence[int], dtype: Any = "float32", device: Any = None
+    ) -> Any:
         if device is not None or type(dtype).__module__ == "torch":
             import torch
 

@@ -36,7 +36,9 @@ class Recipe:
 
         pruning = pruning or {}
         if unknown := [name for name in pruning if name not in _PRUNING]:
-            raise ValueError(f"prune_configs_by: {unknown[0]!r} is not one of {', '.join(_PRUNING)}")
+            raise ValueError(
+                f"prune_configs_by: {unknown[0]!r} is not one of {', '.join(_PRUNING)}"
+            )
         self.early_prune, self.perf_model, top_k = (pruning.get(name) for name in _PRUNING)
         Tuner.check(self.labels, {**settings, "top_k": top_k})
         self.settings = {**settings, "top_k": top_k if self.perf_model else None}
@@ -51,6 +53,16 @@ class Recipe:
         for name in ("pre_hook", "post_hook", "reference", "early_prune", "perf_model"):
             if (hook := getattr(self, name)) is not None and not callable(hook):
                 raise ValueError(f"{name}: {hook!r} cannot be called")
+
+    def position_of(self, config: Any) -> int:
+        """Where a config that the pruning callback returned stands, even if it is a copy."""
+        for position, known in enumerate(self.configs):
+            if known is config:
+                return position
+        label = _label(_keywords(config))
+        if label not in self.labels:
+            raise ValueError(f"early_config_prune: it returned {label}, which is not a config")
+        return self.labels.index(label)
 
     def check_against(self, name: str, signature: inspect.Signature, open_ended: bool) -> None:
         """`open_ended` says that configs may hold more than parameters, as Triton's options."""

@@ -17,7 +17,13 @@ from triton.runtime.jit import JITFunction
 
 from ._source import codes
 
-_JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+_JIT_OPTIONS = (
+    "version",
+    "do_not_specialize",
+    "do_not_specialize_on_alignment",
+    "debug",
+    "noinline",
+)
 
 
 def pack(kernel: Any, target: Any, args: list[Any], kwargs: dict[str, Any]) -> bytes:
@@ -65,14 +71,24 @@ def _reduce_kernel(kernel: Any) -> Any:
         return _find, (function.__module__, function.__name__)
     code = function.__code__
     names = {name for one in codes(code) for name in one.co_names}
-    used = {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
+    used = {
+        name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())
+    }
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     scope = {**used, "__name__": function.__module__}
     details = {name: getattr(function, name) for name in ("__qualname__", "__annotations__")}
     details.update(__defaults__=function.__defaults__, __kwdefaults__=function.__kwdefaults__)
     options = {name: getattr(kernel, name) for name in _JIT_OPTIONS}
     lines = linecache.getlines(code.co_filename, function.__globals__)
-    return _rebuild_kernel, (type(kernel), marshal.dumps(code), lines, scope, cells, details, options)
+    return _rebuild_kernel, (
+        type(kernel),
+        marshal.dumps(code),
+        lines,
+        scope,
+        cells,
+        details,
+        options,
+    )
 
 
 def _find(module: str, name: str) -> Any:

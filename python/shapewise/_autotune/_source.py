@@ -5,7 +5,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from ._recipe import stable_text
+from ..torch._fingerprint import body
 
 
 def source_of(function: Any) -> str:
@@ -39,9 +39,8 @@ def _function(function: types.FunctionType, seen: set[int]) -> Iterator[str]:
         except ValueError:
             continue
         yield from _describe(held, seen) if callable(held) else [_constant(held)]
+    yield str(body(function.__code__))
     for code in codes(function.__code__):
-        constants = [stable_text(one) for one in code.co_consts if not isinstance(one, types.CodeType)]
-        yield f"{code.co_code.hex()} {code.co_names} {constants}"
         for name in code.co_names:
             named = function.__globals__.get(name)
             if callable(named) and _package(named) == _package(function):

@@ -11,9 +11,10 @@ from .. import _autosave, _log, _process
 from .._native import Sweep, Tuner, TuningKey, Workers
 from ._arrays import Seeded
 from ._call import Parameters
+from ._failures import CannotTryError
 from ._recipe import Recipe
 from ._source import source_of
-from ._trial import CannotTryError, Trial
+from ._trial import Trial
 
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
 
@@ -90,7 +91,9 @@ class Tuned:
             self._ahead.is_on = False
         return tuner.sweeps()[earlier:]
 
-    def _run(self, launch: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _run(
+        self, launch: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         named = self._name_arguments(args, kwargs)
         tuner = self._tuner or self._open()
         key = self._parameters.key(named, self._compiler())
@@ -108,7 +111,9 @@ class Tuned:
         named = self._parameters.name(args, kwargs)
         if not self._recipe.tuned_names.isdisjoint(named):
             clash = ", ".join(sorted(self._recipe.tuned_names.intersection(named)))
-            raise ValueError(f"{self._name}: {clash} is set by the configs, so a call cannot pass it")
+            raise ValueError(
+                f"{self._name}: {clash} is set by the configs, so a call cannot pass it"
+            )
         return named
 
     def _choose(self, tuner: Tuner, key: TuningKey, trial: Trial, is_ahead: bool) -> int:
@@ -119,7 +124,7 @@ class Tuned:
             _log.warn_once(message, kind=f"untuned {self._name}")
             return next(iter(trial.prune()), 0)
         finally:
-            trial.close()
+            trial.rewind()
         for warning in tuner.take_warnings():
             _log.logger.warning("%s", warning)
         _process.publish()

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _log, _process
 from .._native import serve_compiles
-from ._trial import describe
+from ._failures import describe
 
 
 def main() -> None:

@@ -14,7 +14,10 @@ _INDUCTOR_BACKENDS = ("inductor", "shapewise")
 
 
 def options(
-    preset: str = "default", *, target: str | None = None, overrides: Mapping[str, Any] | None = None
+    preset: str = "default",
+    *,
+    target: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Options for `torch.compile`, without those that the installed Inductor lacks.
 

@@ -28,6 +28,8 @@
 mod ahead;
 mod class;
 mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod element;
 mod error;
 mod kernel;

@@ -1,0 +1,93 @@
+//! Arguments that say which buffers a trial must copy.
+
+use std::fmt;
+
+use crate::kernel::KernelError;
+use crate::kernel::autotune::Element;
+use crate::kernel::cuda::{self, Arg, Buffer};
+
+/// One argument of a tuned launch.
+#[derive(Clone, Copy)]
+pub struct Argument<'a>(pub(super) Role<'a>);
+
+#[derive(Clone, Copy)]
+pub(super) enum Role<'a> {
+    Integer(i64),
+    Input(&'a dyn Memory),
+    Output(&'a dyn Memory, Element),
+    Other(Arg<'a>),
+}
+
+impl<'a> Argument<'a> {
+    /// The value of an integer parameter.
+    pub fn integer(value: i64) -> Self {
+        Self(Role::Integer(value))
+    }
+
+    /// A buffer that the kernel only reads.
+    pub fn input<T: cuda::Element + 'static>(buffer: &'a Buffer<T>) -> Self {
+        Self(Role::Input(buffer))
+    }
+
+    /// A buffer that the kernel writes, whose contents are checked as this type.
+    pub fn output<T: cuda::Element + 'static>(buffer: &'a Buffer<T>, element: Element) -> Self {
+        Self(Role::Output(buffer, element))
+    }
+
+    /// Anything else, such as a float. Trials get it as it is, so they must not write through it.
+    pub fn other(value: impl Into<Arg<'a>>) -> Self {
+        Self(Role::Other(value.into()))
+    }
+
+    pub(super) fn memory(&self) -> Option<&'a dyn Memory> {
+        match self.0 {
+            Role::Input(memory) | Role::Output(memory, _) => Some(memory),
+            Role::Integer(_) | Role::Other(_) => None,
+        }
+    }
+
+    /// With `copy` in place of its buffer, if there is one.
+    pub(super) fn to_arg(self, copy: Option<&dyn Memory>) -> Arg<'a> {
+        match self.0 {
+            Role::Integer(value) => value.into(),
+            Role::Input(own) | Role::Output(own, _) => {
+                Arg::address(copy.map_or(own.address(), Memory::address))
+            }
+            Role::Other(value) => value,
+        }
+    }
+}
+
+impl fmt::Debug for Argument<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_arg(None).fmt(out)
+    }
+}
+
+/// A buffer of any element type.
+pub(super) trait Memory {
+    fn address(&self) -> u64;
+    fn size(&self) -> usize;
+    fn duplicate(&self) -> Result<Box<dyn Memory>, KernelError>;
+    fn bytes(&self) -> Result<Vec<u8>, KernelError>;
+}
+
+impl<T: cuda::Element + 'static> Memory for Buffer<T> {
+    fn address(&self) -> u64 {
+        Buffer::address(self)
+    }
+
+    fn size(&self) -> usize {
+        self.len() * size_of::<T>()
+    }
+
+    fn duplicate(&self) -> Result<Box<dyn Memory>, KernelError> {
+        Ok(Box::new(self.try_clone()?))
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>, KernelError> {
+        let values = self.download()?;
+        // SAFETY: an `Element` has no padding.
+        Ok(unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), self.size()) }.to_vec())
+    }
+}

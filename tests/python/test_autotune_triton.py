@@ -1,0 +1,96 @@
+"""`shapewise.autotune` on Triton kernels: compiled with no GPU, and run by the interpreter."""
+
+import pytest
+from harness import result
+
+KERNEL = """
+    import json, os, sys
+    import triton
+    import triton.language as tl
+    import shapewise
+
+    print("the main module ran", file=sys.stderr)
+    FACTOR = tl.constexpr(2)
+
+    @triton.jit
+    def scaled(values):
+        return values * FACTOR
+
+    CONFIGS = [triton.Config({"BLOCK": block}, num_warps=2) for block in (64, 100, 256)]
+
+    @shapewise.autotune([*CONFIGS, {"BLOCK": 128, "num_warps": 4}], key=["n"])
+    @triton.heuristics({"EVEN": lambda named: named["n"] % named["BLOCK"] == 0})
+    @triton.jit
+    def twice(x, n, BLOCK: tl.constexpr, EVEN: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(x + at, scaled(tl.load(x + at, at < n)), at < n)
+"""
+LAUNCH = """
+    import torch
+
+    x = torch.arange(1000.0, device=sys.argv[1])
+    twice[lambda meta: (triton.cdiv(1000, meta["BLOCK"]),)](x, 1000)
+    assert torch.equal(x.cpu(), torch.arange(1000.0) * 2)
+    print(json.dumps([[list(sweep.timings), list(sweep.failures)] for sweep in twice.sweeps]))
+"""
+
+
+@pytest.mark.oldest
+def test_configs_compile_in_parallel_workers_with_no_gpu(project, tmp_path):
+    project.write(
+        "compile.py",
+        KERNEL
+        + """
+    from pathlib import Path
+    from triton.runtime import driver
+    from triton.backends.compiler import GPUTarget
+    from shapewise._autotune._worker import _NoGpu
+
+    outcomes = twice.compile_configs("sm_90", tl.float32, 1000)
+    everyone = [path.read_text() for path in Path("/proc/self/task").glob("*/children")]
+
+    hits = []
+    triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
+    driver.set_active(_NoGpu(GPUTarget("cuda", 90, 32)))
+    own = twice.fn.warmup(triton.MockTensor(tl.float32), 1000, BLOCK=64, num_warps=2, grid=(1,))
+    print(json.dumps({
+        "outcomes": [one[:4].hex() if isinstance(one, bytes) else str(one) for one in outcomes],
+        "distinct": len(set(outcomes)),
+        "workers": len(" ".join(everyone).split()),
+        "found": hits == [True] and own.kernel == outcomes[0],
+    }))
+""",
+    )
+    done = project.stock("compile.py", TRITON_CACHE_DIR=tmp_path, SHAPEWISE_AUTOTUNE_WORKERS=2)
+    report = result(done)
+    invalid = report["outcomes"].pop(1)
+    assert "power of 2" in invalid
+    assert report == {
+        "outcomes": [b"\x7fELF".hex()] * 3,
+        "distinct": 4,
+        "workers": 2,
+        "found": True,
+    }
+    assert done.stderr.count("the main module ran") == 1
+
+
+def check_launch(project, device, **variables):
+    project.write("launch.py", KERNEL + LAUNCH)
+    first, second = (
+        result(project.stock("launch.py", device, SHAPEWISE_JOB="job", **variables))
+        for _ in range(2)
+    )
+    assert (first, second) == ([[[0, 2, 3], [1]]], [])
+
+
+def test_a_kernel_is_tuned_once_under_the_interpreter(project):
+    check_launch(project, "cpu", TRITON_INTERPRET=1)
+
+
+@pytest.mark.gpu
+def test_a_kernel_is_tuned_once_on_a_gpu(project):
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    check_launch(project, "cuda")
