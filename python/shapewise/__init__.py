@@ -4,7 +4,16 @@ Most programs need only `shapewise run`, or `shapewise.torch.install()`. The cla
 tools, and for compilers written in Python. Importing this package does not import PyTorch.
 """
 
-from ._native import CodeId, Compile, Error, FrameStateSizeEntry, Profile, Session, __version__
+from ._native import (
+    CodeId,
+    Compile,
+    Error,
+    FrameStateSizeEntry,
+    Profile,
+    Session,
+    Target,
+    __version__,
+)
 
 __all__ = [
     "CodeId",
@@ -13,6 +22,7 @@ __all__ = [
     "FrameStateSizeEntry",
     "Profile",
     "Session",
+    "Target",
     "__version__",
 ]
 

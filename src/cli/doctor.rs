@@ -61,11 +61,11 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
     } else {
         let rows = settings
             .into_iter()
-            .map(|setting| [setting.name.into(), setting.value, setting.origin]);
+            .map(|setting| [setting.name.into(), setting.origin, setting.value]);
         output::table(
             out,
             "",
-            [["SETTING", "VALUE", "FROM"].map(String::from)].into_iter().chain(rows),
+            [["SETTING", "FROM", "VALUE"].map(String::from)].into_iter().chain(rows),
         )?;
         writeln!(out)?;
         let verdict = |ok| if ok { "ok" } else { "PROBLEM" }.into();

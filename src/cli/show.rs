@@ -1,5 +1,6 @@
 //! `shapewise show`.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -36,6 +37,7 @@ struct Function<'a> {
     caller: Option<&'a str>,
     file: &'a str,
     line: u32,
+    superseded: bool,
     entries: Vec<Entry<'a>>,
     #[serde(skip)]
     title: String,
@@ -65,10 +67,9 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
 
 /// The functions and, within each, the entries: those that vary first.
 fn functions(profile: &Profile, all: bool) -> Vec<Function<'_>> {
-    let records: Vec<_> =
-        if all { profile.functions().collect() } else { profile.current_functions().collect() };
+    let current: BTreeSet<_> = profile.current_functions().map(|(id, _)| id).collect();
     let mut functions = Vec::new();
-    for (id, state) in records {
+    for (id, state) in profile.functions().filter(|(id, _)| all || current.contains(id)) {
         let entry = |(source, entry): (_, &crate::FrameStateSizeEntry)| Entry {
             source,
             dynamic: entry.is_dynamic(),
@@ -77,7 +78,9 @@ fn functions(profile: &Profile, all: bool) -> Vec<Function<'_>> {
         let mut entries: Vec<_> = state.entries().map(entry).collect();
         entries.sort_by_key(|entry| !entry.dynamic);
         let (name, caller, file, line) = (id.name(), id.caller(), id.file(), id.line());
-        functions.push(Function { name, caller, file, line, entries, title: id.to_string() });
+        let superseded = !current.contains(id);
+        let title = format!("{id}{}", if superseded { " (superseded)" } else { "" });
+        functions.push(Function { name, caller, file, line, superseded, entries, title });
     }
     functions.sort_by_key(|function| !function.entries.first().is_some_and(|entry| entry.dynamic));
     functions

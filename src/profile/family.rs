@@ -51,7 +51,8 @@ impl Family {
         self.source_generations.get(source).copied().unwrap_or(0)
     }
 
-    fn join_within_generation(&mut self, other: &Self) -> bool {
+    /// Takes on the sources that `other` has forgotten more recently.
+    fn join_source_generations(&mut self, other: &Self) -> bool {
         let mut changed = false;
         for (source, &generation) in &other.source_generations {
             if generation > self.source_generation(source) {
@@ -62,9 +63,26 @@ impl Family {
                 changed = true;
             }
         }
+        changed
+    }
+}
+
+/// An entry survives if its family's generation and its source's are both the highest. The two are
+/// independent, so that a stale host's `prune` does not bring back a forgotten source.
+impl Join for Family {
+    fn join(&mut self, other: &Self) -> bool {
+        let mut changed = self.join_source_generations(other);
+        match other.generation.cmp(&self.generation) {
+            Ordering::Less => return changed,
+            Ordering::Equal => {}
+            Ordering::Greater => {
+                *self = Self { generation: other.generation, ..self.blank() };
+                changed = true;
+            }
+        }
         for (id, state) in &other.versions {
             let mut state = Cow::Borrowed(state);
-            if !self.source_generations.is_empty() {
+            if self.source_generations != other.source_generations {
                 state.to_mut().entries.retain(|source, _| {
                     other.source_generation(source) == self.source_generation(source)
                 });
@@ -72,19 +90,6 @@ impl Family {
             changed |= self.join_version(id, &state);
         }
         changed | join_maps(&mut self.sites, &other.sites, Join::join)
-    }
-}
-
-impl Join for Family {
-    fn join(&mut self, other: &Self) -> bool {
-        match other.generation.cmp(&self.generation) {
-            Ordering::Less => false,
-            Ordering::Equal => self.join_within_generation(other),
-            Ordering::Greater => {
-                self.clone_from(other);
-                true
-            }
-        }
     }
 }
 

@@ -9,6 +9,10 @@ use super::site::{WRITERS_KEPT, WriterId};
 use super::{CodeId, CodeState, Family, FamilyId, Place, Profile};
 use crate::lattice::Join;
 
+/// Forgetting a function raises its generation by this, and pruning it by one, so that no amount of
+/// pruning lets a stale copy win.
+const FORGET_STEP: u64 = 1 << 32;
+
 /// What an import does with facts about something that was forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tombstones {
@@ -38,7 +42,7 @@ impl Profile {
             if selection.holds_family(family_id) {
                 family.sites.clear();
             }
-            removed += family.close_generation(before);
+            removed += family.close_generation(before, FORGET_STEP);
         }
         removed
     }
@@ -145,14 +149,14 @@ impl Family {
             self.sites
                 .retain(|_, site| site.traffic.keys().last().is_none_or(|w| w >= oldest_kept));
         }
-        self.close_generation(before)
+        self.close_generation(before, 1)
     }
 
     /// Starts a new generation if records were removed since there were `before` of them.
-    fn close_generation(&mut self, before: usize) -> usize {
+    fn close_generation(&mut self, before: usize, step: u64) -> usize {
         let removed = before - self.versions.len() - self.sites.len();
         if removed > 0 {
-            self.generation = self.generation.saturating_add(1);
+            self.generation = self.generation.saturating_add(step);
         }
         removed
     }

@@ -112,6 +112,14 @@ fn prune_keeps_the_version_that_ran_last_even_after_a_revert() {
         profile = session.profile();
     }
     let stale = profile.clone();
+    let forgets: [fn(&mut Profile) -> usize; 2] =
+        [|p| p.forget_function("f"), |p| p.forget_source(None, "x")];
+    for forget in forgets {
+        let (mut forgotten, mut pruned_elsewhere) = (stale.clone(), stale.clone());
+        assert!(forget(&mut forgotten) > 0 && pruned_elsewhere.prune() > 0);
+        forgotten.merge(&pruned_elsewhere);
+        assert!(forgotten.functions().all(|(_, state)| state.get("x").is_none()));
+    }
     assert_eq!((profile.prune(), profile.prune()), (1, 0));
     profile.merge(&stale);
     assert_eq!(profile.functions().map(|(id, _)| id).collect::<Vec<_>>(), [&first]);

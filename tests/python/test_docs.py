@@ -1,0 +1,52 @@
+"""Runs the manual's Python and shell examples. `cargo test` runs those in Rust."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        pytest.param(example, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, example in enumerate(blocks(page, "python"))
+    ],
+)
+def test_python_example(project, example):
+    project.write("example.py", example)
+    assert "shapewise: warning" not in project.stock("example.py").stderr
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.stem)
+def test_shell_examples_in_order(project, redis_server, page):
+    (project.folder / "training.py").rename(project.folder / "train.py")
+    (project.folder / "examples").symlink_to(ROOT / "examples")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = "".join(blocks(page, "sh"))
+    done = project.execute("bash", "-euc", script, PATH=path, REDIS_URL=redis_server.url)
+    assert "shapewise: error" not in done.stderr
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    for page in PAGES:
+        for target, anchor in re.findall(
+            r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+        ):
+            linked = page.parent / target if target else page
+            assert linked.exists(), f"{page.name}: {target}"
+            assert not anchor or anchor in anchors(linked), f"{page.name}: {target}#{anchor}"
