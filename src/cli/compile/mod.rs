@@ -21,8 +21,8 @@ pub(super) struct Args {
     /// The CUDA C++ file, with the same text as the job compiles
     #[arg(value_name = "KERNEL.cu")]
     source: PathBuf,
-    /// Such as sm_90a; several may be given [default: this machine's GPU]
-    #[arg(long, value_delimiter = ',', num_args = 1..)]
+    /// Such as sm_90a, or several with commas [default: this machine's GPU]
+    #[arg(long, value_delimiter = ',')]
     target: Vec<Target>,
     /// Only this kernel, such as `scale<float>` [default: those that the job launched]
     #[arg(long, value_name = "NAME")]
