@@ -76,7 +76,7 @@ fn a_template_is_found_by_its_traffic_and_takes_the_jobs_options() {
     let source = "template <class T> __global__ void fill(T* x, int n) { x[n] = VALUE; }";
     project.write("fill.cu", source);
     let program =
-        Program::new(source, "fill<float>").with_define("VALUE", 3).with_option("-lineinfo");
+        Program::new(source, "fill<float>").with_option("-lineinfo").with_define("VALUE", 3);
     project.kernel(program.clone()).specializer().record(&[9]);
     let command = "compile --job images --target sm_90 fill.cu -DVALUE=3 --option -lineinfo --json";
     let output = project.shapewise(command, &[]);

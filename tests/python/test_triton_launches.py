@@ -31,8 +31,7 @@ class Driver:
         self.fault = None
         self.utils = types.SimpleNamespace(
             get_device_properties=lambda device: {"max_shared_mem": 1 << 17},
-            load_binary=lambda *_: (1, 1, 32, 0, 1024),
-            unload_module=lambda module: None,
+            load_binary=lambda *_: (None, 1, 32, 0, 1024),
         )
 
     def get_current_device(self):
@@ -90,7 +89,7 @@ def assumed(compiled, position):
 def test_integers_that_keep_changing_class_stop_causing_compiles(driver):
     shapes = list(itertools.product([1, 32, 7], repeat=2))
     assert compiles(triton.jit(store), shapes) == 9
-    assert compiles(next_run(store), shapes) == 3
+    assert compiles(next_run(store), shapes) == 4
     assert compiles(next_run(store), shapes) == 1
     assert [launch[1:] for launch in driver.launches] == 3 * shapes
 
@@ -164,7 +163,7 @@ def test_what_is_compiled_ahead_is_what_the_next_run_launches(caplog):
 
     launch_all(next_run(rich))
     _process.session().flush()
-    ahead = next_run(rich).precompile(shapewise.Target("sm_90"))
+    ahead = next_run(rich).precompile(shapewise.triton.Target("sm_90"))
     assert [assumed(own, 4) for own in ahead[:3]] == [5, ("i32", 4), ("i64", 4)]
     assert launch_all(next_run(rich)) == {own.hash for own in ahead[:3]}
     assert {assumed(own, 4)[1] for own in ahead[3:]} == {1} and not caplog.messages

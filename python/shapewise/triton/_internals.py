@@ -239,6 +239,8 @@ def _without_driver(target: GPUTarget) -> type:
 # The interpreter replaces functions in these, and does not put them all back.
 _PATCHED = (tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base)
 _AS_IMPORTED = [dict(vars(own)) for own in _PATCHED]
+# An object can change only to a class whose first base has the same layout.
+_FORMERLY_INTERPRETED = type("JITFunction", (type("Kernel", (KernelInterface,), {}), JITFunction), {})
 _compiling = threading.RLock()
 
 
@@ -275,7 +277,7 @@ def _make_compilable(function: Any, undo: contextlib.ExitStack) -> None:
     state = {**vars(function), **vars(compilable(function))}
     undo.callback(setattr, function, "__class__", type(function))
     undo.callback(setattr, function, "__dict__", vars(function))
-    function.__class__, function.__dict__ = JITFunction, state
+    function.__class__, function.__dict__ = _FORMERLY_INTERPRETED, state
     name = function.fn.__name__
     if getattr(tl, name, None) is function and name in vars(tl.tensor):
         undo.callback(setattr, tl.tensor, name, vars(tl.tensor)[name])

@@ -11,7 +11,8 @@ from .._native import Assumptions, Error, Session, Specializer, Target
 from . import _internals, _signature
 from ._hooks import hooks, read_metadata
 
-# Whether this process's launches are being saved. A forked child must arrange that anew.
+# Whether this process's launches are being saved. A forked child arranges that anew, by opening
+# a site of its own.
 _is_saving = False
 
 
@@ -123,12 +124,10 @@ class _Dispatcher:
                 return None
         signature, shape = _signature.split(parameters, values, options)
         site = self.sites.get(signature)
-        if site is None:
+        if site is None or not _is_saving:
             names = _signature.shape_parameters(parameters, signature)
             site = _Site(self.name, self.source, _signature.encode(signature), names)
-            site = self.sites.setdefault(signature, site)
-        elif not _is_saving:
-            _session()
+            self.sites[signature] = site
         assumptions = site.specializer.select(shape)
         if assumptions not in site.variants:
             site.variants[assumptions] = self._variant(site, assumptions)
@@ -151,8 +150,8 @@ class _Dispatcher:
             if variant is self.plain or not _has_not_run(error, lambda: call(variant, True)):
                 raise
             cause = _brief(error)
-        site.variants[assumptions] = self.plain
         result = call(self.plain, warmup)
+        site.variants[assumptions] = self.plain
         _log.warn_once(f"the kernel {self.name} is left to Triton for {assumptions}: {cause}")
         return result
 

@@ -88,8 +88,7 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
 }
 
 fn compiler(context: &Context) -> Result<Compiler, Failure> {
-    let site_packages = context.wheel.as_ref().and_then(|wheel| wheel.package.parent());
-    let compiler = Compiler::find_beside(site_packages)?;
+    let compiler = Compiler::find_beside(context.wheel.as_ref().map(|wheel| &*wheel.python))?;
     Ok(match context.settings()?.config.dir {
         Some(store) => compiler.with_store(&store),
         None => compiler,

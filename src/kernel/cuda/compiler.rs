@@ -47,11 +47,12 @@ impl Compiler {
         Self::find_beside(None)
     }
 
-    pub(crate) fn find_beside(site_packages: Option<&Path>) -> Result<Self, KernelError> {
+    /// Also searches the installation of the interpreter `python`.
+    pub(crate) fn find_beside(python: Option<&Path>) -> Result<Self, KernelError> {
         match locate::variable(locate::VARIABLE) {
             Some(path) => Self::at(Path::new(&path))
                 .map_err(|cause| unavailable(format!("{}: {cause}", locate::VARIABLE))),
-            None => Self::first_of(locate::candidates(site_packages)).map_err(|cause| {
+            None => Self::first_of(locate::candidates(python)).map_err(|cause| {
                 let searched = "it is in no toolkit or Python environment that was searched";
                 unavailable(format!("{}; {ADVICE}", cause.as_deref().unwrap_or(searched)))
             }),
@@ -155,7 +156,7 @@ impl Compiler {
             major,
         };
         let mut options = vec![format!("--gpu-architecture={target}")];
-        options.extend_from_slice(&program.options);
+        options.extend(program.ordered_options());
         let slot = self.slot(program, &options);
         if let Some(output) = slot.as_ref().and_then(Slot::read) {
             return Ok((cubin(output, true), None));

@@ -23,13 +23,13 @@ const LIBRARY_FOLDERS: [&str; 9] = [
 const BARE_NAMES: [&str; 5] =
     ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so", "nvrtc64_130_0.dll", "nvrtc64_120_0.dll"];
 
-/// The libraries to try, best first. `site_packages` is that of the running command, if any.
-pub(super) fn candidates(site_packages: Option<&Path>) -> Vec<PathBuf> {
+/// The libraries to try, best first. `python` is the interpreter of the running command, if any.
+pub(super) fn candidates(python: Option<&Path>) -> Vec<PathBuf> {
     let named = |names: &[&str]| -> Vec<PathBuf> {
         names.iter().filter_map(|name| variable(name)).map(PathBuf::from).collect()
     };
     let mut roots = named(&["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"]);
-    roots.extend(site_packages.map(Path::to_path_buf));
+    roots.extend(python.iter().flat_map(|path| path.ancestors().skip(1).take(2)).map(Into::into));
     for folder in env::split_paths(&variable("PATH").unwrap_or_default()) {
         if ["python3", "python.exe", "nvcc"].iter().any(|tool| folder.join(tool).is_file()) {
             roots.extend(folder.parent().map(Path::to_path_buf));

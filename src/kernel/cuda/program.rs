@@ -49,6 +49,18 @@ impl Program {
         &self.entry
     }
 
+    /// The macros by name and then the other options, so that the order in which they were added
+    /// does not miss the cache. Those that bear on one macro keep their order.
+    pub(super) fn ordered_options(&self) -> Vec<String> {
+        fn macro_name(option: &str) -> Option<&str> {
+            let rest = option.strip_prefix("-D").or(option.strip_prefix("-U"))?;
+            rest.split(['=', '(']).next().filter(|name| !name.is_empty())
+        }
+        let mut options = self.options.clone();
+        options.sort_by_cached_key(|option| macro_name(option).map(String::from).ok_or(()));
+        options
+    }
+
     /// The contents of every header that the program may read, but for the compiler's own. `None`
     /// if a macro names one, since only the preprocessor could tell which.
     pub(super) fn headers(&self) -> Option<Vec<Vec<u8>>> {
