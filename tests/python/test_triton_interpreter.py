@@ -51,7 +51,7 @@ JOB = """
 
     report = {"digest": digest()}
     if sys.argv[1:]:
-        report["hashes"] = [own.hash for kernel in (add, total) for own in kernel.precompile("sm_90")]
+        report["hashes"] = [own.hash for own in add.precompile("sm_90") + total.precompile("sm_90")]
         assert digest() == report["digest"]
     print(json.dumps(report))
 """

@@ -57,7 +57,8 @@ def driver(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "triton"))
     monkeypatch.setenv("SHAPEWISE_JOB", "job")
     monkeypatch.setattr(_log, "_warned", set())
-    monkeypatch.setattr(triton.runtime.driver, "_active", Driver())
+    slot = "_active" if "_active" in vars(triton.runtime.driver) else "active"
+    monkeypatch.setattr(triton.runtime.driver, slot, Driver())
     _process.start_afresh()
     yield triton.runtime.driver.active
     set_launch_filter()

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import copy
+import functools
 import gc
 import inspect
 import re
@@ -66,7 +67,15 @@ def is_raised_before_launch(error: Exception) -> bool:
 
 def compilable(kernel: Any) -> Any:
     """What `@triton.jit` gives, or would give without the interpreter."""
-    return JITFunction(kernel.fn, **kernel.kwargs) if is_interpreted(kernel) else kernel
+    return JITFunction(kernel.fn, **kernel.rewriter.kwargs) if is_interpreted(kernel) else kernel
+
+
+def copy_as(kernel: Any, kind: type) -> Any:
+    """A shallow copy of another class, whose `run` is that class's."""
+    made: Any = object.__new__(kind)
+    # In 3.4 an interpreted function has a `run` of its own.
+    vars(made).update((name, value) for name, value in vars(kernel).items() if name != "run")
+    return made
 
 
 def source(kernel: Any) -> str:
@@ -95,7 +104,7 @@ def parameters(kernel: Any) -> list[Parameter] | None:
 def launch_metadata(kernel: Any) -> Any:
     """The function that was given to `@triton.jit` as `launch_metadata`, if any."""
     if is_interpreted(kernel):
-        return kernel.kwargs.get("launch_metadata")
+        return kernel.rewriter.kwargs.get("launch_metadata")
     return kernel.launch_metadata
 
 
@@ -152,8 +161,8 @@ def variant(kernel: Any, facts: Facts, target: GPUTarget | None = None) -> Any:
     bases = [type(kernel)]
     if target is not None:
         bases = [*(own for own in bases if own is not JITFunction), _without_driver(target)]
-    made: Any = object.__new__(type(type(kernel).__name__, (_WithPrelude, *bases), {}))
-    vars(made).update(vars(kernel), hash=None, used_global_vals={}, prelude=[])
+    made = copy_as(kernel, type(type(kernel).__name__, (_WithPrelude, *bases), {}))
+    vars(made).update(hash=None, used_global_vals={}, prelude=[])
     made.device_caches = defaultdict(made.create_binder)
     made.params = [copy.copy(own) for own in kernel.params]
     if target is not None:
@@ -218,7 +227,7 @@ def gpu_target(target: Target) -> Any:
 
 
 def _without_driver(target: GPUTarget) -> type:
-    """Triton's own launch path, so that its cache keys match, with a driver that only names a target.
+    """Triton's own launch path, so that cache keys match, with a driver that only names a target.
 
     The functions are copied with other globals, since other threads may be using the real driver.
     """
@@ -239,8 +248,6 @@ def _without_driver(target: GPUTarget) -> type:
 # The interpreter replaces functions in these, and does not put them all back.
 _PATCHED = (tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base)
 _AS_IMPORTED = [dict(vars(own)) for own in _PATCHED]
-# An object can change only to a class whose first base has the same layout.
-_FORMERLY_INTERPRETED = type("JITFunction", (type("Kernel", (KernelInterface,), {}), JITFunction), {})
 _compiling = threading.RLock()
 
 
@@ -277,8 +284,15 @@ def _make_compilable(function: Any, undo: contextlib.ExitStack) -> None:
     state = {**vars(function), **vars(compilable(function))}
     undo.callback(setattr, function, "__class__", type(function))
     undo.callback(setattr, function, "__dict__", vars(function))
-    function.__class__, function.__dict__ = _FORMERLY_INTERPRETED, state
+    function.__class__, function.__dict__ = _compilable_class(function.__class__), state
     name = function.fn.__name__
     if getattr(tl, name, None) is function and name in vars(tl.tensor):
         undo.callback(setattr, tl.tensor, name, vars(tl.tensor)[name])
         setattr(tl.tensor, name, function)
+
+
+@functools.cache
+def _compilable_class(interpreted: type) -> type:
+    # An object can change only to a class whose first base has the same layout.
+    layout = type("Layout", interpreted.__bases__[:1], {})
+    return type("JITFunction", (layout, JITFunction), {})

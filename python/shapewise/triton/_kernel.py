@@ -23,10 +23,12 @@ class Specialized:
 
     @classmethod
     def around(cls, kernel: Any) -> "Specialized":
-        made: Specialized = object.__new__(_mixed_into(type(kernel)))
-        vars(made).update(vars(kernel))
+        made: Specialized = _internals.copy_as(kernel, _mixed_into(kernel.__class__))
         made._shapewise = _Dispatcher(kernel)
         return made
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return lambda *args, **kwargs: self.run(*args, grid=grid, warmup=False, **kwargs)
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         return self._shapewise.run(args, kwargs, grid, warmup)
@@ -65,12 +67,13 @@ class _Dispatcher:
         self.plain = kernel
         self.name: str = kernel.fn.__name__
         self.is_interpreted = _internals.is_interpreted(kernel)
-        self.describe_launch = _internals.launch_metadata(kernel)
+        self.describe_launch: Any = None
         self.sites: dict[_signature.Signature, _Site] = {}
         self.is_disabled: bool | None = None
         self.source = ""
         self.parameters: list[_internals.Parameter] | None = None
         try:
+            self.describe_launch = _internals.launch_metadata(kernel)
             self.source = _internals.source(kernel)
             self.parameters = _internals.parameters(kernel)
             problem = "it has *args, or parameters that are keyword-only or positional-only"
@@ -142,7 +145,7 @@ class _Dispatcher:
     def _launch(
         self, site: _Site, assumptions: Assumptions, call: Callable[[Any, bool], Any], warmup: bool
     ) -> Any:
-        """A variant that does not compile, or does not fit the GPU, gives way to the plain kernel."""
+        """A variant that does not compile, or does not fit the GPU, gives way to Triton's own."""
         variant = site.variants[assumptions]
         try:
             return call(variant, warmup)

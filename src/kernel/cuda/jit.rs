@@ -48,9 +48,11 @@ pub struct Kernel {
     specializer: Specializer,
     compiler: Compiler,
     hooks: LaunchHooks,
-    /// A compile holds only its own cell, so launches of other variants go on meanwhile.
-    variants: Mutex<HashMap<(Target, Assumptions), Arc<OnceCell<Result<Variant, KernelError>>>>>,
+    variants: Mutex<HashMap<(Target, Assumptions), VariantCell>>,
 }
+
+/// A compile holds only its own cell, so launches of other variants go on meanwhile.
+type VariantCell = Arc<OnceCell<Result<Variant, KernelError>>>;
 
 /// A kernel compiled under some assumptions. Cheap to clone.
 #[derive(Clone, Debug)]
