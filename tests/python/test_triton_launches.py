@@ -164,7 +164,7 @@ def test_what_is_compiled_ahead_is_what_the_next_run_launches(caplog):
 
     launch_all(next_run(rich))
     _process.session().flush()
-    ahead = next_run(rich).precompile(shapewise.triton.Target("sm_90"))
+    ahead = next_run(rich).precompile(shapewise.Target("sm_90"))
     assert [assumed(own, 4) for own in ahead[:3]] == [5, ("i32", 4), ("i64", 4)]
     assert launch_all(next_run(rich)) == {own.hash for own in ahead[:3]}
     assert {assumed(own, 4)[1] for own in ahead[3:]} == {1} and not caplog.messages

@@ -6,7 +6,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._native import LaunchEvent, LaunchHook, Target
+from .._native import LaunchEvent, LaunchHook
 from . import _internals
 from ._hooks import hooks as _launch_hooks
 from ._kernel import Specialized as _Specialized
@@ -14,7 +14,6 @@ from ._kernel import Specialized as _Specialized
 __all__ = [
     "LaunchEvent",
     "LaunchHook",
-    "Target",
     "add_launch_hook",
     "set_launch_filter",
     "specialize",

@@ -194,7 +194,7 @@ def _assume(parameter: Any, constant: int | None, multiple: int) -> list[tuple[s
     by_value = tl.int32 if -(2**31) <= constant < 2**31 else tl.int64
     dtype = _INTEGER_ANNOTATIONS[parameter.annotation_type] or by_value
     parameter.is_constexpr = True
-    return [(f"{name} = full((), {name}, {dtype.name})", dtype)]
+    return [(f"{name} = cast({name}, {dtype.name})", dtype)]
 
 
 class _WithPrelude:
@@ -209,8 +209,8 @@ class _WithPrelude:
             statement: Any = ast.parse(text).body[0]
             if dtype is not None:
                 # The kernel's module may call `triton.language` by any name, or by none.
-                statement.value.func = ast.Constant(tl.full)
-                statement.value.args[2] = ast.Constant(dtype)
+                statement.value.func = ast.Constant(tl.cast)
+                statement.value.args[1] = ast.Constant(dtype)
             for node in ast.walk(statement):
                 ast.copy_location(node, function)
             function.body.insert(0, statement)

@@ -196,7 +196,8 @@ class _Dispatcher:
                     failures.append((what, error))
         if not compiled:
             what, cause = failures[-1]
-            raise Error(f"{what}: {cause}") from cause
+            log = "\n".join(str(own) for own in _causes(cause))
+            raise Error(f"{what}: {log}") from cause
         for what, cause in failures:
             _log.warn_once(f"{what}: {_brief(cause)}")
         return compiled
@@ -220,10 +221,13 @@ def _has_not_run(error: Exception, compile_again: Callable[[], object]) -> bool:
     return False
 
 
+def _causes(error: BaseException | None) -> list[BaseException]:
+    return [] if error is None else [error, *_causes(error.__cause__)]
+
+
 def _brief(error: BaseException) -> str:
     """Triton's messages quote the source first, and give the cause last."""
-    while error.__cause__ is not None:
-        error = error.__cause__
+    error = _causes(error)[-1]
     last = str(error).strip().rpartition("\n")[2]
     return f"{type(error).__name__}: {last}"
 
