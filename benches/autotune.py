@@ -71,17 +71,22 @@ class Transpose:
 
 
 def job(library):
-    """Runs the traffic. All time outside the calls themselves counts as tuning."""
+    """Runs the traffic. Tuning is all the extra time of each call that ran a trial."""
     kernel = Transpose(library)
     tuned = shapewise.autotune(CONFIGS, key=["rows", "columns"])(kernel)
-    chosen, overhead = Counter(), 0.0
+    chosen, tuning, look_ups = Counter(), 0.0, []
     for shape in traffic():
-        arguments = kernel.arguments(shape)
+        arguments, runs = kernel.arguments(shape), kernel.runs
         started = time.thread_time()
         tuned(*arguments)
-        overhead += time.thread_time() - started - kernel.last_seconds
+        extra = time.thread_time() - started - kernel.last_seconds
+        if kernel.runs > runs + 1:
+            tuning += extra
+        else:
+            look_ups.append(extra)
         chosen[(*shape, CONFIGS.index(tuned.best_config))] += 1
-    report = {"seconds": overhead, "sweeps": len(tuned.sweeps), "trials": kernel.runs - CALLS}
+    report = {"seconds": tuning, "sweeps": len(tuned.sweeps), "trials": kernel.runs - CALLS}
+    report["look_up"] = statistics.median(look_ups)
     print(json.dumps({**report, "chosen": list(chosen.items())}))
 
 
@@ -136,7 +141,8 @@ def main(folder):
         print(
             f"{name}: {run['seconds']:.2f} s ({run['seconds'] / full:.1%}), "
             f"{run['sweeps']} sweeps, {run['trials']} trial runs; "
-            f"run time {run_time_ratio(kernel, run['chosen'], best):.3f} of the full sweep's"
+            f"run time {run_time_ratio(kernel, run['chosen'], best):.3f} of the full sweep's, "
+            f"and {run['look_up'] * 1e6:.0f} us a call to look up"
         )
 
 

@@ -111,10 +111,17 @@ def scale(x, out, block):
 
 
 @pytest.mark.parametrize("reference", [None, lambda x, out: np.multiply(x, 3, out=out)])
-@pytest.mark.parametrize("inputs", ["ordinary", "zeros", "already solved"])
-def test_a_wrong_config_never_wins(reference, inputs, caplog):
-    x = np.zeros(50) if inputs == "zeros" else np.linspace(1, 2, 50)
-    out = x * 3 if inputs == "already solved" else np.zeros(50)
+@pytest.mark.parametrize(
+    ("x", "is_solved"),
+    [
+        (np.linspace(1, 2, 50), False),
+        (np.zeros(50), False),
+        (np.ones(50), True),
+        (np.arange(50), True),
+    ],
+)
+def test_a_wrong_config_never_wins(reference, x, is_solved, caplog):
+    out = x * 3 if is_solved else np.zeros(50)
     kernel = shapewise.autotune(BLOCKS, reference=reference)(scale)
     kernel(x, out)
     assert kernel.best_config != {"block": 8}
@@ -239,6 +246,34 @@ def test_switches(monkeypatch, capfd):
     assert runs(BLOCKS[:2]) > 1
     with pytest.raises(ValueError, match="SHAPEWISE_AUTOTUNE_CALLS"):
         runs(AUTOTUNE_CALLS="many")
+
+
+def test_arguments_that_cannot_be_copied_get_the_first_config(caplog):
+    kernel = shapewise.autotune(BLOCKS)(lambda values, block: (sum(values), block))
+    assert kernel(iter([1, 2])) == (3, 8)
+    assert "runs with its first config" in caplog.text
+
+
+def test_a_long_sweep_shows_progress(monkeypatch, capfd):
+    monkeypatch.setenv("SHAPEWISE_AUTOTUNE_CALLS", "1")
+    pauses = [3.05]
+    shapewise.autotune(BLOCKS, ["n"])(lambda n, block: pauses and time.sleep(pauses.pop()))(1)
+    assert "for [n=1]: 1 of 3 configs tried after" in capfd.readouterr().err
+
+
+def test_within_torch_compile_only_the_winner_is_traced():
+    import torch
+
+    traced = []
+
+    def backend(graph, inputs):
+        traced.extend(node.args[1] for node in graph.graph.nodes if node.target == "split")
+        return graph.forward
+
+    kernel = shapewise.autotune(BLOCKS)(lambda x, block: torch.cat(x.split(block)))
+    x = torch.randn(100)
+    assert torch.equal(torch.compile(lambda x: kernel(x * 2), backend=backend)(x), x * 2)
+    assert traced == [kernel.best_config["block"]]
 
 
 def test_threads_share_one_sweep_of_a_method():

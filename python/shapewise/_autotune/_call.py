@@ -26,8 +26,13 @@ class Parameters:
         by_place = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
         self._positional = [one.name for one in every if one.kind in by_place]
         self._rest = next((one.name for one in every if one.kind is one.VAR_POSITIONAL), "*")
-        self.defaults = {one.name: one.default for one in every if one.default is not one.empty}
+        self._defaults = {
+            one.name: one.default
+            for one in every
+            if one.name in (key or ()) and one.default is not one.empty
+        }
         self._key, self._exact = key, exact
+        self._keyed = frozenset([*(key or ()), self._rest])
         self._keys: dict[Hashable, TuningKey] = {}
 
     def name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -46,20 +51,20 @@ class Parameters:
         return args, kwargs
 
     def key(self, named: dict[str, Any], compiler: str) -> TuningKey:
-        items = [(name, value) for name, value in named.items() if self._matters(name, value)]
-        for name in self._key or ():
-            if name not in named and name in self.defaults:
-                items.append((name, self.defaults[name]))
-        look = (compiler, *[(name, _look(value)) for name, value in items])
+        keyed = self._keyed
+        look = tuple(
+            [
+                (name, _look(value))
+                for name, value in named.items()
+                if name in keyed or library_of(value)
+            ]
+        )
         key = self._keys.get(look)
         if key is None:
             if len(self._keys) >= _MOST_KEYS:
                 self._keys.clear()
-            key = self._keys[look] = self._make(dict(items), compiler)
+            key = self._keys[look] = self._make({**self._defaults, **named}, compiler)
         return key
-
-    def _matters(self, name: str, value: Any) -> bool:
-        return name in (self._key or ()) or name == self._rest or library_of(value) is not None
 
     def _make(self, items: dict[str, Any], compiler: str) -> TuningKey:
         sizes: list[tuple[str, int]] = []
@@ -81,6 +86,7 @@ class Parameters:
             elif is_key:
                 values.append((name, stable_text(value)))
 
+        items = {name: one for name, one in items.items() if name in self._keyed or library_of(one)}
         for name in sorted(items):
             add(name, items[name], name in (self._key or ()), name in self._exact)
         device = device_name(accelerator(items))

@@ -3,14 +3,20 @@
 import array
 import collections
 import copy
+import operator
 import random
+import sys
 import types
 from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from ._arrays import library_of
 
 _ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
+_CONTAINERS = (list, tuple, dict, collections.deque)
+_CODE = (type, types.ModuleType, types.FunctionType, types.MethodType)
+_DEEPEST_ARRAY = 4
 
 
 def leaves(value: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -41,24 +47,39 @@ def rebuilt(value: Any, replace: Callable[[Any], Any], done: dict[int, Any]) -> 
         twin = value if is_same else getattr(value, "_make", type(value))(items)
     else:
         twin = done[id(value)] = copy.copy(value)
-        slots = twin if isinstance(value, list | dict | collections.deque) else vars(twin)
+        put: Any = operator.setitem if isinstance(value, _CONTAINERS) else object.__setattr__
         for step, child in children.items():
-            slots[step] = rebuilt(child, replace, done)
+            if (new := rebuilt(child, replace, done)) is not child:
+                put(twin, step, new)
     done[id(value)] = twin
     return twin
 
 
 def _children(value: Any) -> dict[Any, Any] | None:
-    if isinstance(value, list | tuple | collections.deque):
-        return dict(enumerate(value))
-    if isinstance(value, dict):
-        return value
+    children = _members(value)
+    is_data = isinstance(value, (*_CONTAINERS, types.SimpleNamespace)) or is_dataclass(value)
     # Other objects may own files or connections, so only those that hold arrays are copied.
-    fields = getattr(value, "__dict__", None)
-    if not isinstance(fields, dict) or library_of(value) or hasattr(type(value), "__del__"):
+    return children if is_data or _holds_arrays(value, _DEEPEST_ARRAY) else None
+
+
+def _members(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, _CONTAINERS):
+        return value if isinstance(value, dict) else dict(enumerate(value))
+    if isinstance(value, _CODE) or library_of(value) or hasattr(type(value), "__del__"):
         return None
-    is_code = callable(value) or isinstance(value, types.ModuleType)
-    return fields if not is_code and any(map(library_of, fields.values())) else None
+    # A module's weights are too large to copy unasked.
+    if isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        return None
+    if is_dataclass(value) and not hasattr(value, "__dict__"):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    attributes = getattr(value, "__dict__", None)
+    return attributes if isinstance(attributes, dict) else None
+
+
+def _holds_arrays(value: Any, depth: int) -> bool:
+    members = (_members(value) or {}).values() if depth else ()
+    others = (member for member in members if type(member) not in _ATOMS)
+    return any(library_of(member) or _holds_arrays(member, depth - 1) for member in others)
 
 
 def _copy_of_leaf(value: Any) -> Any:
@@ -71,4 +92,6 @@ def _copy_of_leaf(value: Any) -> Any:
         return copy.deepcopy(value)
     if (kind.__module__.partition(".")[0], kind.__name__) == ("torch", "Generator"):
         return kind(value.device).set_state(value.get_state())
+    if isinstance(value, Iterator):
+        raise ValueError(f"a trial would use up its {kind.__name__}")
     return value

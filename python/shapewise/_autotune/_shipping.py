@@ -10,6 +10,7 @@ import io
 import linecache
 import marshal
 import pickle
+import sys
 import types
 from typing import Any
 
@@ -79,9 +80,11 @@ def _reduce_kernel(kernel: Any) -> Any:
     details = {name: getattr(function, name) for name in ("__qualname__", "__annotations__")}
     details.update(__defaults__=function.__defaults__, __kwdefaults__=function.__kwdefaults__)
     options = {name: getattr(kernel, name) for name in _JIT_OPTIONS}
+    # `shapewise.triton.specialize` makes classes that exist only in this process.
+    kind = next(one for one in type(kernel).__mro__ if _is_tritons(one))
     lines = linecache.getlines(code.co_filename, function.__globals__)
     return _rebuild_kernel, (
-        type(kernel),
+        kind,
         marshal.dumps(code),
         lines,
         scope,
@@ -89,6 +92,11 @@ def _reduce_kernel(kernel: Any) -> Any:
         details,
         options,
     )
+
+
+def _is_tritons(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return kind.__module__.startswith("triton.") and getattr(module, kind.__name__, None) is kind
 
 
 def _find(module: str, name: str) -> Any:

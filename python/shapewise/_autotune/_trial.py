@@ -120,8 +120,7 @@ class Trial:
             self._has_probed = True
             # An output that already holds the answer, or inputs of zeros, would hide any mistake.
             shows_nothing = not (changed or has_result) or self._open().reads_only_zeros(changed)
-            if shows_nothing and self._open().floats:
-                self._open().seed(lambda: self._run_once(run)[1])
+            if shows_nothing and self._open().vary(lambda: self._run_once(run)[1]):
                 self._unchanged.clear()
                 answer = self._run_once(run)[0]
         return answer

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import triton
-from triton.backends.compiler import GPUTarget
 from triton.runtime.autotuner import Heuristics
-from triton.runtime.jit import JITFunction
+from triton.runtime.jit import JITFunction, KernelInterface
 
 from .. import _log, _native
 from .._native import Error, Target
+from ..triton._internals import gpu_target
 from . import _shipping
 from ._recipe import Recipe
 from ._source import source_of
@@ -20,7 +20,7 @@ from ._trial import Trial
 from ._tuned import Tuned
 
 
-class TunedKernel(Tuned):
+class TunedKernel(Tuned, KernelInterface):  # type: ignore[misc]
     """Launch it as you would the kernel, with `kernel[grid](...)`."""
 
     # A launch returns the compiled kernel, which differs between configs.
@@ -65,7 +65,8 @@ class TunedKernel(Tuned):
         """
         if self._jit is None:
             raise Error(f"{self._name} cannot be compiled under Triton's interpreter")
-        request = _Request(self, self._name_arguments(args, kwargs), len(args), _gpu(target))
+        gpu = gpu_target(Target(str(target)))
+        request = _Request(self, self._name_arguments(args, kwargs), len(args), gpu)
         declined = Error("no worker could compile it; SHAPEWISE_LOG=debug says why")
         return [
             Error(outcome) if isinstance(outcome, str) else outcome or declined
@@ -110,16 +111,6 @@ class _Request(Trial):
 
 def _current_target() -> Any:
     return triton.runtime.driver.active.get_current_target()
-
-
-def _gpu(name: str) -> Any:
-    target = Target(str(name))
-    if target.compute_capability is not None:
-        major, minor = target.compute_capability
-        return GPUTarget("cuda", major * 10 + minor, target.warp_size)
-    if target.backend != "hip":
-        raise Error(f"target: {name!r} is neither an NVIDIA nor an AMD GPU")
-    return GPUTarget("hip", str(target), target.warp_size)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import threading
 import types
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -17,6 +18,7 @@ from ._source import source_of
 from ._trial import Trial
 
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
+_untraced: Any = None
 
 
 class Tuned:
@@ -33,6 +35,15 @@ class Tuned:
     def __init__(self, function: Any, recipe: Recipe) -> None:
         if not callable(function):
             raise ValueError(f"autotune: {function!r} cannot be called")
+        lazy = (
+            inspect.isgeneratorfunction,
+            inspect.iscoroutinefunction,
+            inspect.isasyncgenfunction,
+        )
+        if any(is_lazy(function) for is_lazy in lazy):
+            raise ValueError(
+                f"autotune: {function!r} returns before its work is done, so it cannot be timed"
+            )
         self._wrap(function, function, recipe, exact=(), open_ended=False)
 
     def _wrap(
@@ -94,6 +105,17 @@ class Tuned:
     def _run(
         self, launch: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        # Within `torch.compile`, the tuner and its trials must not be traced and compiled too.
+        if "torch._dynamo" in sys.modules:
+            keywords = (_untraced or _make_untraced())(self, launch, args, kwargs)
+        else:
+            keywords = self._select(launch, args, kwargs)
+        return launch(*args, **kwargs, **keywords)
+
+    def _select(
+        self, launch: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The keywords of the config for this call."""
         named = self._name_arguments(args, kwargs)
         tuner = self._tuner or self._open()
         key = self._parameters.key(named, self._compiler())
@@ -105,7 +127,7 @@ class Tuned:
         self.best_config = config
         if (hook := getattr(config, "pre_hook", None)) is not None:
             hook({**named, **keywords})
-        return launch(*args, **kwargs, **keywords)
+        return keywords
 
     def _name_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         named = self._parameters.name(args, kwargs)
@@ -135,8 +157,10 @@ class Tuned:
         session = _process.session()
         if self._tuner is None:
             labels, settings = self._recipe.labels, self._recipe.settings
-            self._tuner = Tuner(session, self._name, self._source(), labels, settings)
-            _autosave.keep_saving(session)
+            tuner = Tuner(session, self._name, self._source(), labels, settings)
+            with _process.saving():
+                self._tuner = self._tuner or tuner
+                _autosave.keep_saving(session)
         return self._tuner
 
     def _source(self) -> str:
@@ -152,6 +176,12 @@ class Tuned:
 
     def _reference_keywords(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         return kwargs
+
+
+def _make_untraced() -> Any:
+    global _untraced
+    _untraced = sys.modules["torch"].compiler.disable(Tuned._select)
+    return _untraced
 
 
 def _by_argument(sizes: list[tuple[str, int]]) -> dict[str, Any]:
