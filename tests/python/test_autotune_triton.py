@@ -42,17 +42,20 @@ def test_configs_compile_in_parallel_workers_with_no_gpu(project, tmp_path):
         KERNEL
         + """
     from pathlib import Path
+    import torch
     from triton.runtime import driver
     from triton.backends.compiler import GPUTarget
     from shapewise._autotune._worker import _NoGpu
 
-    outcomes = twice.compile_configs("sm_90", tl.float32, 1000)
+    x = torch.zeros(1001, dtype=torch.bfloat16)[1:]
+    outcomes = twice.compile_configs("sm_90", x, 1000)
+    assert twice.compile_configs("sm_90", tl.bfloat16, 1000)[0][:4] == outcomes[0][:4]
     everyone = [path.read_text() for path in Path("/proc/self/task").glob("*/children")]
 
     hits = []
     triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
     driver.set_active(_NoGpu(GPUTarget("cuda", 90, 32)))
-    own = twice.fn.warmup(triton.MockTensor(tl.float32), 1000, BLOCK=64, num_warps=2, grid=(1,))
+    own = twice.fn.run(x, 1000, BLOCK=64, num_warps=2, grid=(1,), warmup=True)
     print(json.dumps({
         "outcomes": [one[:4].hex() if isinstance(one, bytes) else str(one) for one in outcomes],
         "distinct": len(set(outcomes)),

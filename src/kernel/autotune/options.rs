@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use super::TuneError;
+use crate::session::variables::{count, duration, switch};
 
 const MOST_WORKERS: usize = 8;
 
@@ -202,29 +203,6 @@ fn duration_or_zero(text: &str) -> Result<Duration, String> {
         "0" | "0s" | "0ms" => Ok(Duration::ZERO),
         text => duration(text),
     }
-}
-
-fn switch(text: &str) -> Result<bool, String> {
-    let word = text.trim().to_lowercase();
-    let place = ["0", "1", "false", "true", "no", "yes", "off", "on"]
-        .iter()
-        .position(|known| *known == word);
-    place.map(|place| place % 2 == 1).ok_or_else(|| format!("{text:?} is neither 1 nor 0"))
-}
-
-fn count(text: &str) -> Result<u64, String> {
-    text.trim().parse().map_err(|_| format!("{text:?} is not a whole number"))
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    let read = |(unit, scale): (&str, f64)| {
-        let amount: f64 = text.trim().strip_suffix(unit)?.trim().parse().ok()?;
-        Duration::try_from_secs_f64(amount * scale).ok().filter(|time| !time.is_zero())
-    };
-    let time = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)]
-        .into_iter()
-        .find_map(read);
-    time.ok_or_else(|| format!("{text:?} is not a length of time such as 500ms or 30s"))
 }
 
 #[cfg(test)]
