@@ -8,7 +8,8 @@ use crate::profile::site::{Outcome, Verdict};
 /// A variant's first calls load its kernels, and may tune or record them.
 const WARM_UP_CALLS: usize = 2;
 const FEWEST_SAMPLES: usize = 8;
-const MOST_SAMPLES: usize = 32;
+const USUAL_SAMPLES: usize = 32;
+const MOST_SAMPLES: usize = 96;
 const FEWEST_SAMPLES_AT_EXIT: usize = 3;
 
 /// A trial whose calls never report a time ends after this many, with no verdict.
@@ -16,6 +17,10 @@ const MOST_TURNS: u32 = 4096;
 
 /// A variant costs memory and a load in every run, so it must take at most this share of the time.
 const WINNING_RATIO: f64 = 0.97;
+
+/// In standard deviations of [`Trial::score`].
+const PLAIN_SCORE: f64 = 3.0;
+const FINAL_SCORE: f64 = 2.5;
 
 pub(super) struct Trial {
     pub(super) variant: Arm,
@@ -55,26 +60,29 @@ impl Trial {
         samples.push_back(nanos);
     }
 
-    /// Stops early only on a plain result, since looking after every sample invites chance.
+    /// Stops early only on a plain result, since looking after every sample invites chance. A
+    /// variant that leads without proof gets more samples, since a loss is for good.
     pub(super) fn verdict(&self) -> Option<Verdict> {
         let pairs = Some(self.pairs()).filter(|pairs| *pairs >= FEWEST_SAMPLES)?;
-        let (ratio, score) = (self.ratio(), self.score());
-        if ratio <= WINNING_RATIO && score >= if pairs < MOST_SAMPLES { 3.0 } else { 2.5 } {
-            Some(self.ending_in(Outcome::Won))
-        } else {
-            (pairs == MOST_SAMPLES || score <= -3.0).then(|| self.ending_in(Outcome::Lost))
+        let (leads, score) = (self.ratio() <= WINNING_RATIO, self.score());
+        if leads && score >= if pairs < MOST_SAMPLES { PLAIN_SCORE } else { FINAL_SCORE } {
+            return Some(self.ending_in(Outcome::Won));
         }
+        let enough = if leads { MOST_SAMPLES } else { USUAL_SAMPLES };
+        (pairs >= enough || score <= -PLAIN_SCORE).then(|| self.ending_in(Outcome::Lost))
     }
 
     /// The verdict of a trial cut short. Without one, the next run compiles the variant again.
     pub(super) fn early_verdict(&self) -> Option<Verdict> {
         if self.pairs() < FEWEST_SAMPLES_AT_EXIT {
-            None
-        } else if self.ratio() > WINNING_RATIO {
-            Some(self.ending_in(Outcome::Lost))
-        } else {
-            (self.ratio() <= 0.8 && self.score() >= 1.9).then(|| self.ending_in(Outcome::Won))
+            return None;
         }
+        if self.ratio() > WINNING_RATIO {
+            return Some(self.ending_in(Outcome::Lost));
+        }
+        // The fewest samples can score no more than 1.96, which will do for a large gain.
+        let needed = if self.ratio() <= 0.8 { 1.9 } else { FINAL_SCORE };
+        (self.score() >= needed).then(|| self.ending_in(Outcome::Won))
     }
 
     fn pairs(&self) -> usize {

@@ -20,7 +20,7 @@ from ._timing import Stopwatch
 
 Shape = tuple[int, ...]
 
-_live: "weakref.WeakSet[_Graph]" = weakref.WeakSet()
+_live: "weakref.WeakSet[_Dispatcher]" = weakref.WeakSet()
 
 
 def compile_with_variants(
@@ -54,11 +54,12 @@ def _dispatcher(
     compile_nanos: int,
 ) -> Callable[..., Any]:
     if not _timing.can_time(graph.device):
+        _log.warn_once(f"calls on {graph.device} cannot be timed, so they get no static variants")
         return generic
     if graph.obstacle:
         _log.logger.info("%s gets no static variants: %s", function, graph.obstacle)
     session = _adapter.session()
-    dispatcher = _Graph(
+    dispatcher = _Dispatcher(
         session,
         function,
         generic,
@@ -92,7 +93,7 @@ class _Timed(NamedTuple):
     arm: int | None
 
 
-class _Graph(Dispatcher):
+class _Dispatcher(Dispatcher):
     def attach(self, function: CodeId, graph: Graph) -> None:
         self._function = function
         self._graph = graph

@@ -1,5 +1,6 @@
 """Times real calls, without waiting for a device."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,11 +36,18 @@ class Stopwatch:
         return event
 
 
+@functools.cache
 def can_time(device: Any) -> bool:
-    if device.type == "cpu":
-        return True
-    accelerator = torch.accelerator.current_accelerator()
-    return accelerator is not None and accelerator.type == device.type
+    """Not every kind of device has events that tell the time."""
+    try:
+        watch = Stopwatch(device)
+        watch.stop()
+        if not watch.is_ready():
+            torch.accelerator.synchronize(device)
+        watch.nanos()
+    except Exception:
+        return False
+    return True
 
 
 def is_capturing(device: Any) -> bool:
