@@ -107,6 +107,6 @@ fn check_traffic(graph: &GraphPlan, site: &Site) -> Checked {
 fn check_value(dimension: &Dimension, value: i64) -> Checked {
     let fits = dimension.static_value().is_none_or(|planned| planned == value)
         && dimension.range().is_some_and(|range| range.contains(&value))
-        && value.unsigned_abs() % dimension.divisor() == 0;
+        && value.unsigned_abs().is_multiple_of(dimension.divisor());
     if fits { Ok(()) } else { Err(format!("{} was {value}", dimension.name())) }
 }

@@ -76,7 +76,7 @@ def source_name(placeholder: Any) -> str | None:
     """Such as `L['x']`. The pieces that DDP's optimizer cuts a graph into have inputs with none."""
     name = getattr(getattr(placeholder, "_dynamo_source", None), "name", None)
     # A method up to 2.9.
-    return name() if callable(name) else name  # type: ignore[no-any-return]
+    return name() if callable(name) else name
 
 
 def expression(number: Any) -> Any:

@@ -15,7 +15,7 @@ from ..._native import CodeId, Dispatcher
 from .. import _adapter
 from .._internals import backend
 from . import _environment, _timing
-from ._graph import Graph
+from ._graph import Graph, find_dimensions
 from ._timing import Stopwatch
 
 Shape = tuple[int, ...]
@@ -30,14 +30,14 @@ def compile_with_variants(
     function = _adapter.current_function()
     graph = None
     try:
-        if function is not None:
-            graph = Graph(module, inductor)
+        if function is not None and (dimensions := find_dimensions(module)):
+            graph = Graph(module, dimensions, inductor)
     except Exception as error:
         _warn_of_no_variants(function, error)
     start = time.perf_counter_ns()
     generic = inductor.compile(module, inputs)
     compile_nanos = time.perf_counter_ns() - start
-    if function is None or graph is None or not graph.dimensions:
+    if function is None or graph is None:
         return generic
     try:
         return _dispatcher(function, graph, generic, inductor, compile_nanos)

@@ -25,17 +25,52 @@ class Dimension(NamedTuple):
     read: Callable[[Any], Any] | None
 
 
+def find_dimensions(module: Any) -> list[Dimension]:
+    """Integers that between them fix every size and stride, given Dynamo's guards."""
+    placeholders = module.graph.find_nodes(op="placeholder")
+    examples = [backend.example(node) for node in placeholders]
+    # The boxed lists of compiled autograd must reach the generic graph with no other owner.
+    if any(isinstance(value, list | tuple | dict) for value in examples):
+        return []
+    # Each slice of a buffer starts elsewhere, and few operations can tell.
+    reads_offsets = any(re.search("as_strided|storage", _name(it.target)) for it in _calls(module))
+    names = [backend.source_name(node) or node.name for node in placeholders]
+    numbers, of_tensors = [], []
+    for position, (name, value) in enumerate(zip(names, examples, strict=True)):
+        if isinstance(value, torch.SymInt):
+            if reads_offsets or placeholders[position].users or not name.endswith(_OFFSET):
+                numbers.append((value, Dimension(name, position, None)))
+        elif backend.is_plain_tensor(value):
+            reads = [("size", dim) for dim in range(value.dim())]
+            reads += [("stride", dim) for dim in range(value.dim())]
+            for method, dim in reads:
+                read = operator.methodcaller(method, dim)
+                label = f"{name}.{method}()[{dim}]"
+                of_tensors.append((read(value), Dimension(label, position, read)))
+            if reads_offsets:
+                read = operator.methodcaller("storage_offset")
+                of_tensors.append((read(value), Dimension(name + _OFFSET, position, read)))
+    dimensions = []
+    known: set[Any] = set()
+    for value, dimension in numbers + of_tensors:
+        found = backend.expression(value)
+        if found is not None and found not in known and not found.free_symbols <= known:
+            known.add(found)
+            dimensions.append(dimension)
+    return dimensions
+
+
 class Graph:
     """Must be made before the generic compile, which consumes the graph and adds to its guards."""
 
-    def __init__(self, module: Any, inductor: backend.Inductor) -> None:
+    def __init__(
+        self, module: Any, dimensions: list[Dimension], inductor: backend.Inductor
+    ) -> None:
         placeholders = module.graph.find_nodes(op="placeholder")
         self._examples = [backend.example(node) for node in placeholders]
         self._tensors = [value for value in self._examples if isinstance(value, torch.Tensor)]
         self._targets = [_name(node.target) for node in _calls(module)]
-        self.dimensions = self._find_dimensions(placeholders)
-        if not self.dimensions:
-            return
+        self.dimensions = dimensions
         self.operations = len(self._targets)
         self.fingerprint = f"{_fingerprint.digest(_with_symbols_numbered(module)):016x}"
         self.needs_grad = torch.is_grad_enabled() and any(
@@ -74,37 +109,6 @@ class Graph:
         finally:
             random.setstate(state)
         return _taking(static, kept)
-
-    def _find_dimensions(self, placeholders: Sequence[Any]) -> list[Dimension]:
-        """Integers that between them fix every size and stride, given Dynamo's guards."""
-        # The boxed lists of compiled autograd must reach the generic graph with no other owner.
-        if any(isinstance(value, list | tuple | dict) for value in self._examples):
-            return []
-        # Each slice of a buffer starts elsewhere, and few operations can tell.
-        reads_offsets = any(re.search("as_strided|storage", name) for name in self._targets)
-        names = [backend.source_name(node) or node.name for node in placeholders]
-        numbers, of_tensors = [], []
-        for position, (name, value) in enumerate(zip(names, self._examples, strict=True)):
-            if isinstance(value, torch.SymInt):
-                if reads_offsets or placeholders[position].users or not name.endswith(_OFFSET):
-                    numbers.append((value, Dimension(name, position, None)))
-            elif backend.is_plain_tensor(value):
-                reads = [("size", dim) for dim in range(value.dim())]
-                reads += [("stride", dim) for dim in range(value.dim())]
-                for method, dim in reads:
-                    read = operator.methodcaller(method, dim)
-                    label = f"{name}.{method}()[{dim}]"
-                    of_tensors.append((read(value), Dimension(label, position, read)))
-                if reads_offsets:
-                    read = operator.methodcaller("storage_offset")
-                    of_tensors.append((read(value), Dimension(name + _OFFSET, position, read)))
-        dimensions, known = [], set()
-        for value, dimension in numbers + of_tensors:
-            found = backend.expression(value)
-            if found is not None and found not in known and not found.free_symbols <= known:
-                known.add(found)
-                dimensions.append(dimension)
-        return dimensions
 
     def _find_obstacle(self, inductor: backend.Inductor) -> str | None:
         for value in self._examples:
