@@ -1,6 +1,7 @@
 //! What a variant of a kernel takes for granted, and the guard that checks it.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::extents::Extents;
@@ -130,7 +131,7 @@ impl fmt::Display for Assumption {
 /// What one variant of a kernel assumes of a launch. Cheap to clone.
 ///
 /// It prints as `batch=0..2^31 width=0..2^31/16 height=224`, where `/16` is a multiple of 16.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assumptions {
     pub(super) names: Arc<[String]>,
     pub(super) arguments: Arc<[Assumption]>,
@@ -182,6 +183,13 @@ impl Assumptions {
         let mut wider = self.with_arguments(arguments.map(|(own, &value)| own.widened(value)));
         wider.small.take_if(|extents| !extents.are_small(shape));
         wider
+    }
+}
+
+/// Each launch hashes these, and the names are the same for all of a kernel's variants.
+impl Hash for Assumptions {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.strength().hash(hasher);
     }
 }
 
