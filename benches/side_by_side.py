@@ -140,7 +140,7 @@ def child(work: str, side: str, folder: Path) -> list[float]:
 
 
 def frames(count: int, rank: int = 0) -> Iterator[tuple[Any, list[tuple[str, Any]]]]:
-    """For each function, a stand-in for Dynamo's translator, and the entries that it would report."""
+    """For each function, a stand-in for Dynamo's translator and the entries that it reports."""
     from torch._dynamo import pgo
 
     for function in range(count):

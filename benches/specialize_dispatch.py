@@ -11,6 +11,7 @@ import resource
 import time
 
 import torch
+
 from shapewise import CodeId, Session
 from shapewise._native import Dispatcher
 

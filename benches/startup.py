@@ -17,8 +17,8 @@ import measure
 WORKLOADS = Path(__file__).parents[1] / "tests" / "workloads"
 WITH_INDUCTOR = """
 import runpy, sys, torch, counting
-count = counting.backend
-counting.backend = lambda g, inputs: (count(g, inputs), torch._dynamo.lookup_backend("inductor")(g, inputs))[1]
+count, inductor = counting.backend, torch._dynamo.lookup_backend("inductor")
+counting.backend = lambda graph, inputs: count(graph, inputs) and inductor(graph, inputs)
 runpy.run_path(sys.argv[1])
 """
 

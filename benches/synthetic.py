@@ -1,4 +1,4 @@
-"""The benchmarks' data: functions of 50 sources, each with a name of its own of about 100 letters."""
+"""The benchmarks' data: functions of 50 sources, each with its own name of about 100 letters."""
 
 import random
 from collections.abc import Iterator

@@ -130,12 +130,12 @@ def test_the_exclusion_guard_sends_a_shape_back_only_to_a_graph_that_exists():
 
 
 def test_odd_inputs_are_stored():
-    def odd(sparse, nested, big, nan):
-        return nested.sin(), sparse.shape[0] + (big > 0) + (nan != nan)
+    def odd(x, nested, big, nan):
+        return nested.sin(), x * nan if big > 0 else x
 
     nested = torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(4, 3)], layout=torch.jagged)
     torch.compile(odd, backend="eager")(torch.ones(2, 2), nested, 2**80, float("nan"))
-    assert f"scalar {2**80}" in stored() and "size=[2, ?, 3]" in stored()
+    assert all(text in stored() for text in (f"scalar {2**80}", "scalar nan", "size=[2, ?, 3]"))
 
 
 def labelled(x, rank):
