@@ -9,10 +9,11 @@ shapewise plan
 import re
 import sys
 
-import shapewise
 import torch
 import triton
 import triton.language as tl
+
+import shapewise
 
 
 @shapewise.triton.specialize

@@ -18,11 +18,15 @@ pub fn parse_and_use(bytes: &[u8]) {
     let session = Session::open(Config::new());
     session.merge(profile.clone());
     for (id, state) in profile.functions() {
-        for edited in [id.clone(), id.clone().in_file("", b"edited", 3), id.clone().with_caller("new")] {
+        for edited in
+            [id.clone(), id.clone().in_file("", b"edited", 3), id.clone().with_caller("new")]
+        {
             let mut compile = session.compile(&edited);
             for (source, entry) in state.entries() {
                 compile.observe(source, entry);
-                _ = compile.observe(source, &FrameStateSizeEntry::tensor(&[2, 3], &[3, 1])).excluded_sizes();
+                _ = compile
+                    .observe(source, &FrameStateSizeEntry::tensor(&[2, 3], &[3, 1]))
+                    .excluded_sizes();
             }
         }
     }

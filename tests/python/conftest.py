@@ -20,8 +20,9 @@ def isolated(monkeypatch, tmp_path):
 @pytest.fixture
 def installed(monkeypatch):
     """Shapewise inside this process's PyTorch, under the job id `job`."""
-    import shapewise.torch
     import torch
+
+    import shapewise.torch
     from shapewise import _log
 
     assert shapewise.torch.install()

@@ -8,8 +8,9 @@ import pytest
 import torch
 from compiling import Graphs, run
 from harness import result, warnings
-from shapewise import _process
 from torch._dynamo import convert_frame, output_graph, pgo, symbolic_convert
+
+from shapewise import _process
 
 pytestmark = pytest.mark.usefixtures("installed")
 compiler, dynamo = torch.compiler.config, torch._dynamo.config

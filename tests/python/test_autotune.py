@@ -8,8 +8,9 @@ import time
 
 import numpy as np
 import pytest
-import shapewise
 from harness import result
+
+import shapewise
 
 BLOCKS = [{"block": 8}, {"block": 16}, {"block": 32}]
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from facts import known
 from harness import SHAPEWISE
+
 from shapewise import Session
 
 WRITERS, KILLS = 16, 40

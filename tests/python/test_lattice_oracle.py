@@ -6,10 +6,11 @@ import random
 import re
 
 import pytest
-from shapewise import FrameStateSizeEntry
-from shapewise.torch._internals import dynamo
 from torch._dynamo import pgo
 from torch._dynamo.variables import builder
+
+from shapewise import FrameStateSizeEntry
+from shapewise.torch._internals import dynamo
 
 CASES = 100_000
 NUMBERS = [0, 1, 2, -3, 2**53 + 1, 2**63, -(2**70), 2.0, 0.5, 1e-5, 1e16, 2.0**53, -1e300, math.inf]

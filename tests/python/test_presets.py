@@ -1,8 +1,9 @@
 """`shapewise.torch.options` and `shapewise.torch.compile`, against the installed Inductor."""
 
 import pytest
-import shapewise
 from harness import result
+
+import shapewise
 
 PRESETS = ("default", "maximum", "debug")
 

@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 import redis
-import shapewise
 from facts import known, learn
 from servers import free_port, wait_until
+
+import shapewise
 from shapewise import Session
 
 PASSWORD, ENCODED = "p@ss/w:rd", "p%40ss%2Fw%3Ard"

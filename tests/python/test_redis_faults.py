@@ -9,6 +9,7 @@ import pytest
 from facts import known, learn
 from harness import result, warnings
 from servers import free_port
+
 from shapewise import Session
 
 KEY = "shapewise:profile:job::"

@@ -9,9 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
-import shapewise
 from harness import SHAPEWISE, result, warnings
 from servers import wait_until
+
+import shapewise
 
 
 def start(program, **options):

@@ -11,13 +11,14 @@ import sys
 from collections import defaultdict
 
 import pytest
-import shapewise
 import torch
 from compiling import run
 from harness import ROOT, result, warnings
-from shapewise import CodeId, FrameStateSizeEntry, Profile
 from torch._dynamo import pgo
 from torch._dynamo.variables import builder
+
+import shapewise
+from shapewise import CodeId, FrameStateSizeEntry, Profile
 
 SHAPES = "4x16 8x16 4x24"
 LISTS_DIMENSIONS = hasattr(builder, "_parse_source_entry")

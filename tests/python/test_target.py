@@ -2,6 +2,7 @@ import pickle
 import sys
 
 import pytest
+
 from shapewise import Error, Target
 
 

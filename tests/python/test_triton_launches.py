@@ -10,14 +10,15 @@ import types
 from collections import namedtuple
 
 import pytest
-import shapewise
 import torch
 import triton
 import triton.language as tl
-from shapewise import _log, _process
-from shapewise.triton import add_launch_hook, set_launch_filter, specialize
 from triton.backends.compiler import GPUTarget
 from triton.tools.tensor_descriptor import TensorDescriptor
+
+import shapewise
+from shapewise import _log, _process
+from shapewise.triton import add_launch_hook, set_launch_filter, specialize
 
 pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
 

@@ -168,7 +168,8 @@ def _answer_class(translate: Callable[[Compile, str, Any], Any]) -> Any:
     stock = dynamo.entry_class()
 
     def __ior__(self: Any, other: Any) -> Any:
-        translate(*self.origin, other)
+        compile, source = self.origin
+        translate(compile, source, other)
         return stock.__ior__(self, other)
 
     return type(stock.__name__, (stock,), {"__ior__": __ior__})
