@@ -35,17 +35,19 @@ def oversized() -> dict[str, bytes]:
         ".shapes: 100 million values": framed(
             b"\x94\x00\x90" + array(100 * MEGA) + bytes(100 * MEGA)
         ),
-        ".shapes: 7 million distinct entries": framed(
-            b"\x94\x00\x90" + array(21 * MEGA) + bytes(21 * MEGA) + b"\x90"
+        ".shapes: 10 million distinct entries": framed(
+            b"\x94\x00\x90" + array(30 * MEGA) + bytes(30 * MEGA) + b"\x90"
         ),
         ".shapes: 3 million functions": framed(
             b"\x94\x00\x90\x90" + array(3 * MEGA) + b"\x96\x00\x00\x00\x90\x90\x90" * (3 * MEGA)
         ),
         ".shapes: nested a million deep": framed(b"\x91" * MEGA),
-        "Pickle: 25 million entries": table + (b"(" + b"NN" * 1000 + b"u") * 25_000,
+        "Pickle: 25 million entries": table + b"N" + (b"(" + b"NN" * 1000 + b"u") * 25_000,
         "Pickle: 50 million values in tuples": table + (b"N(" + b"N" * 250 + b"ts") * 200_000,
         "Pickle: a million dimensions": b"\x80\x04(" + b"K\x01" * MEGA + b"t.",
         "JSON: 50 million values": b'{"functions":[' + b"0," * (50 * MEGA) + b"0]}",
+        "JSON: 2.1 million entries": b'{"functions":[{"versions":[{"entries":['
+        + b'{"source":"x","scalar":1,"sizes":"unset","strides":"unset"},' * 2_100_000,
         "JSON: a name of 100 MB": b'{"name":"' + b"a" * (100 * MEGA) + b'"}',
         "JSON: nested a million deep": b'{"a":' * MEGA,
     }

@@ -7,10 +7,12 @@
 //! - A compiler frontend holds a [`Session`], and asks it about each input of each function.
 //! - A [`FrameStateSizeEntry`] is what is known about one input, a [`CodeId`] names a function, and
 //!   a [`Profile`] is all that is known about a job.
-//! - A tool that inspects or edits a stored profile uses a [`Job`].
+//! - A tool that inspects or edits a stored profile uses a [`Job`], and [`plan`] turns a profile
+//!   into decisions.
+//! - A kernel author uses [`kernel`].
 //!
-//! The features `cli` and `redis` are on by default. Without them the crate needs neither clap nor
-//! Redis. Items hidden from these docs serve the Python package and may change in any release.
+//! The features `cli`, `cuda` and `redis` are on by default. Without them the crate needs neither
+//! clap nor Redis. Items hidden from these docs serve the Python package and may change in any release.
 //!
 //! `docs/architecture.md` says which folder does what.
 
@@ -37,3 +39,9 @@ pub use profile::{CodeId, CodeState, Profile};
 pub use session::{Compile, Config, Decision, Job, Loaded, Session, Summary};
 #[doc(hidden)]
 pub use session::{traffic, variables::Settings};
+
+/// Runs the manual's examples.
+#[cfg(all(doctest, feature = "cuda"))]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/kernels.md")]
+struct Manual;

@@ -21,6 +21,8 @@ pub(crate) const DIMENSIONS: Limit = Limit { most: 256, what: "dimensions in a t
 pub(crate) const INTEGER_BITS: Limit = Limit { most: 8_192, what: "bits in an integer" };
 pub(crate) const NESTING: Limit = Limit { most: 16, what: "levels of nesting" };
 pub(crate) const VALUES: Limit = Limit { most: 32_000_000, what: "decoded values" };
+/// Python pickles a dict's items in batches of 1,000, so real stacks stay far below this.
+pub(crate) const LOOSE_VALUES: Limit = Limit { most: 1 << 20, what: "values on a pickle's stack" };
 
 impl Limit {
     pub(crate) fn check(self, amount: usize) -> Result<(), FormatError> {

@@ -25,6 +25,12 @@ fn a_shapes_file_past_a_limit_is_refused() {
     check_refused(&framed(1, b"\x94\x00\xdd\xff\xff\xff\xff"), "decoded values");
     check_refused(&framed(1, b"\x94\x00\x90\x92\xfe\xcd\xff\xff\x90"), "dimensions");
     check_refused(&framed(1, b"\x94\x00\x90\x92\xfa\xcd\xff\xff\x90"), "bits in an integer");
+    check_refused(&framed(1, b"\x94\x00\x90\x90\xdd\x00\x10\x00\x00"), "functions");
+    let version = b"\x9a\x00\x00\x00\x00\x00\xc0\x00\x00\x00\xdd\x00\x80\x00\x00";
+    let family = [b"\x94\x00\x90\x90\x91\x96\x00\xc0\x00\x90\x91", &version[..]].concat();
+    check_refused(&framed(1, &family), "entries");
+    let table = [b"\x94\x00\x90\xdd\x00\x60\x00\x00", &vec![0; 0x60_0000][..]].concat();
+    check_refused(&framed(1, &table), "entries");
 
     // Each name repeats 60,000 bytes of the one before, in seven bytes.
     let first = [b"\x93\x00\x00\xc5\xea\x60", &[b'a'; 60_000][..]].concat();
@@ -40,9 +46,11 @@ fn json_past_a_limit_is_refused() {
     check_refused("{\"a\":".repeat(100_000).as_bytes(), "levels of nesting");
     check_refused(format!("{{\"sizes\": [{}1]}}", "1,".repeat(300)).as_bytes(), "dimensions");
     check_refused(
-        format!("{{\"name\": \"{}\"}}", "a".repeat(1 << 20)).as_bytes(),
+        format!("{{\"name\": \"{}\"}}", "a".repeat(70_000)).as_bytes(),
         "bytes in a name",
     );
+    let versions = r#"{"line":1},"#.repeat(200_001);
+    check_refused(format!(r#"{{"functions":[{{"versions":[{versions}"#).as_bytes(), "functions");
 }
 
 #[test]
@@ -54,6 +62,23 @@ fn what_could_not_be_read_back_is_not_written() {
         let mut profile = Profile::new();
         profile.record(&CodeId::new("f"), &source, &entry);
         assert!(matches!(profile.to_bytes(), Err(FormatError::TooLarge { .. })));
+    }
+}
+
+#[test]
+fn a_large_profile_passes_each_census() {
+    let mut profile = Profile::new();
+    for function in 0..30 {
+        let id = CodeId::new(&format!("f{function}")).in_file("f.py", b"", function);
+        for source in 0..1001 {
+            profile.record(&id, &format!("{source:060}"), &tensor(&[source, 3]));
+        }
+    }
+    let pickle = profile.to_torch_pickle("2.16".parse().unwrap());
+    assert!(pickle.len() > 2 << 20);
+    for bytes in [pickle, profile.to_json().into_bytes(), profile.to_bytes().unwrap()] {
+        let read = Profile::parse(&bytes).unwrap();
+        assert_eq!(read.functions().map(|(_, state)| state.entries().len()).sum::<usize>(), 30_030);
     }
 }
 
@@ -79,7 +104,12 @@ fn a_pickle_past_a_limit_is_refused() {
     check_refused(&pickle(&[b'('; 1000]), "levels of nesting");
     check_refused(&pickle(&[b"N", &[0x85; 1000][..]].concat()), "nests tuples");
     check_refused(&pickle(&[b"(", &[b'N'; 1000][..], b"t"].concat()), "dimensions");
-    check_refused(&pickle(&[b'N'; 2_000_000]), "too many loose values");
+    check_refused(&pickle(&[b'N'; 2_000_000]), "values on a pickle's stack");
     check_refused(&pickle(b"X\xff\xff\xff\x7f"), "bytes in a name");
     check_refused(&pickle(b"Nr\xff\xff\xff\x7f"), "memo");
+
+    // These are no profiles, which only a reader that counts before it builds does not notice.
+    let rows = |thousands| [b"(", &b"NN".repeat(1000)[..], b"u"].concat().repeat(thousands);
+    check_refused(&pickle(&[b"N", &rows(2001)[..]].concat()), "200000 functions");
+    check_refused(&pickle(&[b"NN", &rows(2001)[..]].concat()), "2000000 entries");
 }

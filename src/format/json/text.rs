@@ -4,6 +4,10 @@ use std::borrow::Cow;
 
 use crate::format::{FormatError, limits};
 
+// How many brackets are open around the fields of these.
+const VERSION_DEPTH: usize = 5;
+const ENTRY_DEPTH: usize = 7;
+
 /// The text of a JSON object in UTF-8 or UTF-16, or `None` if the bytes do not start like one.
 pub(in crate::format) fn decode_text(bytes: &[u8]) -> Option<Result<Cow<'_, str>, FormatError>> {
     let is_padding = |byte: &&u8| {
@@ -27,18 +31,15 @@ pub(in crate::format) fn decode_text(bytes: &[u8]) -> Option<Result<Cow<'_, str>
 pub(super) fn check_limits(text: &str) -> Result<(), FormatError> {
     // For each open bracket: its commas so far, and whether it holds a list of dimensions.
     let mut open: Vec<(usize, bool)> = Vec::new();
-    let (mut values, mut last_string) = (0, &b""[..]);
+    let (mut values, mut functions, mut entries, mut last_string) = (0, 0, 0, &b""[..]);
     let mut rest = text.as_bytes();
     while let Some(byte) = rest.split_off_first() {
         match byte {
             b'"' => {
-                let mut length = 0;
-                while let Some(byte) = rest.get(length).filter(|byte| **byte != b'"') {
-                    length += if *byte == b'\\' { 2 } else { 1 };
-                }
+                let (length, least_decoded) = measure_string(rest);
                 // PyTorch's envelope holds a whole pickle in one string.
                 if !(last_string == b"data" && open.len() == 1) {
-                    limits::NAME_BYTES.check(length / 6)?;
+                    limits::NAME_BYTES.check(least_decoded)?;
                 }
                 last_string = rest.get(..length).unwrap_or(rest);
                 rest = rest.get(length + 1..).unwrap_or_default();
@@ -50,6 +51,11 @@ pub(super) fn check_limits(text: &str) -> Result<(), FormatError> {
                     is_inside_part || matches!(last_string, b"scalar" | b"sizes" | b"strides"),
                 ));
                 limits::NESTING.check(open.len())?;
+            }
+            b':' => {
+                functions += usize::from(open.len() == VERSION_DEPTH && last_string == b"line");
+                entries += usize::from(open.len() == ENTRY_DEPTH && last_string == b"source");
+                limits::FUNCTIONS.check(functions).and(limits::ENTRIES.check(entries))?;
             }
             b']' | b'}' => (_, last_string) = (open.pop(), b""),
             b',' => {
@@ -64,4 +70,18 @@ pub(super) fn check_limits(text: &str) -> Result<(), FormatError> {
         }
     }
     Ok(())
+}
+
+/// The bytes up to a string's closing quote, and the fewest that they can decode to.
+fn measure_string(rest: &[u8]) -> (usize, usize) {
+    let (mut length, mut decoded) = (0, 0);
+    loop {
+        length += match rest.get(length..) {
+            None | Some([] | [b'"', ..]) => return (length, decoded),
+            Some([b'\\', b'u', ..]) => 6,
+            Some([b'\\', ..]) => 2,
+            Some(_) => 1,
+        };
+        decoded += 1;
+    }
 }

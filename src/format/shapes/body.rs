@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sites::{self, WireSite};
 use super::{entries, strings};
-use crate::format::{FormatError, limits};
+use crate::format::FormatError;
 use crate::lattice::FrameStateSizeEntry;
 use crate::profile::{CodeFields, CodeId, CodeState, Distrust, Family, FamilyId, Place, Profile};
 
@@ -51,8 +51,6 @@ struct WireVersion {
 const DISTRUST: [Distrust; 3] = [Distrust::Nothing, Distrust::Numbers, Distrust::Everything];
 
 pub(super) fn encode(profile: &Profile) -> Result<Vec<u8>, FormatError> {
-    limits::FUNCTIONS.check(profile.families.len().max(profile.functions().count()))?;
-    limits::ENTRIES.check(profile.entry_count())?;
     let strings = strings::TableWriter::new(profile.families.iter().flat_map(strings_of))?;
     let mut entries = entries::TableWriter::default();
     let mut families = Vec::with_capacity(profile.families.len());
@@ -114,13 +112,9 @@ fn encode_version<'a>(
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Profile, FormatError> {
     let body: WireBody<'_> = rmp_serde::from_slice(bytes).map_err(FormatError::damaged)?;
-    let versions = || body.families.iter().flat_map(|family| &family.versions);
-    limits::FUNCTIONS.check(body.families.len().max(versions().count()))?;
-    limits::ENTRIES.check(versions().map(|version| version.facts.len() / 2).sum())?;
-
-    let entries = entries::decode(&body.entries)?;
+    let strings = strings::Table::decode(body.strings)?;
+    let tables = Tables { strings, entries: entries::decode(&body.entries)? };
     drop(body.entries);
-    let tables = Tables { strings: strings::Table::decode(body.strings)?, entries };
     let count = body.families.len();
     let families = body.families.into_iter().map(|family| tables.family(family));
     let profile =

@@ -3,58 +3,96 @@
 
 use rmp::Marker;
 
+use super::entries;
 use crate::format::{FormatError, limits};
 
 /// A decoded array costs several times what a number does.
 const ARRAY_WEIGHT: usize = 4;
 
-pub(super) fn check(mut body: &[u8]) -> Result<(), FormatError> {
-    let mut values = 0;
-    skip_values(&mut body, 1, 0, &mut values)?;
-    if body.is_empty() { Ok(()) } else { Err(FormatError::damaged("its body has trailing bytes")) }
-}
+// Positions of fields, as in `body.rs`.
+const ENTRY_TABLE: usize = 2;
+const FAMILIES: usize = 3;
+const VERSIONS: usize = 4;
+const FACTS: usize = 9;
 
-fn skip_values(
-    rest: &mut &[u8],
-    count: usize,
-    depth: usize,
-    values: &mut usize,
-) -> Result<(), FormatError> {
-    *values = values.saturating_add(count).saturating_add(ARRAY_WEIGHT);
-    limits::VALUES.check(*values)?;
-    limits::NESTING.check(depth)?;
-    for _ in 0..count {
-        let payload = match Marker::from_u8(take(rest, 1)?[0]) {
-            Marker::FixPos(_) | Marker::FixNeg(_) | Marker::Null => 0,
-            Marker::U8 | Marker::I8 => 1,
-            Marker::U16 | Marker::I16 => 2,
-            Marker::U32 | Marker::I32 => 4,
-            Marker::U64 | Marker::I64 | Marker::F64 => 8,
-            Marker::FixStr(length) => length.into(),
-            Marker::Str8 | Marker::Bin8 => length(rest, 1)?,
-            Marker::Str16 | Marker::Bin16 => length(rest, 2)?,
-            Marker::Str32 | Marker::Bin32 => length(rest, 4)?,
-            marker @ (Marker::FixArray(_) | Marker::Array16 | Marker::Array32) => {
-                let items = match marker {
-                    Marker::FixArray(items) => items.into(),
-                    Marker::Array16 => length(rest, 2)?,
-                    _ => length(rest, 4)?,
-                };
-                skip_values(rest, items, depth + 1, values)?;
-                0
-            }
-            other => return Err(FormatError::damaged(format!("its body holds a {other:?}"))),
-        };
-        limits::NAME_BYTES.check(payload)?;
-        take(rest, payload)?;
+pub(super) fn check(body: &[u8]) -> Result<(), FormatError> {
+    let mut census = Census { rest: body, path: Vec::new(), values: 0, versions: 0, facts: 0 };
+    census.skip_values(1)?;
+    match census.rest {
+        [] => Ok(()),
+        _ => Err(FormatError::damaged("its body has trailing bytes")),
     }
-    Ok(())
 }
 
-fn length(rest: &mut &[u8], width: usize) -> Result<usize, FormatError> {
-    Ok(take(rest, width)?.iter().fold(0, |value, &byte| value << 8 | usize::from(byte)))
+struct Census<'a> {
+    rest: &'a [u8],
+    /// The position of each open array in the one around it.
+    path: Vec<usize>,
+    values: usize,
+    versions: usize,
+    facts: usize,
 }
 
-fn take<'a>(rest: &mut &'a [u8], count: usize) -> Result<&'a [u8], FormatError> {
-    rest.split_off(..count).ok_or_else(|| FormatError::damaged("its body ends early"))
+impl<'a> Census<'a> {
+    fn skip_values(&mut self, count: usize) -> Result<(), FormatError> {
+        for position in 0..count {
+            let payload = match Marker::from_u8(self.take(1)?[0]) {
+                Marker::FixPos(_) | Marker::FixNeg(_) | Marker::Null => continue,
+                Marker::U8 | Marker::I8 => 1,
+                Marker::U16 | Marker::I16 => 2,
+                Marker::U32 | Marker::I32 => 4,
+                Marker::U64 | Marker::I64 | Marker::F64 => 8,
+                Marker::FixStr(length) => length.into(),
+                Marker::Str8 | Marker::Bin8 => self.length(1)?,
+                Marker::Str16 | Marker::Bin16 => self.length(2)?,
+                Marker::Str32 | Marker::Bin32 => self.length(4)?,
+                marker @ (Marker::FixArray(_) | Marker::Array16 | Marker::Array32) => {
+                    let items = match marker {
+                        Marker::FixArray(items) => items.into(),
+                        Marker::Array16 => self.length(2)?,
+                        _ => self.length(4)?,
+                    };
+                    self.path.push(position);
+                    self.count_array(items)?;
+                    self.skip_values(items)?;
+                    self.path.pop();
+                    continue;
+                }
+                other => return Err(FormatError::damaged(format!("its body holds a {other:?}"))),
+            };
+            limits::NAME_BYTES.check(payload)?;
+            self.take(payload)?;
+        }
+        Ok(())
+    }
+
+    fn count_array(&mut self, items: usize) -> Result<(), FormatError> {
+        self.values = self.values.saturating_add(items).saturating_add(ARRAY_WEIGHT);
+        limits::VALUES.check(self.values)?;
+        match self.path[1..] {
+            // A shorter table costs little, and is checked as it is decoded.
+            [ENTRY_TABLE] if items > limits::ENTRIES.most => {
+                let mut rest = self.rest;
+                entries::check((0..items).map_while(|_| rmp::decode::read_int(&mut rest).ok()))
+            }
+            [FAMILIES] => limits::FUNCTIONS.check(items),
+            [FAMILIES, _, VERSIONS] => {
+                self.versions += items;
+                limits::FUNCTIONS.check(self.versions)
+            }
+            [FAMILIES, _, VERSIONS, _, FACTS] => {
+                self.facts += items / 2;
+                limits::ENTRIES.check(self.facts)
+            }
+            _ => limits::NESTING.check(self.path.len()),
+        }
+    }
+
+    fn length(&mut self, width: usize) -> Result<usize, FormatError> {
+        Ok(self.take(width)?.iter().fold(0, |value, &byte| value << 8 | usize::from(byte)))
+    }
+
+    fn take(&mut self, count: usize) -> Result<&'a [u8], FormatError> {
+        self.rest.split_off(..count).ok_or_else(|| FormatError::damaged("its body ends early"))
+    }
 }

@@ -109,27 +109,28 @@ impl<'a> TableWriter<'a> {
 }
 
 pub(super) fn decode(tokens: &[i64]) -> Result<Vec<Arc<FrameStateSizeEntry>>, FormatError> {
-    // A first pass that keeps nothing refuses a bad table before it is paid for.
-    if tokens.len() > limits::ENTRIES.most {
-        Reader(tokens).try_for_each(|_| ())?;
-    }
     let mut entries = Vec::new();
-    Reader(tokens).try_for_each(|entry| entries.push(Arc::new(entry)))?;
+    Reader(tokens.iter().copied()).try_for_each(|entry| entries.push(Arc::new(entry)))?;
     Ok(entries)
 }
 
-struct Reader<'a>(&'a [i64]);
+/// Reads a table and keeps nothing.
+pub(super) fn check(tokens: impl Iterator<Item = i64>) -> Result<(), FormatError> {
+    Reader(tokens).try_for_each(drop)
+}
 
-impl Reader<'_> {
+struct Reader<Tokens>(Tokens);
+
+impl<Tokens: Iterator<Item = i64>> Reader<Tokens> {
     fn try_for_each(
         mut self,
         mut visit: impl FnMut(FrameStateSizeEntry),
     ) -> Result<(), FormatError> {
         let mut count = 0;
-        while !self.0.is_empty() {
+        while let Some(token) = self.0.next() {
             count += 1;
             limits::ENTRIES.check(count)?;
-            let scalar = self.scalar()?;
+            let scalar = self.scalar(token)?;
             let (sizes, strides) = (self.list(Self::size)?, self.list(Self::stride)?);
             let entry = FrameStateSizeEntry { scalar, sizes, strides };
             limits::check_entry(&entry)?;
@@ -139,11 +140,11 @@ impl Reader<'_> {
     }
 
     fn token(&mut self) -> Result<i64, FormatError> {
-        self.0.split_off_first().copied().ok_or_else(|| FormatError::damaged("an entry ends early"))
+        self.0.next().ok_or_else(|| FormatError::damaged("an entry ends early"))
     }
 
-    fn scalar(&mut self) -> Result<Scalar, FormatError> {
-        Ok(match self.token()? {
+    fn scalar(&mut self, token: i64) -> Result<Scalar, FormatError> {
+        Ok(match token {
             UNSET => Scalar::Unset,
             DYNAMIC => Scalar::Dynamic(None),
             DYNAMIC_WITHIN => {

@@ -1,5 +1,7 @@
 //! PyTorch's own profiles: the pickle, and the JSON envelope that holds it in Redis.
 
+mod census;
+mod instructions;
 mod machine;
 mod objects;
 mod writer;
@@ -8,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-use super::FormatError;
+use super::{FormatError, limits};
 use crate::plan::lists::TorchRelease;
 use crate::profile::Profile;
 
@@ -33,6 +35,8 @@ impl Profile {
 
 /// Reads a pickle without running any of it. Returns the bytes after its end too.
 pub(crate) fn read_pickle(bytes: &[u8]) -> Result<(Profile, &[u8]), FormatError> {
+    limits::FILE_BYTES.check(bytes.len())?;
+    census::check(bytes)?;
     machine::run(bytes)
 }
 
