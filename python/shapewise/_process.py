@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -48,12 +49,21 @@ def session(overrides: dict[str, str | None] | None = None) -> Session:
 def settings() -> Settings:
     """The settings now in force. A bad one is a warning, and then nothing is stored."""
     try:
-        now = Settings(_overrides)
+        now = Settings({**_overrides, "SHAPEWISE_DIR": _pinned(os.environ.get("SHAPEWISE_DIR"))})
     except Error as error:
         _log.warn_once(f"{error}; no profile is loaded or saved")
         return Settings({"SHAPEWISE_DISABLE": "1"})
     _log.set_level(now.log)
     return now
+
+
+@functools.cache
+def _pinned(folder: str | None) -> str | None:
+    """A relative folder must not follow the working folder, which Hydra for one changes."""
+    is_relative = folder and folder.strip() and not folder.startswith("~")
+    with contextlib.suppress(OSError):
+        return os.path.join(os.getcwd(), folder) if folder and is_relative else folder
+    return folder
 
 
 def start_afresh() -> None:

@@ -176,6 +176,16 @@ impl Compile {
         }
     }
 
+    fn _is_raised(&mut self) -> PyResult<bool> {
+        Ok(self.open()?.is_raised())
+    }
+
+    fn _abandon(&mut self) {
+        if let Some(compile) = self.0.take() {
+            compile.abandon();
+        }
+    }
+
     fn _extra_compiles(&mut self) -> PyResult<u32> {
         Ok(self.open()?.extra_compiles())
     }

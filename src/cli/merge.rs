@@ -10,6 +10,7 @@ use super::context::{Context, no_profile, warn_of_skipped};
 use super::output::{self, contents, counted};
 use super::{Outcome, files};
 use crate::Error;
+use crate::profile::FamilyId;
 
 /// Compact the job's profile, or join files into one
 #[derive(clap::Args)]
@@ -27,12 +28,29 @@ pub(super) struct Args {
 pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcome {
     let Some(path) = args.output else { return compact(context) };
     let generations = Mutex::new(BTreeMap::<u64, PathBuf>::new());
+    let families = Mutex::new(BTreeMap::<FamilyId, (u64, PathBuf)>::new());
     let joined = files::join(&args.files, |path: &Path, profile| {
         if !profile.families.is_empty() {
             generations.lock().entry(profile.generation).or_insert_with(|| path.into());
         }
+        let mut oldest = families.lock();
+        for (id, family) in profile.families.iter().filter(|(_, it)| !it.versions.is_empty()) {
+            if oldest.get(id).is_none_or(|(generation, _)| family.generation < *generation) {
+                oldest.insert(id.clone(), (family.generation, path.into()));
+            }
+        }
         profile
     })?;
+    let is_stale = |(id, (generation, _)): &(FamilyId, (u64, PathBuf))| {
+        joined.families.get(id).is_some_and(|family| family.generation > *generation)
+    };
+    if let Some((id, (_, stale))) = families.into_inner().into_iter().find(is_stale) {
+        output::warn(format_args!(
+            "{} adds nothing about functions that another file has pruned or forgotten since, such \
+             as {id}; `shapewise import` adds files whatever was forgotten",
+            stale.display()
+        ));
+    }
     for (_, stale) in generations.lock().range(..joined.generation) {
         output::warn(format_args!(
             "{} adds nothing, because another file comes from a job that was forgotten since; \

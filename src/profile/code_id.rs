@@ -78,7 +78,8 @@ impl CodeId {
         self.edited(|fields| fields.body = fingerprint)
     }
 
-    /// Says what a shared wrapper is running. Each caller has a record of its own.
+    /// Says what a shared wrapper is running. Each caller has a record of its own, and until it
+    /// has one it starts from the record with no caller.
     pub fn with_caller(self, caller: &str) -> Self {
         self.edited(|fields| fields.family.caller = Some(caller.into()))
     }
@@ -181,6 +182,13 @@ impl FamilyId {
     /// The name of the function, which its continuations share.
     fn function_name(&self) -> &str {
         self.name.strip_suffix(CONTINUATION_SUFFIX).unwrap_or(&self.name)
+    }
+
+    /// Whether records of this family can reach `other`. PyTorch's know only the last part of a name.
+    pub(crate) fn may_stand_for(&self, other: &Self) -> bool {
+        let function = other.function_name().rsplit('.').next().unwrap_or_default();
+        let resumes = || other.name.ends_with(CONTINUATION_SUFFIX) && self.name.contains(function);
+        self == other || (self.caller.is_none() && (*self.name == *function || resumes()))
     }
 
     /// Whether a user who types `query` means this function: the query is whole dotted parts of

@@ -29,10 +29,6 @@ impl Family {
         }
     }
 
-    pub(crate) fn has_tombstones(&self) -> bool {
-        self.generation > 0 || !self.source_generations.is_empty()
-    }
-
     /// Joins one version, whose sources are taken to be in this family's generations.
     pub(crate) fn join_version(&mut self, id: &CodeId, state: &CodeState) -> bool {
         // Of the paths at which one version was seen, the least is kept, whatever the order.

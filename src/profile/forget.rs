@@ -67,7 +67,8 @@ impl Profile {
     /// Removes the versions of each function that ran before its latest edit, and the graphs that
     /// no recent run has called. Returns how many records that removed.
     pub fn prune(&mut self) -> usize {
-        self.families.values_mut().map(Family::prune).sum()
+        let current: HashSet<CodeId> = self.current_functions().map(|(id, _)| id.clone()).collect();
+        self.families.values_mut().map(|family| family.prune(&current)).sum()
     }
 
     /// The facts of `other`, which has generations of its own or none, as a change to `self`.
@@ -77,16 +78,23 @@ impl Profile {
         if blocks && self.generation > 0 {
             return change;
         }
+        let forgetful: Vec<_> =
+            self.families.iter().filter(|(_, mine)| blocks && mine.has_forgotten()).collect();
         for (family_id, theirs) in &other.families {
-            let forgotten = self.families.get(family_id).is_some_and(|mine| mine.generation > 0);
-            if (blocks && forgotten) || (theirs.versions.is_empty() && theirs.sites.is_empty()) {
+            let blockers = || {
+                let same = forgetful.iter().filter(|(mine, _)| family_id.may_stand_for(mine));
+                same.map(|(_, mine)| mine)
+            };
+            if blockers().any(|mine| mine.generation >= FORGET_STEP)
+                || (theirs.versions.is_empty() && theirs.sites.is_empty())
+            {
                 continue;
             }
             let family = change.family_over(self, family_id);
             family.sites.clone_from(&theirs.sites);
             family.versions.clone_from(&theirs.versions);
-            for state in family.versions.values_mut().filter(|_| blocks) {
-                state.entries.retain(|source, _| !family.source_generations.contains_key(source));
+            for source in blockers().flat_map(|mine| mine.source_generations.keys()) {
+                family.versions.values_mut().for_each(|state| _ = state.entries.remove(source));
             }
         }
         change
@@ -120,11 +128,22 @@ impl Profile {
 
     /// Every function with its record, less the versions that [`Profile::prune`] would remove.
     pub(crate) fn current_functions(&self) -> impl Iterator<Item = (&CodeId, &CodeState)> {
-        self.families.values().flat_map(Family::current_versions)
+        let latest = || self.families.values().flat_map(Family::current_versions);
+        // An imported record is superseded with the records of ours that stand in its place.
+        let is_ours = |(id, _): &(&CodeId, &CodeState)| id.caller().is_some();
+        let mut left: HashSet<&Place> =
+            self.functions().filter(is_ours).map(|(id, _)| id.place()).collect();
+        latest().filter(is_ours).for_each(|(id, _)| _ = left.remove(id.place()));
+        latest().filter(move |(id, _)| !left.contains(id.place()))
     }
 }
 
 impl Family {
+    /// Whether a user has forgotten the function or a source of it. Pruning does not count.
+    pub(super) fn has_forgotten(&self) -> bool {
+        self.generation >= FORGET_STEP || !self.source_generations.is_empty()
+    }
+
     /// The versions in the edition that each program ran last.
     fn current_versions(&self) -> impl Iterator<Item = (&CodeId, &CodeState)> {
         let mut latest: HashMap<&str, u64> = HashMap::default();
@@ -138,9 +157,8 @@ impl Family {
         self.versions.iter().filter(move |(id, _)| editions.contains(&id.edition()))
     }
 
-    fn prune(&mut self) -> usize {
+    fn prune(&mut self, current: &HashSet<CodeId>) -> usize {
         let before = self.versions.len() + self.sites.len();
-        let current: HashSet<CodeId> = self.current_versions().map(|(id, _)| id.clone()).collect();
         self.versions.retain(|id, _| current.contains(id));
 
         let writers: BTreeSet<WriterId> =

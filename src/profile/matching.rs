@@ -26,13 +26,13 @@ impl Evidence {
     pub(crate) fn gather(profile: &Profile, places: &PlaceIndex, id: &CodeId) -> Self {
         let mut evidence = Self::default();
         let family = profile.families.get(id.family());
-        if let Some(family) = family {
-            evidence.add_own_family(family, id);
+        // A record under no caller is of code that all callers share.
+        let shared = family.is_none().then(|| id.clone().with_caller(""));
+        let own = shared.as_ref().unwrap_or(id);
+        if let Some(family) = profile.families.get(own.family()) {
+            evidence.add_own_family(family, own);
         }
-        // What a user has forgotten must not come back through a side door.
-        if !family.is_some_and(Family::has_tombstones) {
-            evidence.add_same_place(profile, places, id);
-        }
+        evidence.add_same_place(profile, places, id);
         evidence.found = !evidence.exact.entries.is_empty() || !evidence.related.is_empty();
         if family.is_none() {
             evidence.add_other_callers(profile, id);
@@ -78,6 +78,8 @@ impl Evidence {
     /// Records at the same place of the same file: PyTorch's, and ours under another module name
     /// or Python version.
     fn add_same_place(&mut self, profile: &Profile, places: &PlaceIndex, id: &CodeId) {
+        // What a user has forgotten must not come back under another name.
+        let is_forgotten = profile.families.get(id.family()).is_some_and(Family::has_forgotten);
         let mut imported = Vec::new();
         for other in places.0.get(id.place()).into_iter().flatten().filter(|other| *other != id) {
             let Some(state) = profile.get(other).filter(|state| !state.entries.is_empty()) else {
@@ -85,7 +87,8 @@ impl Evidence {
             };
             if other.caller().is_none() {
                 imported.push(state);
-            } else if other.caller() == id.caller()
+            } else if !is_forgotten
+                && other.caller() == id.caller()
                 && (other.name() == id.name()) != (other.body() == id.body())
             {
                 self.related.push(state.clone());

@@ -53,7 +53,7 @@ impl Compile {
         }
         let mut knowledge = self.session.knowledge();
         for (source, entry) in all.functions().flat_map(|(_, state)| state.entries()) {
-            knowledge.learn_for(&self.attempt, source, entry);
+            knowledge.learn(&mut self.attempt, source, entry);
         }
         Ok(())
     }
@@ -61,9 +61,29 @@ impl Compile {
     /// Call this when the compile has failed. Some code cannot be traced with a symbol, so if
     /// stored facts made something symbolic, they are set aside and the result is true: compile
     /// again. Numbers are set aside first, then everything.
+    ///
+    /// If the result is false, the compile's observations are taken back, so that one bad input
+    /// does not make a function dynamic for good.
     #[must_use]
     pub fn should_retry(&mut self) -> bool {
-        self.session.knowledge().retreat(&mut self.attempt)
+        let mut knowledge = self.session.knowledge();
+        let may_retry = knowledge.retreat(&mut self.attempt);
+        if !may_retry {
+            knowledge.abandon(&mut self.attempt);
+        }
+        may_retry
+    }
+
+    /// Whether stored facts have made anything symbolic.
+    #[doc(hidden)]
+    pub fn is_raised(&self) -> bool {
+        self.attempt.raised_numbers || self.attempt.raised_tensors
+    }
+
+    /// Takes back the compile's observations.
+    #[doc(hidden)]
+    pub fn abandon(mut self) {
+        self.session.knowledge().abandon(&mut self.attempt);
     }
 
     /// Saves the new facts, and remembers if the compile worked only with stored facts set aside.

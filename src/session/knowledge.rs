@@ -51,6 +51,7 @@ struct Code {
     extra_compiles: u32,
 }
 
+#[derive(Clone, Debug)]
 struct Source {
     /// The join of this process's observations.
     own: Entry,
@@ -61,7 +62,7 @@ struct Source {
 }
 
 /// One try at compiling a function.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(super) struct Attempt {
     function: usize,
     pub(super) distrust: Distrust,
@@ -70,6 +71,10 @@ pub(super) struct Attempt {
     pub(super) raised_tensors: bool,
     is_extra: bool,
     symbols_up_front: usize,
+    /// Each source that the attempt widened, as it was before.
+    widened: Vec<(Arc<str>, Option<Source>)>,
+    /// If the attempt counted the function in the summary: whether as found.
+    counted: Option<bool>,
 }
 
 impl Knowledge {
@@ -83,6 +88,8 @@ impl Knowledge {
             raised_tensors: false,
             is_extra: false,
             symbols_up_front: 0,
+            widened: Vec::new(),
+            counted: None,
         }
     }
 
@@ -93,19 +100,31 @@ impl Knowledge {
             (false, true) => Distrust::Everything,
             (false, false) => return false,
         };
-        self.summary.symbols_up_front -= attempt.symbols_up_front;
+        self.summary.symbols_up_front -= std::mem::take(&mut attempt.symbols_up_front);
         for source in self.functions[attempt.function].sources.values_mut() {
             // The failed attempt left no compiled code for an exclusion to fall through to.
             source.answer = None;
         }
-        *attempt = Attempt {
-            distrust,
-            raised_numbers: false,
-            raised_tensors: false,
-            symbols_up_front: 0,
-            ..*attempt
-        };
+        attempt.distrust = distrust;
+        (attempt.raised_numbers, attempt.raised_tensors) = (false, false);
         true
+    }
+
+    /// Takes back what `attempt` observed, unless it has reached the profile already.
+    pub(super) fn abandon(&mut self, attempt: &mut Attempt) {
+        let function = &mut self.functions[attempt.function];
+        for (name, before) in attempt.widened.drain(..).rev() {
+            match before {
+                Some(source) => function.sources.insert(name, source),
+                None => function.sources.remove(&name),
+            };
+        }
+        if let Some(found) = attempt.counted.take() {
+            function.is_counted = false;
+            self.summary.functions_seen -= 1;
+            self.summary.functions_found -= usize::from(found);
+        }
+        self.summary.symbols_up_front -= std::mem::take(&mut attempt.symbols_up_front);
     }
 
     /// Keeps the distrust under which `attempt` succeeded.
@@ -132,7 +151,7 @@ impl Knowledge {
         let source = match function.sources.get_mut(name) {
             Some(source) if source.known.is_some() && source.own.covers(observed) => source,
             _ => {
-                self.learn(attempt.function, name, observed);
+                self.learn(attempt, name, observed);
                 return self.observe(attempt, name, observed);
             }
         };
@@ -189,16 +208,6 @@ impl Knowledge {
         })
     }
 
-    /// Joins an observation that is new to this process.
-    pub(super) fn learn_for(
-        &mut self,
-        attempt: &Attempt,
-        name: &str,
-        observed: &FrameStateSizeEntry,
-    ) {
-        self.learn(attempt.function, name, observed);
-    }
-
     /// `observed`, raised by all that is known, without recording it.
     pub(super) fn preview(
         &mut self,
@@ -216,14 +225,23 @@ impl Knowledge {
         evidence.map_or_else(|| Arc::clone(&own), |evidence| evidence.apply(name, &own))
     }
 
-    fn learn(&mut self, position: usize, name: &str, observed: &FrameStateSizeEntry) {
+    /// Joins an observation that is new to this process.
+    pub(super) fn learn(
+        &mut self,
+        attempt: &mut Attempt,
+        name: &str,
+        observed: &FrameStateSizeEntry,
+    ) {
+        let position = attempt.function;
         self.gather(position);
         let function = &mut self.functions[position];
         let (name, mut source) = function.sources.remove_entry(name).unwrap_or_else(|| {
-            let own = Arc::new(observed.clone());
-            (name.into(), Source { own, known: None, answer: None, overrides: None })
+            let (name, own) = (Arc::from(name), Arc::new(observed.clone()));
+            attempt.widened.push((Arc::clone(&name), None));
+            (name, Source { own, known: None, answer: None, overrides: None })
         });
         if !source.own.covers(observed) {
+            attempt.widened.push((Arc::clone(&name), Some(source.clone())));
             Arc::make_mut(&mut source.own).join(observed);
         }
         if source.known.is_none() {
@@ -232,6 +250,7 @@ impl Knowledge {
         }
         let evidence = function.evidence.get_or_insert_default();
         if !std::mem::replace(&mut function.is_counted, true) {
+            attempt.counted = Some(evidence.found);
             self.summary.functions_seen += 1;
             self.summary.functions_found += usize::from(evidence.found);
         }

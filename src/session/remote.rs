@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,8 @@ pub(super) struct Remote {
     requests: Sender<Request>,
     failures: Receiver<Error>,
     waited: Duration,
+    /// Whether the server has not been prompt since a wait for it ran out.
+    is_stalled: Arc<AtomicBool>,
 }
 
 type Request = Box<dyn FnOnce(&mut Worker) + Send>;
@@ -47,7 +50,8 @@ impl Remote {
             store: store.to_string(),
             cause: format!("cannot start its thread: {error}"),
         })?;
-        Ok(Self { settings, store, requests, failures, waited: Duration::ZERO })
+        let (waited, is_stalled) = Default::default();
+        Ok(Self { settings, store, requests, failures, waited, is_stalled })
     }
 
     /// Runs `work` in the background. Its error is reported by [`Remote::failures`].
@@ -73,14 +77,24 @@ impl Remote {
         };
         let (reply, answer) = mpsc::channel();
         let before = self.store.time_waited();
-        _ = self.requests.send(Box::new(move |worker: &mut Worker| _ = reply.send(work(worker))));
+        let is_stalled = Arc::clone(&self.is_stalled);
+        let limit = if is_stalled.load(Ordering::Relaxed) { limit } else { limit.max(PROMPT) };
+        _ = self.requests.send(Box::new(move |worker: &mut Worker| {
+            let before = worker.store.time_waited();
+            let outcome = work(worker);
+            if worker.store.time_waited().saturating_sub(before) < PROMPT {
+                is_stalled.store(false, Ordering::Relaxed);
+            }
+            _ = reply.send(outcome);
+        }));
         let (outcome, waited) = loop {
-            let received = answer.recv_timeout(Duration::from_millis(10));
+            let received = answer.recv_timeout(limit.min(Duration::from_millis(10)));
             let waited = self.store.time_waited().saturating_sub(before);
             match received {
                 Ok(outcome) => break (outcome, waited),
-                Err(RecvTimeoutError::Timeout) if waited < limit.max(PROMPT) => {}
+                Err(RecvTimeoutError::Timeout) if waited < limit => {}
                 Err(_) => {
+                    self.is_stalled.store(true, Ordering::Relaxed);
                     let cause = format!(
                         "it did not answer in time (SHAPEWISE_REDIS_TIMEOUT allows {patience:?} in all)"
                     );
@@ -88,7 +102,7 @@ impl Remote {
                 }
             }
         };
-        if waited >= PROMPT && !matches!(wait, Wait::Flush) {
+        if waited >= PROMPT.min(limit) && !matches!(wait, Wait::Flush) {
             self.waited += waited;
         }
         outcome

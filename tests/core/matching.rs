@@ -99,7 +99,46 @@ fn an_imported_record_matches_any_caller_until_it_is_forgotten() {
     let mut profile = session.profile();
     assert_eq!(profile.forget_function("Net.forward"), 2);
     profile.merge(&imported);
-    assert_eq!(compile(&restarted(profile), &id, &[4, 16]), "4x16");
+    let session = restarted(profile.clone());
+    session.adopt(&imported);
+    assert_eq!(compile(&session, &id, &[4, 16]), "4x16");
+    profile.import(&imported);
+    assert_eq!(compile(&restarted(profile), &id, &[4, 16]), "?x16");
+}
+
+#[test]
+fn a_sticky_profile_is_blocked_by_forget_and_not_by_prune() {
+    let (old, new) = (function("m.f", "old", 1, 1), function("m.f", "new", 1, 1));
+    let ours = after(&[(&new, &[4, 8])]);
+    let stock = Profile::parse(&ours.to_torch_pickle("2.16".parse().unwrap())).unwrap();
+    type Removal = fn(&mut Profile) -> usize;
+    let removals: [(Removal, &str); 3] = [
+        (Profile::prune, "?x16"),
+        (|profile| profile.forget_function("f"), "4x16"),
+        (|profile| profile.forget_source(None, "x"), "4x16"),
+    ];
+    for (remove, expected) in removals {
+        for sticky in [&ours, &stock] {
+            let mut profile = after(&[(&old, &[4]), (&new, &[4])]);
+            assert!(remove(&mut profile) > 0);
+            let session = restarted(profile);
+            session.adopt(sticky);
+            assert_eq!(compile(&session, &new, &[4, 16]), expected);
+        }
+    }
+}
+
+#[test]
+fn an_imported_record_is_pruned_with_the_version_that_it_warmed() {
+    let (old, new) = (function("m.f", "old", 1, 1), function("m.f", "new", 1, 1));
+    let pickle = after(&[(&old, &[4, 8])]).to_torch_pickle("2.16".parse().unwrap());
+    let session = restarted(Profile::parse(&pickle).unwrap());
+    compile(&session, &old, &[4, 16]);
+    assert_eq!(session.profile().prune(), 0);
+    assert_eq!(compile(&session, &new, &[4, 16]), "?x16");
+    let mut profile = session.profile();
+    assert_eq!(profile.prune(), 2);
+    assert_eq!(profile.functions().map(|(id, _)| id).collect::<Vec<_>>(), [&new]);
 }
 
 #[test]

@@ -103,6 +103,21 @@ fn a_failed_compile_sets_numbers_aside_first_and_that_is_remembered() {
 }
 
 #[test]
+fn a_compile_that_fails_for_good_leaves_no_trace() {
+    let session = Session::open(Config::new());
+    compile(&session, &id(), &[4, 8, 16]);
+    let before = (session.profile(), session.summary());
+    for id in [id(), CodeId::new("m.g")] {
+        let mut failed = session.compile(&id);
+        failed.observe("x", &tensor(&[4, 17]));
+        failed.observe("y", &tensor(&[1]));
+        assert!(!failed.should_retry());
+    }
+    assert_eq!((session.profile(), session.summary()), before);
+    assert_eq!(compile(&session, &id(), &[4, 8, 16]), "4x8x16");
+}
+
+#[test]
 fn a_collective_gives_every_rank_the_same_decisions() {
     let warm = taught(|compile| _ = compile.observe("x", &tensor(&[4, 16, 7])));
     let ranks = [(warm, [4, 16, 3]), (Session::open(Config::new()), [8, 16, 3])];

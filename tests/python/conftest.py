@@ -1,5 +1,6 @@
 """Fixtures that every test may use. Each test gets stores and an environment of its own."""
 
+import logging
 import os
 
 import pytest
@@ -15,6 +16,7 @@ def isolated(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("SHAPEWISE_DIR", str(tmp_path / "store"))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    logging.getLogger("shapewise").setLevel(logging.NOTSET)
 
 
 @pytest.fixture

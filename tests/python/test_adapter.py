@@ -160,14 +160,16 @@ def test_a_formatted_integer_compiles_though_the_profile_says_it_varies(caplog, 
     assert not failures.called
 
 
-def test_a_backend_that_cannot_take_symbols_gets_static_graphs():
+def test_a_backend_that_cannot_take_symbols_gets_static_graphs(caplog):
     def picky(graph, inputs):
-        assert not any(isinstance(value, torch.SymInt) for value in inputs)
+        if any(isinstance(value, torch.SymInt) for value in inputs):
+            raise ValueError("no symbols")
         return graph.forward
 
     run(f, 3, 5)
     torch._dynamo.reset()
     assert torch.compile(f, backend=picky)(torch.zeros(3)).tolist() == [0, 0, 0]
+    assert "(ValueError: no symbols)" in caplog.text
 
 
 def test_a_failure_of_the_programs_own_is_raised_and_not_held_against_the_profile():
@@ -178,6 +180,38 @@ def test_a_failure_of_the_programs_own_is_raised_and_not_held_against_the_profil
     torch._dynamo.reset()
     with pytest.raises(Exception, match="own fault"):
         torch.compile(f, backend=broken)(torch.ones(3))
+    assert run(f, 3) == [1]
+
+
+@pytest.mark.oldest
+def test_an_input_that_fails_to_compile_is_not_stored():
+    def project(x):
+        return x @ torch.ones(16, 2)
+
+    assert run(project, (4, 8, 16)) == [0]
+    with pytest.raises(Exception, match="17"):
+        run(project, (4, 17))
+    assert run(project, (4, 8, 16)) == [0]
+
+
+def test_a_passing_failure_of_the_backend_is_not_held_against_the_profile(caplog):
+    def flaky(graph, inputs):
+        if failures:
+            raise failures.pop()
+        return graph.forward
+
+    failures = [OSError(28, "No space left on device")]
+    run(f, 3, 5)
+    torch._dynamo.reset()
+    torch.compile(f, backend=flaky)(torch.ones(3))
+    assert (run(f, 3), caplog.messages) == ([1], [])
+
+
+def test_a_relative_folder_does_not_follow_the_working_folder(monkeypatch, project):
+    monkeypatch.setenv("SHAPEWISE_DIR", "relative")
+    monkeypatch.chdir(project.folder)
+    run(f, 3, 5)
+    monkeypatch.chdir(project.folder.parent)
     assert run(f, 3) == [1]
 
 

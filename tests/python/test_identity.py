@@ -7,6 +7,8 @@ import pytest
 import torch
 from compiling import Graphs, run
 
+from shapewise import _process
+
 pytestmark = pytest.mark.usefixtures("installed")
 
 BREAKS = """
@@ -119,6 +121,51 @@ def test_seven_models_with_one_shape_each_stay_static():
     assert serve(calls) == serve(calls) == [0] * 7
 
 
+class Task:
+    def loss(self, x):
+        return x.softmax(-1)
+
+
+@pytest.mark.oldest
+def test_callers_that_share_compiled_code_share_a_record():
+    def score(batches):
+        torch._dynamo.reset()
+        graphs = Graphs()
+        for batch in batches:
+            task = type(f"Task{batch}", (Task,), {})()
+            torch.compile(task.loss, backend=graphs)(torch.ones(batch, 4))
+        return list(graphs)
+
+    assert score([2]) == [0]
+    assert score(range(3, 9)) == score(range(2, 9)) == [1]
+    summary = _process.session().summary()
+    assert [function.caller for function, _ in _process.session().profile().functions()] == [""]
+    assert score([9]) == [1] and summary["functions_found"] > 0
+
+
+def test_a_frame_that_breaks_before_it_uses_its_model_is_compiled_once():
+    def step(model, x):
+        x = x - x.mean()
+        torch._dynamo.graph_break()
+        return model(x)
+
+    def train():
+        torch._dynamo.reset()
+        graphs = Graphs()
+        for depth in range(1, 5):
+            model = torch.nn.Sequential(*[torch.nn.ReLU() for _ in range(depth)])
+            torch.compile(step, backend=graphs)(model, torch.ones(1 + depth, 4))
+        return len(graphs)
+
+    assert (train(), train()) == (2 + 4, 1 + 4)
+
+
+def test_generated_modules_are_not_edits_of_one_another():
+    varying, fixed = map(torch.fx.symbolic_trace, (lambda x: x.sin(), lambda x: x.cos()))
+    for expected in ([0, 1], [1]):
+        assert (run(varying, 3, 5), run(fixed, 7)) == (expected, [0])
+
+
 def test_naming_a_caller_runs_none_of_its_code():
     class Touchy:
         def __getattribute__(self, name):
@@ -134,6 +181,6 @@ def test_naming_a_caller_runs_none_of_its_code():
     from shapewise.torch._internals.dynamo import Frame
 
     frame = Frame(function.__code__, globals(), {"x": touchy}, function.__closure__)
-    assert _identity.code_id(frame).name.endswith("_code.<locals>.function")
+    assert _identity.code_id(frame, _identity.caller_of(frame)).name.endswith("_code.<locals>.function")
     assert touched == []
     assert run(function, 3, 5) == [0, 1]

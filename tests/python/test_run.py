@@ -76,6 +76,12 @@ def test_another_sitecustomize_still_runs_and_a_plain_child_imports_nothing_more
     assert ours.stderr.endswith("(nothing was compiled)\n")
 
 
+def test_a_launch_script_may_replace_the_python_path(project):
+    program = "import sys; print([type(finder).__module__ for finder in sys.meta_path][0])"
+    script = f'export PYTHONPATH=$PWD; "{sys.executable}" -c "{program}"'
+    assert project.shapewise("run", "--", "sh", "-c", script).stdout == "sitecustomize\n"
+
+
 def test_importing_the_package_does_not_import_pytorch(project):
     project.stock("-c", "import shapewise.torch, sys; assert 'torch' not in sys.modules")
 

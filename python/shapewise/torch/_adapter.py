@@ -1,16 +1,16 @@
 """Hands Dynamo's observations to the session, and the session's answers back."""
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .. import _log, _process
 from .._native import CodeId, Compile, Session
-from . import _artifacts, _identity, _trace
+from . import _artifacts, _scope, _trace
 from ._internals import dynamo
-from ._internals.dynamo import CompileCall, Frame
+from ._internals.dynamo import CompileCall
+from ._scope import Scope, Translate, give_up
 
 _adapter: "_Adapter | None" = None
 _install_lock = threading.Lock()
@@ -34,34 +34,15 @@ def session() -> Session:
 
 
 def current_function() -> CodeId | None:
-    """The function that this thread is compiling."""
+    """The function that this thread has traced, and is compiling."""
     scope = _adapter.local.scope if _adapter is not None else None
-    return scope.function if scope is not None else None
-
-
-class _Scope:
-    """One compile of one frame."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.code = frame.code
-        # Dynamo makes a new translator each time it restarts.
-        self.translator: Any = None
-        self.is_automatic = True
-        self.function: CodeId | None = None
-        self.session: Session | None = None
-        self.compile: Compile | None = None
-        try:
-            self.function = _identity.code_id(frame)
-            self.session = session()
-            self.compile = self.session.compile(self.function)
-        except Exception as error:
-            _give_up(frame.code.co_name, error)
+    return scope.traced_function() if scope is not None else None
 
 
 class _Local(threading.local):
-    scope: _Scope | None = None
+    scope: Scope | None = None
     # For tracing that does not go through Dynamo's compile of a frame, such as export's.
-    stray: _Scope | None = None
+    stray: Scope | None = None
 
 
 class _Adapter:
@@ -72,7 +53,7 @@ class _Adapter:
         self._stock_observe = dynamo.hook(
             observe=self._observe,
             compile_frame=self._compile_frame,
-            save=_process.publish,
+            save=self._save,
             reset=self._reset,
         )
         dynamo.hook_cache_artifacts(
@@ -92,24 +73,26 @@ class _Adapter:
         try:
             fields = self._translate(scope.compile, source, entry)
         except Exception as error:
-            _give_up(source, error)
+            give_up(source, error)
             return self._stock_observe(translator, source, entry, **options)
+        if scope.observed is not None:
+            scope.observed.append((source, entry))
         answer = object.__new__(self._answer_class)
         answer.__dict__ = {**entry.__dict__, **fields} if fields else entry.__dict__.copy()
-        answer.origin = (scope.compile, source)
+        answer.origin = (scope.compile, scope.observed, source)
         if fields and "changes" in fields:
             for change in fields["changes"]:
                 _log.logger.info("%s: %s: %s", scope.function, source, change)
                 dynamo.log_dynamic(source, change)
         return answer
 
-    def _scope_of(self, translator: Any) -> _Scope:
+    def _scope_of(self, translator: Any) -> Scope:
         root = dynamo.root_translator(translator)
         scope = self.local.scope
         if scope is None or scope.code is not root.f_code:
             scope = self.local.stray
             if scope is None or dynamo.root_translator(scope.translator) is not root:
-                scope = self.local.stray = _Scope(dynamo.frame_of(root))
+                scope = self.local.stray = Scope(dynamo.frame_of(root), session)
         scope.translator = translator
         scope.is_automatic = dynamo.is_automatic_dynamic_on()
         if scope.is_automatic:
@@ -118,7 +101,7 @@ class _Adapter:
 
     def _compile_frame(self, call: CompileCall) -> Any:
         outer = self.local.scope
-        scope = self.local.scope = _Scope(call.frame)
+        scope = self.local.scope = Scope(call.frame, session)
         self.local.stray = None
         try:
             if scope.session is None or scope.compile is None:
@@ -127,7 +110,11 @@ class _Adapter:
                 self._load_in_trace = _process.loads
                 _trace.log("get", scope.session)
             facts = scope.session.summary()["new_facts"]
-            result = _compile(call, scope, scope.compile)
+            result, was_retried = _compile(call, scope, scope.compile)
+            if not was_retried:
+                scope.settle_caller(self._translate)
+            with _process.saving():
+                scope.compile.succeeded()
             if scope.session.summary()["new_facts"] != facts:
                 _trace.log("put", scope.session)
             return result
@@ -135,46 +122,54 @@ class _Adapter:
             self.local.scope = outer
             scope.translator = None
 
+    def _save(self) -> None:
+        # A compile of a frame saves when it has returned.
+        if self.local.scope is None:
+            _process.publish()
+
     def _reset(self) -> None:
         self.local.stray = None
+        _scope.start_afresh()
         _process.start_afresh()
 
 
-def _compile(call: CompileCall, scope: _Scope, compile: Compile) -> Any:
+def _compile(call: CompileCall, scope: Scope, compile: Compile) -> tuple[Any, bool]:
     """Compiles the frame, and again with less of the profile if the profile may have broken it."""
     call.discount(compile._extra_compiles())
-    failure = None
+    failure, is_repeat = None, False
     while True:
         try:
             with dynamo.reusing_collective(dynamo.collective_of(scope.translator)):
                 result = call()
             break
         except Exception as error:
+            cause = dynamo.backend_failure(error)
+            # A backend also fails on a full disk or device, which must not be held against the
+            # profile for good. So its failure counts only if it repeats.
+            is_repeat = cause is not None and not is_repeat and compile._is_raised()
+            if is_repeat:
+                continue
             if not compile.should_retry():
                 raise
-            failure = failure or f"{type(error).__name__}: {error}".splitlines()[0]
+            cause = cause or error
+            failure = failure or f"{type(cause).__name__}: {cause}".splitlines()[0]
     if failure is not None:
         _log.warn_once(
             f"{scope.function} does not compile with what the profile made dynamic ({failure}); "
-            "it was compiled without that, as it will be in later runs"
+            "it was compiled without that, as it will be until it is edited or forgotten"
         )
-    with _process.saving():
-        compile.succeeded()
-    return result
+    return result, failure is not None
 
 
-def _answer_class(translate: Callable[[Compile, str, Any], Any]) -> Any:
+def _answer_class(translate: Translate) -> Any:
     """PyTorch's entry, but one that tells the session when `mark_dynamic` changes it in place."""
     stock = dynamo.entry_class()
 
     def __ior__(self: Any, other: Any) -> Any:
-        compile, source = self.origin
+        compile, observed, source = self.origin
+        if observed is not None:
+            observed.append((source, other))
         translate(compile, source, other)
         return stock.__ior__(self, other)
 
     return type(stock.__name__, (stock,), {"__ior__": __ior__})
-
-
-def _give_up(subject: str, error: Exception) -> None:
-    message = f"{subject} is left to PyTorch and not stored: {type(error).__name__}: {error}"
-    _log.warn_once(message, kind="left to PyTorch")

@@ -8,7 +8,7 @@ import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,7 +21,14 @@ _MOST_WRAPPERS = 6
 _MOST_CALLER_LETTERS = 400
 
 
-def code_id(frame: Frame) -> CodeId:
+class Caller(NamedTuple):
+    """What a shared wrapper is running, and the locals that hold it."""
+
+    description: str = ""
+    holders: tuple[str, ...] = ()
+
+
+def code_id(frame: Frame, caller: Caller) -> CodeId:
     place = dynamo.stock_place(frame.code)
     resumed = dynamo.resumed_from(frame.code)
     if resumed is None:
@@ -30,7 +37,9 @@ def code_id(frame: Frame) -> CodeId:
         code, offset = resumed
         body = _fingerprint.break_place(code, frame.code.co_firstlineno, offset)
     path, file_hash, line, function = place
-    named = CodeId(_text(_name(code, frame.globals)), caller=_text(_caller(frame)), body=body)
+    # FX's modules with the same code are not edits of one another.
+    description = path if dynamo.is_from_fx(code) else caller.description
+    named = CodeId(_text(_name(code, frame.globals)), caller=_text(description), body=body)
     return named._in_dynamo(
         (_text(path), _text(file_hash), max(line, 0), _text(function)),
         _closure_hash(frame.closure),
@@ -50,6 +59,8 @@ def _module(name: object) -> str:
 
 
 def _name(code: CodeType, module_globals: Mapping[str, Any]) -> str:
+    if dynamo.is_from_fx(code):
+        return f"fx_{_fingerprint.body(code):016x}.{code.co_name}"
     return f"{_module(module_globals.get('__name__', ''))}.{_fingerprint.qualified_name(code)}"
 
 
@@ -57,25 +68,32 @@ def _class_name(kind: type) -> str:
     return f"{_module(kind.__module__)}.{kind.__qualname__}"
 
 
-def _caller(frame: Frame) -> str:
+def caller_of(frame: Frame) -> Caller:
     """The models and functions that the frame was handed, by closure or as arguments."""
     code = frame.code
     named = code.co_argcount + code.co_kwonlyargcount
-    arguments = [frame.locals.get(name) for name in code.co_varnames[:named]]
+    values = [(name, frame.locals.get(name)) for name in code.co_varnames[:named]]
     if code.co_flags & inspect.CO_VARARGS:
         extra = frame.locals.get(code.co_varnames[named])
-        arguments += extra[:1] if type(extra) is tuple else ()
+        if type(extra) is tuple and extra:
+            values.append((code.co_varnames[named], extra[0]))
+    for name, cell in zip(code.co_freevars, frame.closure, strict=False):
+        values += [(name, value) for value in _contents((cell,))]
 
-    parts: list[str] = []
+    parts: dict[str, str] = {}
     seen = {id(code)}
     if "self" in code.co_varnames[:named]:
-        parts += _describe_owner(frame.locals.get("self"), seen)
-    for value in [*arguments, *_contents(frame.closure)]:
-        parts += _describe(value, seen, _MOST_WRAPPERS)
-    caller = " ".join(dict.fromkeys(parts))
-    if len(caller) > _MOST_CALLER_LETTERS:
-        return f"{caller[:_MOST_CALLER_LETTERS]}#{_fingerprint.digest([caller]):016x}"
-    return caller
+        parts |= dict.fromkeys(_describe_owner(frame.locals.get("self"), seen), "self")
+    holders = list(parts.values())
+    for name, value in values:
+        found = dict.fromkeys(_describe(value, seen, _MOST_WRAPPERS), name)
+        if found or id(value) in seen:
+            holders.append(name)
+        parts |= found
+    text = " ".join(parts)
+    if len(text) > _MOST_CALLER_LETTERS:
+        text = f"{text[:_MOST_CALLER_LETTERS]}#{_fingerprint.digest([text]):016x}"
+    return Caller(text, tuple(holders))
 
 
 def _describe(value: Any, seen: set[int], depth: int) -> Iterator[str]:

@@ -39,14 +39,18 @@ impl Whitelist {
     pub fn new(profile: &Profile, release: TorchRelease) -> Self {
         let mut list = Self { items: BTreeSet::new(), release, warnings: Vec::new() };
         let mut uses = BTreeMap::<&str, Vec<(&CodeId, &FrameStateSizeEntry)>>::new();
+        let mut untraceable = BTreeSet::new();
         for (id, state) in profile.current_functions() {
             for (source, entry) in state.entries() {
                 uses.entry(source).or_default().push((id, entry));
                 if entry.is_dynamic() {
                     list.add(id, state.distrust, source, entry);
+                    untraceable.extend((!state.distrust.permits(entry)).then_some(source));
                 }
             }
         }
+        // A list names no function, so one that needs a source static vetoes it for all.
+        list.items.retain(|(source, _)| !untraceable.contains(source.as_str()));
         for (source, uses) in uses {
             list.check_agreement(source, &uses);
         }

@@ -7,7 +7,7 @@ import importlib
 import inspect
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CellType, CodeType
 from typing import Any, NamedTuple
 
@@ -186,6 +186,19 @@ def frame_of(translator: Any) -> Frame:
     )
 
 
+def guards_any(translator: Any, names: Iterable[str]) -> bool:
+    """Whether the code that was just compiled may depend on one of these locals."""
+    sources = tuple(f"L[{name!r}]" for name in names)
+    guards = getattr(getattr(translator, "output", None), "guards", None)
+    return not guards or any(source in guard.name for guard in guards for source in sources)
+
+
+def backend_failure(error: BaseException) -> BaseException | None:
+    """What the backend raised, if the compile failed there and not in tracing."""
+    is_backends = isinstance(error, torch._dynamo.exc.BackendCompilerFailed)
+    return getattr(error, "inner_exception", error) if is_backends else None
+
+
 def collective_of(translator: Any) -> Any:
     """The compiler collective of this compile, if its ranks have exchanged their observations."""
     state = getattr(translator, "distributed_state", None)
@@ -209,6 +222,11 @@ def stock_place(code: CodeType) -> tuple[str, str, int, str]:
     """PyTorch's name for `code`: its path, the file's hash, its line and its own name."""
     stock = torch._dynamo.pgo.CodeId.make(code)
     return stock.filename, stock.file_hash, stock.firstlineno, stock.name
+
+
+def is_from_fx(code: CodeType) -> bool:
+    """Whether FX generated `code`. Its file's name then ends in a count of such modules."""
+    return code.co_filename.startswith("<eval_with_key>")
 
 
 def resumed_from(code: CodeType) -> tuple[CodeType, int] | None:
