@@ -36,12 +36,14 @@ def marked(x, generic, static):
     if not isinstance(x.shape[0], int):
         return work(x, "G", *generic)
     traced.append((x.shape[0], torch._inductor.config.max_fusion_size))
+    if static == FULL_DISK:
+        raise OSError(28, "No space left on device")
     if static is None:
         raise RuntimeError("no static code for this")
     return work(x, "V", *static)
 
 
-FAST, SLOW = (0.0, 0.0), (0.004, 0.0)
+FAST, SLOW, FULL_DISK = (0.0, 0.0), (0.004, 0.0), (-1.0, -1.0)
 
 
 def scenario(function):
@@ -73,6 +75,11 @@ def loses():
 @scenario
 def fails():
     serve(lambda x: marked(x, SLOW, None), [5] * 20)
+
+
+@scenario
+def disk_is_full():
+    serve(lambda x: marked(x, SLOW, FULL_DISK), [5] * 20)
 
 
 @scenario

@@ -1,5 +1,6 @@
 """`shapewise.autotune` on Python callables. Sleeping makes the winners certain."""
 
+import ctypes
 import dataclasses
 import random
 import sys
@@ -359,3 +360,86 @@ def test_seeded_inputs_repeat_for_every_element_type():
         assert (first.dtype, first.shape, first.tolist()) == (dtype, (3, 5), second.tolist())
         kernel(first)
     assert len(kernel.sweeps) == len(dtypes)
+
+
+def test_two_configs_that_share_a_fault_do_not_vouch_for_each_other():
+    @shapewise.autotune([{"block": block} for block in (32, 2, 1, 64, 4)], key=["n"])
+    def total(x, n, block):
+        dawdle(unless=block == 64)
+        return x[: n // block * block].sum()
+
+    assert [total(np.ones(n), n) for n in (1024, 980)] == [1024, 980]
+
+
+class Slotted:
+    __slots__ = ("values",)
+
+    def __init__(self):
+        self.values = np.zeros(3)
+
+
+class Owner:
+    def __init__(self):
+        self.values = np.zeros(3)
+
+    def __del__(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("make", "is_tuned"), [(Slotted, True), (ctypes.c_double * 3, True), (Owner, False)]
+)
+def test_memory_of_any_kind_changes_once(make, is_tuned):
+    @shapewise.autotune(BLOCKS)
+    def bump(holder, block):
+        getattr(holder, "values", holder)[0] += 1
+
+    bump(holder := make())
+    assert getattr(holder, "values", holder)[0] == 1
+    assert bool(bump.sweeps) == is_tuned
+
+
+@pytest.mark.parametrize("wrap", ["masked", "sparse"])
+def test_a_wrong_answer_in_an_unusual_array_never_wins(wrap):
+    import torch
+
+    @shapewise.autotune(BLOCKS)
+    def kernel(x, block):
+        dawdle(unless=block == 8)
+        answer = x * (2 if block == 8 else 3)
+        return np.ma.array(answer) if wrap == "masked" else torch.tensor(answer).to_sparse()
+
+    kernel(np.ones(4))
+    assert list(kernel.sweeps[0].failures) == [0]
+
+
+def test_arrays_within_other_arguments_enter_the_key():
+    kernel = shapewise.autotune(BLOCKS)(lambda held, block: None)
+    for hold in (State, lambda x: {"x": x}, lambda x: [x]):
+        for x in (np.ones(40), np.ones(41), np.ones(40, np.int8), np.ones(400)):
+            kernel(hold(x))
+    assert len(kernel.sweeps) == 3 * 3
+
+
+def test_a_winner_keeps_serving_when_no_more_trials_can_run():
+    @shapewise.autotune(BLOCKS, key=["n"])
+    def kernel(values, n, block):
+        dawdle(unless=block == 16)
+        return block
+
+    assert [kernel([], n) for n in (300, 400)] == [16, 16]
+    assert {kernel(iter([]), 400) for _ in range(250)} == {16}
+
+
+def test_a_sweep_does_not_rewind_numbers_that_the_kernel_did_not_draw():
+    calls, drawn = [], []
+
+    @shapewise.autotune(BLOCKS, ["n"])
+    def kernel(n, block):
+        calls.append(block)
+        # Another thread's draw, which falls into a timed call.
+        if len(calls) == 2:
+            drawn.append(random.random())
+
+    kernel(5)
+    assert len(drawn) == 1 and random.random() not in drawn

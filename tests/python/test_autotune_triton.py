@@ -1,5 +1,8 @@
 """`shapewise.autotune` on Triton kernels: compiled with no GPU, and run by the interpreter."""
 
+import runpy
+import textwrap
+
 import pytest
 from harness import result
 
@@ -97,3 +100,40 @@ def test_a_kernel_is_tuned_once_on_a_gpu(project):
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     check_launch(project, "cuda")
+
+
+def test_a_configs_hook_shapes_the_descriptor_that_is_compiled_for(project, tmp_path):
+    project.write(
+        "tiles.py",
+        """
+        import json, torch, triton, shapewise
+        import triton.language as tl
+        from triton.tools.tensor_descriptor import TensorDescriptor
+
+        def set_block(named):
+            named["tiles"].block_shape = [named["BLOCK"]]
+            named["tiles"].base.zero_()
+
+        @shapewise.autotune([triton.Config({"BLOCK": b}, pre_hook=set_block) for b in (32, 64)])
+        @triton.jit
+        def fill(tiles, BLOCK: tl.constexpr):
+            tiles.store([0], tl.full([BLOCK], 1.0, tl.float32))
+
+        tiles = TensorDescriptor.from_tensor(torch.ones(64), [16])
+        outcomes = fill.compile_configs("sm_90", tiles)
+        assert tiles.block_shape == [16] and tiles.base.all()
+        print(json.dumps([isinstance(one, bytes) or str(one) for one in outcomes]))
+        """,
+    )
+    assert result(project.stock("tiles.py", TRITON_CACHE_DIR=tmp_path)) == [True, True]
+
+
+def test_winners_outlast_added_lines_but_not_an_edited_callee_or_constant(tmp_path):
+    def source(text):
+        path = tmp_path / f"kernel{len(list(tmp_path.iterdir()))}.py"
+        path.write_text(textwrap.dedent(text))
+        return runpy.run_path(path)["twice"]._source()
+
+    assert source(KERNEL) == source("\n\n" + KERNEL)
+    edits = [("values * FACTOR", "values + FACTOR"), ("constexpr(2)", "constexpr(3)"), ("", "")]
+    assert len({source(KERNEL.replace(*edit)) for edit in edits}) == 3

@@ -181,6 +181,8 @@ def test_naming_a_caller_runs_none_of_its_code():
     from shapewise.torch._internals.dynamo import Frame
 
     frame = Frame(function.__code__, globals(), {"x": touchy}, function.__closure__)
-    assert _identity.code_id(frame, _identity.caller_of(frame)).name.endswith("_code.<locals>.function")
+    assert _identity.code_id(frame, _identity.caller_of(frame)).name.endswith(
+        "_code.<locals>.function"
+    )
     assert touched == []
     assert run(function, 3, 5) == [0, 1]

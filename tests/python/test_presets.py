@@ -1,5 +1,7 @@
 """`shapewise.torch.options` and `shapewise.torch.compile`, against the installed Inductor."""
 
+import os
+
 import pytest
 from harness import result
 
@@ -78,3 +80,12 @@ def test_every_preset_compiles_and_runs_a_model(project):
         [True, True, False],
         [True, False, True],
     ]
+
+
+def test_this_machines_gpu_is_read_without_starting_its_driver(monkeypatch, tmp_path):
+    for listing, has_tma in [("8.0", False), ("9.0", True), ("No devices were found", False)]:
+        (folder := tmp_path / listing).mkdir()
+        (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho {listing}\n")
+        (folder / "nvidia-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+        assert shapewise.torch.options()["triton.enable_persistent_tma_matmul"] == has_tma

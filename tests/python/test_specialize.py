@@ -52,7 +52,7 @@ def test_results_match_eager(project):
 @pytest.mark.oldest
 def test_verdicts_are_measured_once_and_remembered(project):
     remembered = ["wins", "loses", "fails", "loses_backward", "deterministic"]
-    once = ["many_shapes", "no_more_compiles", "cost_rule", "recomputed"]
+    once = ["many_shapes", "no_more_compiles", "cost_rule", "recomputed", "disk_is_full"]
     done = project.run(PROBE, *remembered, *once, flags=SPECIALIZE)
     first = result(done)
 
@@ -63,7 +63,8 @@ def test_verdicts_are_measured_once_and_remembered(project):
         assert "V" in first[name]["ran"]
         assert first[name]["ran"].endswith("G" * 10)
     assert first["fails"]["ran"] == "G" * 20
-    [warning] = warnings(done)
+    warning, passing = warnings(done)
+    assert "No space left" in passing
     assert "no static code for this); the generic graph stays in use" in warning
     assert [size for size, _ in first["many_shapes"]["traced"]] == [5, 6, 7, 8]
     assert first["no_more_compiles"] == {"ran": "G" * 11, "traced": []}
@@ -75,6 +76,7 @@ def test_verdicts_are_measured_once_and_remembered(project):
     stored = graphs(project)
     outcomes = [[verdict["outcome"] for verdict in stored[name]["verdicts"]] for name in remembered]
     assert outcomes == [["won"], ["lost"], ["failed"], ["lost"], ["won"]]
+    assert stored["disk_is_full"]["verdicts"] == []
     hot = [(hot["shape"], hot["calls"]) for hot in stored["wins"]["hot_shapes"]]
     assert hot == [([5], 90), ([6], 1)]
 

@@ -29,6 +29,7 @@ Strides = namedtuple("Strides", "row column")
 class Driver:
     def __init__(self):
         self.launches = []
+        self.kernels = []
         self.fault = None
         self.utils = types.SimpleNamespace(
             get_device_properties=lambda device: {"max_shared_mem": 1 << 17},
@@ -47,6 +48,7 @@ class Driver:
     def launcher_cls(self, source, metadata):
         def launch(*arguments):
             self.launches.append(arguments[9:])
+            self.kernels.append(metadata.hash)
             if self.fault:
                 raise self.fault
 
@@ -287,3 +289,19 @@ def test_the_off_switch_leaves_all_to_triton(monkeypatch):
     next_run(store)[(1,)](X, 3, 4)
     monkeypatch.setenv("SHAPEWISE_DISABLE", "1")
     assert next_run(store)[(1,)](X, 3, 4).hash == triton.jit(store)[(1,)](X, 3, 4).hash
+
+
+@pytest.mark.parametrize("is_warmup", [False, True])
+def test_a_compiled_kernel_that_the_program_keeps_is_guarded_too(driver, is_warmup):
+    next_run(store)[(1,)](X, 4, 224, num_warps=2)
+    kernel = next_run(store)
+    kept = kernel.run(X, 4, 224, grid=(1,), warmup=is_warmup, num_warps=2)
+    assert isinstance(kept, triton.compiler.CompiledKernel) and assumed(kept, 2) == 224
+
+    kept[(1, 1, 1)](X, 4, 224)
+    assert driver.kernels[-1] == kept.hash
+    kept[(1, 1, 1)](X, 4, 225)
+    other = driver.kernels[-1]
+    kept.run(1, 1, 1, 0, kept.function, kept.packed_metadata, None, None, None, X, 4, 225)
+    assert driver.kernels[-1] == other != kept.hash
+    assert kernel[(1,)](X, 4, 225, num_warps=2).hash == other

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._native import Elements
 from ._arrays import library_of, real_element
+from ._nesting import C_VALUES
 
 _TYPECODES = {"f": "float32", "d": "float64"}
 
@@ -18,15 +19,17 @@ def parts(found: Iterable[tuple[str, Any]]) -> list[Elements]:
     texts: dict[str, list[str]] = {}
     for path, leaf in found:
         library = library_of(leaf)
+        if library and not library.is_plain(leaf):
+            leaf = library.as_plain(leaf)
+            library = library_of(leaf)
         if isinstance(leaf, Elements):
             result.append(leaf)
-        elif library and not library.is_plain(leaf):
-            continue
         elif library and leaf.ndim > 0:
             result.append(array_part(path, leaf))
-        elif isinstance(leaf, bytes | bytearray | array.array | memoryview):
-            element = _TYPECODES.get(memoryview(leaf).format, "uint8")
-            result.append(Elements(path, element, bytes(leaf)))
+        elif isinstance(leaf, (bytes, bytearray, array.array, memoryview, *C_VALUES)):
+            view = memoryview(leaf)
+            element = _TYPECODES.get(view.format.lstrip("<@="), "uint8")
+            result.append(Elements(path, element, bytes(view)))
         elif library or isinstance(leaf, numbers.Complex) or type(leaf).__module__ == "numpy":
             if hasattr(leaf, "dtype") and hasattr(leaf, "item"):
                 result.append(precision(str(leaf.dtype).removeprefix("torch.")))

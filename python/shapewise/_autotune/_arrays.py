@@ -23,6 +23,11 @@ class NumPy:
             type(array) in (self.module.ndarray, self.module.memmap) and not array.dtype.hasobject
         )
 
+    def as_plain(self, array: Any) -> Any:
+        """Its values in a plain array, or `None` if they cannot be had."""
+        filled = self.module.asarray(array.filled() if hasattr(array, "filled") else array)
+        return filled if self.is_plain(filled) else None
+
     def element(self, array: Any) -> str:
         return str(array.dtype)
 
@@ -70,6 +75,14 @@ class Torch(NumPy):
             and not (array.is_meta or array.is_nested or array.is_quantized)
             and not (array.is_conj() or array.is_neg())
         )
+
+    def as_plain(self, array: Any) -> Any:
+        # A subclass that wraps other tensors has no memory of its own.
+        if array.is_meta or array.is_nested or hasattr(array, "__tensor_flatten__"):
+            return None
+        dense = array.dequantize() if array.is_quantized else array.detach().to_dense()
+        plain = dense.resolve_conj().resolve_neg().as_subclass(self.module.Tensor)
+        return plain if self.is_plain(plain) and plain.data_ptr() else None
 
     def element(self, array: Any) -> str:
         return str(array.dtype).removeprefix("torch.")

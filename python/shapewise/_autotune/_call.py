@@ -1,18 +1,22 @@
 """One call's arguments by name, and the key that they make."""
 
+import dataclasses
 import enum
 import inspect
 import numbers
 import platform
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 from .._native import TuningKey
 from ._arrays import library_of
+from ._nesting import ATOMS, leaves
 from ._recipe import stable_text
 from ._timers import device_name
 
 _MOST_KEYS = 4096
+_DEEPEST = 4
+_SHORT = 16
 
 
 class Parameters:
@@ -32,7 +36,7 @@ class Parameters:
             if one.name in (key or ()) and one.default is not one.empty
         }
         self._key, self._exact = key, exact
-        self._keyed = frozenset([*(key or ()), self._rest])
+        self._keyed = frozenset(key or ())
         self._keys: dict[Hashable, TuningKey] = {}
 
     def name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -54,9 +58,9 @@ class Parameters:
         keyed = self._keyed
         look = tuple(
             [
-                (name, _look(value))
+                (name, _look(value, name in keyed))
                 for name, value in named.items()
-                if name in keyed or library_of(value)
+                if name in keyed or type(value) not in ATOMS
             ]
         )
         key = self._keys.get(look)
@@ -71,22 +75,22 @@ class Parameters:
         layouts, values = [], []
         tools = {compiler or f"python {'.'.join(platform.python_version_tuple()[:2])}"}
 
-        def add(name: str, value: Any, is_key: bool, is_exact: bool) -> None:
+        def add(name: str, value: Any, is_key: bool, is_exact: bool, depth: int = 0) -> None:
             if library := library_of(value):
                 layouts.append((name, library.element(value), library.strides(value)))
                 if is_key or self._key is None:
                     sizes.extend((f"{name}[{axis}]", n) for axis, n in enumerate(value.shape))
                 if not compiler:
                     tools.add(f"{library.name} {library.module.__version__}")
-            elif isinstance(value, list | tuple):
-                for at, item in enumerate(value):
-                    add(f"{name}[{at}]", item, is_key, is_exact)
+            elif (members := _members(value, is_key, depth)) is not None:
+                for step, member in members:
+                    path = f"{name}[{step}]" if type(step) is int else f"{name}.{step}"
+                    add(path, member, is_key, is_exact, depth + 1)
             elif is_key and _is_size(value) and not is_exact:
                 sizes.append((name, int(value)))
             elif is_key:
                 values.append((name, stable_text(value)))
 
-        items = {name: one for name, one in items.items() if name in self._keyed or library_of(one)}
         for name in sorted(items):
             add(name, items[name], name in (self._key or ()), name in self._exact)
         device = device_name(accelerator(items))
@@ -95,8 +99,8 @@ class Parameters:
 
 def accelerator(named: dict[str, Any]) -> Any:
     """The device of the first tensor that is not on the CPU, or `None`."""
-    for value in named.values():
-        for item in value if isinstance(value, list | tuple) else (value,):
+    for name, value in named.items():
+        for _, item in leaves(value, name):
             library = library_of(item)
             if library and library.name == "torch" and item.device.type not in ("cpu", "meta"):
                 return item.device
@@ -108,14 +112,32 @@ def _is_size(value: Any) -> bool:
     return is_integer and abs(int(value)) < 1 << 63
 
 
-def _look(value: Any) -> Hashable:
+def _members(value: Any, is_key: bool, depth: int) -> Iterable[tuple[int | str, Any]] | None:
+    """What a sequence, a dict or a dataclass, such as a tensor descriptor, holds.
+
+    Every call pays for this, so outside the key a collection that starts with a plain value and is
+    long is taken to hold no array.
+    """
+    if depth >= _DEEPEST:
+        return None
+    if isinstance(value, list | tuple | dict):
+        held = value.values() if isinstance(value, dict) else value
+        if not is_key and len(held) > _SHORT and type(next(iter(held))) in ATOMS:
+            return None
+        return zip(map(str, value), held, strict=True) if held is not value else enumerate(value)
+    if dataclasses.is_dataclass(type(value)):
+        return [(one.name, getattr(value, one.name, None)) for one in dataclasses.fields(value)]
+    return None
+
+
+def _look(value: Any, is_key: bool, depth: int = 0) -> Hashable:
     """What tells values with different keys apart, as cheaply as it can be had."""
     if type(value) is int:
-        return value
+        return value if is_key else None
     if library := library_of(value):
         if library.name == "numpy":
             return value.dtype, value.shape, value.strides
         return value.dtype, value.shape, library.strides(value), value.device
-    if isinstance(value, list | tuple):
-        return tuple(map(_look, value))
-    return repr(value)
+    if (members := _members(value, is_key, depth)) is not None:
+        return tuple([(step, _look(member, is_key, depth + 1)) for step, member in members])
+    return repr(value) if is_key else None

@@ -3,20 +3,24 @@
 import array
 import collections
 import copy
+import ctypes
+import mmap
 import operator
 import random
 import sys
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from typing import Any
 
 from ._arrays import library_of
 
-_ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
+ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
 _CONTAINERS = (list, tuple, dict, collections.deque)
 _CODE = (type, types.ModuleType, types.FunctionType, types.MethodType)
 _DEEPEST_ARRAY = 4
+C_VALUES = (ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)
+_FOREIGN_MEMORY = (ctypes._Pointer, ctypes.c_void_p, mmap.mmap)
 
 
 def leaves(value: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -26,7 +30,7 @@ def leaves(value: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tupl
         yield path, value
     elif id(value) not in within:
         for step, child in children.items():
-            if type(child) in _ATOMS:
+            if type(child) in ATOMS:
                 yield path, child
             else:
                 yield from leaves(child, f"{path}[{step!r}]", (*within, id(value)))
@@ -34,7 +38,7 @@ def leaves(value: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tupl
 
 def rebuilt(value: Any, replace: Callable[[Any], Any], done: dict[int, Any]) -> Any:
     """A copy with each array replaced. What was one object stays one, by way of `done`."""
-    if type(value) in _ATOMS:
+    if type(value) in ATOMS:
         return value
     if id(value) in done:
         return done[id(value)]
@@ -56,6 +60,9 @@ def rebuilt(value: Any, replace: Callable[[Any], Any], done: dict[int, Any]) -> 
 
 
 def _children(value: Any) -> dict[Any, Any] | None:
+    # A copy would release what the original owns.
+    if hasattr(type(value), "__del__"):
+        return None
     children = _members(value)
     is_data = isinstance(value, (*_CONTAINERS, types.SimpleNamespace)) or is_dataclass(value)
     # Other objects may own files or connections, so only those that hold arrays are copied.
@@ -65,21 +72,30 @@ def _children(value: Any) -> dict[Any, Any] | None:
 def _members(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, _CONTAINERS):
         return value if isinstance(value, dict) else dict(enumerate(value))
-    if isinstance(value, _CODE) or library_of(value) or hasattr(type(value), "__del__"):
+    if isinstance(value, (*_CODE, *C_VALUES, *_FOREIGN_MEMORY)) or library_of(value):
         return None
     # A module's weights are too large to copy unasked.
     if isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ())):
         return None
-    if is_dataclass(value) and not hasattr(value, "__dict__"):
-        return {field.name: getattr(value, field.name, None) for field in fields(value)}
     attributes = getattr(value, "__dict__", None)
-    return attributes if isinstance(attributes, dict) else None
+    slots = {
+        name: getattr(value, name)
+        for kind in type(value).__mro__
+        if "__slots__" in vars(kind)
+        for name, slot in vars(kind).items()
+        if isinstance(slot, types.MemberDescriptorType) and hasattr(value, name)
+    }
+    return {**attributes, **slots} if isinstance(attributes, dict) else slots or None
 
 
 def _holds_arrays(value: Any, depth: int) -> bool:
     members = (_members(value) or {}).values() if depth else ()
-    others = (member for member in members if type(member) not in _ATOMS)
-    return any(library_of(member) or _holds_arrays(member, depth - 1) for member in others)
+    others = (member for member in members if type(member) not in ATOMS)
+    return any(_is_array(member) or _holds_arrays(member, depth - 1) for member in others)
+
+
+def _is_array(value: Any) -> bool:
+    return bool(library_of(value)) or isinstance(value, bytearray | array.array | ctypes.Array)
 
 
 def _copy_of_leaf(value: Any) -> Any:
@@ -88,6 +104,10 @@ def _copy_of_leaf(value: Any) -> Any:
     if isinstance(value, memoryview) and not value.readonly and value.nbytes:
         return memoryview(bytearray(value)).cast(value.format, value.shape)  # type: ignore[call-overload]
     kind = type(value)
+    if isinstance(value, _FOREIGN_MEMORY) or _holds_arrays(value, _DEEPEST_ARRAY):
+        raise ValueError(f"a trial could write to the memory of its {kind.__name__}")
+    if isinstance(value, C_VALUES):
+        return kind.from_buffer_copy(value)
     if kind is random.Random or kind.__module__.startswith("numpy.random"):
         return copy.deepcopy(value)
     if (kind.__module__.partition(".")[0], kind.__name__) == ("torch", "Generator"):

@@ -1,25 +1,53 @@
 """Puts the global random generators back, so that trials neither use them up nor disagree."""
 
-import functools
+import contextlib
+import pickle
 import random
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 
-def remember(device: Any) -> Callable[[], None]:
-    """Returns what rewinds Python's, NumPy's and PyTorch's generators to where they now stand."""
-    steps: list[Callable[[], object]] = [functools.partial(random.setstate, random.getstate())]
+class _Generator(NamedTuple):
+    get: Callable[[], Any]
+    set: Callable[[Any], object]
+    comparable: Callable[[Any], object]
+
+
+class RandomState:
+    """Only a generator that a run drew from is rewound, since other threads may use the rest."""
+
+    def __init__(self, device: Any) -> None:
+        self._untouched = list(_generators(device))
+        self._drawn: list[tuple[_Generator, Any]] = []
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Surrounds a run, which starts from the same state as those before it."""
+        self.rewind()
+        before = [(one, one.get()) for one in self._untouched]
+        try:
+            yield
+        finally:
+            for one, state in before:
+                if one.comparable(one.get()) != one.comparable(state):
+                    self._untouched.remove(one)
+                    self._drawn.append((one, state))
+
+    def rewind(self) -> None:
+        for generator, state in self._drawn:
+            generator.set(state)
+
+
+def _generators(device: Any) -> Iterator[_Generator]:
+    yield _Generator(random.getstate, random.setstate, tuple)
     if (numpy := sys.modules.get("numpy.random")) is not None:
-        steps.append(functools.partial(numpy.set_state, numpy.get_state(legacy=False)))
+        yield _Generator(lambda: numpy.get_state(legacy=False), numpy.set_state, pickle.dumps)
     if (torch := sys.modules.get("torch")) is not None:
-        steps.append(functools.partial(torch.set_rng_state, torch.get_rng_state()))
+        yield _Generator(torch.get_rng_state, torch.set_rng_state, torch.Tensor.tolist)
         if device is not None and device.type == "cuda":
-            state = torch.cuda.get_rng_state(device)
-            steps.append(functools.partial(torch.cuda.set_rng_state, state, device))
-
-    def rewind() -> None:
-        for step in steps:
-            step()
-
-    return rewind
+            yield _Generator(
+                lambda: torch.cuda.get_rng_state(device),
+                lambda state: torch.cuda.set_rng_state(state, device),
+                torch.Tensor.tolist,
+            )

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._native import Elements, Workers
-from . import _answers, _random_state, _timers
+from . import _answers, _timers
 from ._call import accelerator
 from ._failures import CannotTryError, costs_one_config, describe
 from ._nesting import leaves
+from ._random_state import RandomState
 from ._scratch import Scratch
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class Trial:
         self.named, self.positional = named, positional
         self._owner, self._recipe, self._launch = owner, owner._recipe, launch
         self._device = accelerator(named)
-        self._rewind: Callable[[], None] | None = None
+        self._random = RandomState(self._device)
         self._scratch: Scratch | None = None
         # The spans that some config writes to, which must be restored after each timed call.
         self._written: set[int] = set()
@@ -37,8 +38,7 @@ class Trial:
 
     def rewind(self) -> None:
         """Gives back the random numbers that the runs so far have drawn."""
-        if self._rewind is not None:
-            self._rewind()
+        self._random.rewind()
 
     def prune(self) -> list[int]:
         configs, callback = self._recipe.configs, self._recipe.early_prune
@@ -54,6 +54,20 @@ class Trial:
 
     def job(self, position: int) -> tuple[Workers, bytes] | None:
         return self._owner._job(self, position)
+
+    def prepared(self, position: int) -> dict[str, Any]:
+        """The arguments as the config's hook leaves them, which may set a descriptor's block."""
+        hook = getattr(self._recipe.configs[position], "pre_hook", None)
+        if hook is None:
+            return self.named
+        scratch = self._open()
+        memory = scratch.first()
+        named = scratch.copier.arguments(memory)
+        try:
+            hook({**named, **self._recipe.keywords[position]})
+        finally:
+            scratch.restore(memory, scratch.changed(memory))
+        return named
 
     def excuse(self, error: BaseException) -> str | None:
         """Why a config failed, or `None` if the exception is to propagate."""
@@ -132,9 +146,9 @@ class Trial:
         origins: dict[int, int] = {}
         named = scratch.copier.arguments(memory, origins)
         changed = set(range(len(memory)))
-        self.rewind()
         try:
-            result = run(named)
+            with self._random.watching():
+                result = run(named)
             _timers.timer_for(self._device).wait()
             changed = scratch.changed(memory)
             self._written |= changed
@@ -166,5 +180,4 @@ class Trial:
                 raise CannotTryError("a CUDA graph is being captured")
             recipe = self._recipe
             self._scratch = Scratch(self.named, recipe.restore_value, recipe.reset_to_zero)
-            self._rewind = _random_state.remember(self._device)
         return self._scratch

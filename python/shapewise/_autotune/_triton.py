@@ -12,7 +12,7 @@ from triton.runtime.jit import JITFunction, KernelInterface
 
 from .. import _log, _native
 from .._native import Error, Target
-from ..triton._internals import gpu_target
+from ..triton._internals import gpu_target, source_with_callees
 from . import _shipping
 from ._recipe import Recipe
 from ._source import source_of
@@ -74,7 +74,7 @@ class TunedKernel(Tuned, KernelInterface):  # type: ignore[misc]
         ]
 
     def _source(self) -> str:
-        return source_of(self._plain) if self._jit is None else str(self._jit.cache_key)
+        return source_of(self._plain) if self._jit is None else source_with_callees(self._jit)
 
     def _compiler(self) -> str:
         return f"triton {triton.__version__}" + (" interpreter" if self._jit is None else "")
@@ -87,11 +87,12 @@ class TunedKernel(Tuned, KernelInterface):  # type: ignore[misc]
             return None
         is_aimed = isinstance(trial, _Request)
         target = trial.target if isinstance(trial, _Request) else _current_target()
-        args, kwargs = self._parameters.spread(trial.named, trial.positional)
+        named = trial.prepared(position)
+        args, kwargs = self._parameters.spread(named, trial.positional)
         kwargs.update(self._recipe.keywords[position])
         for layer in self._layers:
             for name, rule in layer.values.items() if isinstance(layer, Heuristics) else ():
-                kwargs[name] = rule({**trial.named, **kwargs})
+                kwargs[name] = rule({**named, **kwargs})
         try:
             return _workers(), _shipping.pack(self._jit, target, args, kwargs)
         except Exception as error:

@@ -18,6 +18,7 @@ from ._source import source_of
 from ._trial import Trial
 
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
+_MOST_UNTRIED = 4096
 _untraced: Any = None
 
 
@@ -63,6 +64,8 @@ class Tuned:
         self._recipe = recipe
         self._parameters = Parameters(signature, recipe.key, exact)
         self._tuner: Tuner | None = None
+        # For each key on whose arguments nothing could be tried: its calls, and its config.
+        self._untried: dict[TuningKey, tuple[int, int]] = {}
         self._ahead = threading.local()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -139,12 +142,22 @@ class Tuned:
         return named
 
     def _choose(self, tuner: Tuner, key: TuningKey, trial: Trial, is_ahead: bool) -> int:
+        calls, position = self._untried.pop(key, (0, 0))
+        # Finding out again may be slow, so it is done only when the count of calls has doubled.
+        if calls & (calls - 1) and not is_ahead:
+            self._untried[key] = calls + 1, position
+            return position
         try:
             position = (tuner.tune_ahead if is_ahead else tuner.choose)(key, trial)
         except CannotTryError as error:
+            if (earlier := tuner.keep_last_choice(key)) is not None:
+                return earlier
             message = f"{self._name} runs with its first config, since {error}"
             _log.warn_once(message, kind=f"untuned {self._name}")
-            return next(iter(trial.prune()), 0)
+            if len(self._untried) >= _MOST_UNTRIED:
+                self._untried.clear()
+            self._untried[key] = calls + 1, (position := next(iter(trial.prune()), 0))
+            return position
         finally:
             trial.rewind()
         for warning in tuner.take_warnings():

@@ -1,8 +1,11 @@
 """Presets of Inductor's options, and a `torch.compile` that applies them."""
 
 import difflib
+import functools
 import importlib.util
+import re
 import shutil
+import subprocess
 from collections.abc import Mapping
 from typing import Any
 
@@ -80,8 +83,16 @@ def _known_name(name: str) -> str:
 def _has_tma(target: str | None) -> bool:
     if target is not None:
         return Target(str(target)).supports_tma()
+    program = shutil.which("nvidia-smi")
+    return program is not None and any(gpu.supports_tma() for gpu in _listed_gpus(program))
+
+
+@functools.cache
+def _listed_gpus(nvidia_smi: str) -> list[Target]:
+    """Asks another process: starting the driver in this one would leave its forks without CUDA."""
+    command = [nvidia_smi, "--query-gpu=compute_cap", "--format=csv,noheader"]
     try:
-        found = Target.detect()
-    except Error:
-        return False
-    return found.backend == "cuda" and found.supports_tma()
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
+        return [Target(f"sm_{a}{b}") for a, b in re.findall(r"^(\d+)\.(\d)$", listing, re.M)]
+    except (OSError, subprocess.TimeoutExpired, Error):
+        return []

@@ -29,6 +29,8 @@ _INTERPRETER = "triton.runtime.interpreter"
 _INTEGER_ANNOTATIONS = {"": None, "i32": tl.int32, "i64": tl.int64}
 # Triton learns these two facts of an integer by itself.
 _ONE, _ALIGNED = 1, 16
+# How many arguments of a compiled kernel's `run` come before the kernel's own.
+LAUNCHER_ARGUMENTS = 9
 
 # For each shape parameter, its constant if it has one, and what it is a multiple of.
 Facts = Mapping[str, tuple[int | None, int]]
@@ -83,6 +85,42 @@ def source(kernel: Any) -> str:
     text = textwrap.dedent(inspect.getsource(kernel.fn))
     start = re.search(r"^def\s", text, re.MULTILINE)
     return text[start.start() :] if start else text
+
+
+def source_with_callees(kernel: Any) -> str:
+    """Unlike Triton's `cache_key`, it stays the same when lines are added above the kernel."""
+    texts: list[str] = []
+    seen: set[int] = set()
+
+    def visit(value: Any, names: list[str]) -> None:
+        if isinstance(value, tl.constexpr):
+            value = value.value
+        if isinstance(value, int | float | str | tuple | tl.dtype):
+            texts.append(str(value))
+        elif id(value) in seen:
+            return
+        elif is_kernel(value) and not value.fn.__module__.startswith("triton."):
+            seen.add(id(value))
+            texts.append(source(value))
+            function = value.fn
+            own = [*function.__code__.co_names, *function.__code__.co_freevars]
+            scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+            for name in filter(scope.__contains__, own):
+                visit(scope[name], own)
+        elif isinstance(value, types.ModuleType) and not value.__name__.startswith("triton"):
+            seen.add(id(value))
+            for name in filter(vars(value).__contains__, names):
+                visit(vars(value)[name], names)
+            seen.remove(id(value))
+
+    visit(kernel, [])
+    return "\n".join(texts)
+
+
+def redirected(arguments: tuple[Any, ...], compiled: Any) -> tuple[Any, ...]:
+    """The arguments of a compiled kernel's `run`, with the handles of another kernel."""
+    compiled._init_handles()
+    return (*arguments[:4], compiled.function, compiled.packed_metadata, *arguments[6:])
 
 
 def parameters(kernel: Any) -> list[Parameter] | None:

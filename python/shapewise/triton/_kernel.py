@@ -9,6 +9,7 @@ from typing import Any
 from .. import _autosave, _log, _process
 from .._native import Assumptions, Error, Session, Specializer, Target
 from . import _internals, _signature
+from ._guard import Guarded
 from ._hooks import hooks, read_metadata
 
 # Whether this process's launches are being saved. A forked child arranges that anew, by opening
@@ -57,6 +58,7 @@ class _Site:
         self.specializer = Specializer(_session(), name, source, signature, parameters)
         self.variants: dict[Assumptions, Any] = {}
         self.metadata: dict[Assumptions, Any] = {}
+        self.guarded: dict[tuple[Assumptions, int], Guarded] = {}
 
     def facts(self, assumptions: Assumptions) -> _internals.Facts:
         return dict(zip(self.parameters, assumptions.arguments(), strict=True))
@@ -97,7 +99,13 @@ class _Dispatcher:
             return kernel.run(*args, grid=grid, warmup=warmup, **kwargs)
 
         def launch() -> Any:
-            return self._launch(site, assumptions, call, warmup)
+            compiled = self._launch(site, assumptions, call, warmup)
+            if compiled is None or site.variants[assumptions] is self.plain:
+                return compiled
+            key = (assumptions, id(compiled))
+            if key not in site.guarded:
+                site.guarded[key] = self._guard(compiled, site, assumptions, kwargs)
+            return site.guarded[key]
 
         def metadata() -> tuple[str | None, list[tuple[str, float]]]:
             if assumptions not in site.metadata:
@@ -158,6 +166,17 @@ class _Dispatcher:
         _log.warn_once(f"the kernel {self.name} is left to Triton for {assumptions}: {cause}")
         return result
 
+    def _guard(
+        self, compiled: Any, site: _Site, assumptions: Assumptions, kwargs: dict[str, Any]
+    ) -> Guarded:
+        names = self.plain.arg_names
+        options = {name: value for name, value in kwargs.items() if name not in names}
+
+        def refit(values: Sequence[Any]) -> Any:
+            return self.run(tuple(values), options, None, True)
+
+        return Guarded(compiled, names, site.facts(assumptions), refit)
+
     def _metadata(
         self,
         site: _Site,
@@ -207,7 +226,8 @@ class _Dispatcher:
     ) -> Any:
         values, options = _signature.rebuild(site.signature, shape, self.plain)
         variant = _internals.variant(self.plain, site.facts(assumptions), gpu)
-        return variant.run(*values, grid=None, warmup=True, **options)
+        compiled = variant.run(*values, grid=None, warmup=True, **options)
+        return self._guard(compiled, site, assumptions, options)
 
 
 def _has_not_run(error: Exception, compile_again: Callable[[], object]) -> bool:

@@ -44,6 +44,10 @@ impl Tuner {
         self.0.known(&key.0).map(|config| config.position)
     }
 
+    fn keep_last_choice(&self, key: &TuningKey) -> Option<usize> {
+        self.0.keep_last_choice(&key.0).map(|config| config.position)
+    }
+
     fn choose(&self, py: Python<'_>, key: &TuningKey, trial: Py<PyAny>) -> PyResult<usize> {
         let mut trial = Trial(trial);
         Ok(py.detach(|| self.0.choose(&key.0, &mut trial)).map_err(translate)?.position)

@@ -135,8 +135,8 @@ impl Dispatcher {
         self.dispatch.compiled(&shape, compile_nanos);
     }
 
-    fn failed(&self, shape: Vec<i64>, compile_nanos: u64) {
-        self.dispatch.failed(&shape, compile_nanos);
+    fn failed(&self, shape: Vec<i64>, compile_nanos: u64, may_pass: bool) {
+        self.dispatch.failed(&shape, compile_nanos, may_pass);
     }
 
     fn sample(&self, shape: Vec<i64>, arm: usize, nanos: u64) -> Option<String> {

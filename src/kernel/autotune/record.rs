@@ -27,8 +27,8 @@ pub(super) struct Evidence {
     pub(super) region: Region,
     pub(super) timed_at: Vec<i64>,
     pub(super) checked: Checked,
-    /// Another config that was right, to compare with where there is no reference.
-    pub(super) witness: Option<usize>,
+    /// Other configs that were right, to compare with where there is no reference.
+    pub(super) witnesses: Vec<usize>,
 }
 
 /// The records for calls that differ from one another only in their sizes.
@@ -92,7 +92,10 @@ impl Shelf<'_> {
             && evidence.region.contains(&evidence.timed_at)
             && evidence.timed_at.len() == self.key.shape.len()
             && evidence.checked.has_rank(self.key.shape.len())
-            && evidence.witness.is_none_or(|other| other < self.labels.len() && other != config);
+            && evidence
+                .witnesses
+                .iter()
+                .all(|other| *other < self.labels.len() && *other != config);
         is_sound.then(|| Record { class: class.into(), config, evidence, stored: tuning.clone() })
     }
 
@@ -129,7 +132,7 @@ mod tests {
             |_| String::new(),
             |text| format!("3{text}"),
             |text| text[..text.len() - 2].into(),
-            |text| text.replace("\"witness\":", "\"witness\":7").replace(":70", ":7"),
+            |text| text.replace("\"witnesses\":[", "\"witnesses\":[7,"),
             |text| text.replace("\"divisors\":[100]", "\"divisors\":[]"),
         ];
         assert_eq!(sweeps_of_a_new_tuner(), 1);

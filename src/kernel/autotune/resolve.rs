@@ -90,7 +90,7 @@ impl<C> Question<'_, C> {
             return Ok(Some(record));
         }
         for record in records {
-            if self.bench.confirms(record.config, record.evidence.witness)? {
+            if self.bench.confirms(record.config, &record.evidence.witnesses)? {
                 self.shelf.widen(record);
                 return Ok(Some(record));
             }
@@ -121,18 +121,19 @@ impl<C> Question<'_, C> {
         };
         let winner = wanted[best];
         let right = wanted.iter().zip(&outcomes).filter(|(_, outcome)| outcome.problem().is_none());
-        let witness = right.map(|(position, _)| *position).find(|position| *position != winner);
-        // If a doubted winner wins again, it was its witness that was wrong.
+        let witnesses = witnesses(right.map(|(position, _)| *position), winner);
+        // If a doubted winner wins again, it was a witness that was wrong.
         let earlier = doubted.iter().find(|record| record.config == winner);
         let mut evidence = earlier.map_or_else(
             || Evidence {
                 region: region.clone(),
                 timed_at: shape.clone(),
                 checked: Checked::at(shape),
-                witness,
+                witnesses: Vec::new(),
             },
-            |record| Evidence { witness, ..record.evidence.clone() },
+            |record| record.evidence.clone(),
         );
+        evidence.witnesses = witnesses;
         evidence.checked.add(shape);
         let class = earlier.map_or(class, |record| &record.class);
         self.shelf.put(class, winner, &evidence, outcomes[best].timing().unwrap_or_default());
@@ -169,4 +170,10 @@ impl<C> Question<'_, C> {
     fn is_own(&self, record: &Record) -> bool {
         self.history.lock().swept.contains(&(record.class.clone(), self.shelf.environment.clone()))
     }
+}
+
+/// Neighbours in a list of configs tend to share their faults, so these are its two ends.
+fn witnesses(right: impl DoubleEndedIterator<Item = usize>, winner: usize) -> Vec<usize> {
+    let mut others = right.filter(|position| *position != winner);
+    [others.next(), others.next_back()].into_iter().flatten().collect()
 }

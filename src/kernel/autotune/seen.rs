@@ -24,6 +24,14 @@ struct Entry {
     is_shared: bool,
 }
 
+impl Entry {
+    fn count(&mut self, key: &Key) -> usize {
+        self.calls += 1;
+        self.counter.record(&key.shape, 0);
+        self.config
+    }
+}
+
 /// How busy a shape is in this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Heat {
@@ -48,10 +56,15 @@ impl Seen {
                 return Err(Heat::Hot);
             }
         }
-        entry.calls = calls;
         self.calls += 1;
-        entry.counter.record(&key.shape, 0);
-        Ok(entry.config)
+        Ok(entry.count(key))
+    }
+
+    /// Counts the call and returns its config, even if it is due for review.
+    pub(super) fn count(&mut self, key: &Key) -> Option<usize> {
+        let entry = self.entries.get_mut(key)?;
+        self.calls += 1;
+        Some(entry.count(key))
     }
 
     /// Counts the call, and keeps its answer.

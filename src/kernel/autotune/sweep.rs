@@ -70,25 +70,26 @@ impl<C> Bench<'_, C> {
         Ok(entrants.into_iter().map(outcome).collect())
     }
 
-    /// Whether `winner` runs on these arguments, and agrees with the reference or else with
-    /// `witness`. Nothing is timed.
+    /// Whether `winner` runs on these arguments, and agrees with the reference or else with all
+    /// `witnesses`. Nothing is timed.
     pub(super) fn confirms(
         &mut self,
         winner: usize,
-        witness: Option<usize>,
+        witnesses: &[usize],
     ) -> Result<bool, TuneError> {
-        let mut outputs: Vec<_> = self.kernel.reference()?.into_iter().collect();
-        let wanted: Vec<_> =
-            witness.filter(|_| outputs.is_empty()).into_iter().chain([winner]).collect();
+        let mut expected = self.kernel.reference()?;
+        let wanted = [if expected.is_some() { &[] } else { witnesses }, &[winner]].concat();
         let mut ahead = Ahead::start(self.configs, &wanted, self.options, self.kernel)?;
         while let Some((position, compiled)) = ahead.next(|| Ok(self.kernel.keep_waiting()?))? {
             let Ok(output) = self.first_run(position, compiled)? else { return Ok(false) };
-            outputs.push(output);
+            match &expected {
+                None => expected = Some(output),
+                Some(expected) if output.difference(expected, self.options.tolerance).is_none() => {
+                }
+                Some(_) => return Ok(false),
+            }
         }
-        Ok(match &outputs[..] {
-            [expected, found] => found.difference(expected, self.options.tolerance).is_none(),
-            _ => true,
-        })
+        Ok(true)
     }
 
     /// Times the entrants in turns, so that a change in the machine's load falls on all alike.

@@ -113,6 +113,12 @@ impl<C> Tuner<C> {
         Some(&self.configs[config])
     }
 
+    /// Counts a call whose review could not be run, and gives it the config that its key had.
+    #[doc(hidden)]
+    pub fn keep_last_choice(&self, key: &Key) -> Option<&C> {
+        self.seen.lock().count(key).map(|config| &self.configs[config])
+    }
+
     /// One shape for each class of the stored traffic: each hot shape, and the commonest other
     /// shape of each bucket. The keys hold sizes only.
     pub fn planned(&self) -> Vec<Key> {

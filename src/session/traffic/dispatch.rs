@@ -8,7 +8,7 @@ use super::Counter;
 use crate::Session;
 use crate::plan::GraphPlan;
 use crate::plan::variants::{Arm, Moment, Rule, Selector, Step};
-use crate::profile::site::{Site, Verdict};
+use crate::profile::site::{Outcome, Site, Verdict};
 
 /// Says which code each call of one graph runs. New verdicts are saved at the next publish.
 pub struct Dispatch {
@@ -69,10 +69,12 @@ impl Dispatch {
         self.selector.lock().compiled(shape, compile_nanos);
     }
 
-    /// The variant for `shape` does not compile.
-    pub fn failed(&self, shape: &[i64], compile_nanos: u64) {
+    /// The variant for `shape` does not compile. Later runs try again if the cause `may_pass`, or if
+    /// the variant has compiled and won before.
+    pub fn failed(&self, shape: &[i64], compile_nanos: u64, may_pass: bool) {
+        let has_won = self.stored_verdict(shape).is_some_and(|old| old.outcome == Outcome::Won);
         let verdict = self.selector.lock().failed(shape, compile_nanos);
-        verdict.map(|verdict| self.store(shape, verdict));
+        verdict.filter(|_| !may_pass && !has_won).map(|verdict| self.store(shape, verdict));
     }
 
     /// Takes the time of a call. If that ends the trial, it returns a sentence on the verdict.

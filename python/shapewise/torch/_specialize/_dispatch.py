@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import re
 import threading
 import time
 import weakref
@@ -19,6 +20,11 @@ from ._graph import Graph, find_dimensions
 from ._timing import Stopwatch
 
 Shape = tuple[int, ...]
+
+_SHORTAGE = re.compile(
+    r"\[Errno \d+\]|MemoryError|TimeoutError|BrokenProcessPool|Killed signal|No space left"
+    r"|[Oo]ut of memory|allocate memory"
+)
 
 _live: "weakref.WeakSet[_Dispatcher]" = weakref.WeakSet()
 
@@ -204,7 +210,7 @@ class _Dispatcher(Dispatcher):
         try:
             variant = self._graph.compile_for(arguments)
         except Exception as error:
-            self.failed(shape, time.perf_counter_ns() - start)
+            self.failed(shape, time.perf_counter_ns() - start, _may_pass(error))
             _log.logger.debug("the compile failed", exc_info=True)
             _log.warn_once(
                 f"the static variant of {self._function} for {list(shape)} does not compile "
@@ -226,6 +232,13 @@ def _conclude() -> None:
 def _warn_of_no_variants(function: CodeId | None, error: Exception) -> None:
     _log.logger.debug("the graph could not be read", exc_info=True)
     _log.warn_once(f"{function} gets no static variants ({_first_line(error)})", kind="no variants")
+
+
+def _may_pass(error: Exception) -> bool:
+    """Whether the machine was at fault, and not the graph. Inductor wraps causes in its text."""
+    return isinstance(error, OSError | MemoryError) or bool(
+        _SHORTAGE.search(_first_line(error) + str(error))
+    )
 
 
 def _first_line(error: Exception) -> str:

@@ -14,7 +14,7 @@ pub struct Argument<'a>(pub(super) Role<'a>);
 pub(super) enum Role<'a> {
     Integer(i64),
     Input(&'a dyn Memory),
-    Output(&'a dyn Memory, Element),
+    Output(&'a dyn Memory, Element, Option<&'a dyn Fn() -> Vec<u8>>),
     Other(Arg<'a>),
 }
 
@@ -31,7 +31,17 @@ impl<'a> Argument<'a> {
 
     /// A buffer that the kernel writes, whose contents are checked as this type.
     pub fn output<T: cuda::Element + 'static>(buffer: &'a Buffer<T>, element: Element) -> Self {
-        Self(Role::Output(buffer, element))
+        Self(Role::Output(buffer, element, None))
+    }
+
+    /// An output whose right bytes `reference` computes, when the tuner needs them. If a launch has
+    /// such outputs, they alone are checked, and the blocks do not vote.
+    pub fn output_with_reference<T: cuda::Element + 'static>(
+        buffer: &'a Buffer<T>,
+        element: Element,
+        reference: &'a dyn Fn() -> Vec<u8>,
+    ) -> Self {
+        Self(Role::Output(buffer, element, Some(reference)))
     }
 
     /// Anything else, such as a float. Trials get it as it is, so they must not write through it.
@@ -41,7 +51,7 @@ impl<'a> Argument<'a> {
 
     pub(super) fn memory(&self) -> Option<&'a dyn Memory> {
         match self.0 {
-            Role::Input(memory) | Role::Output(memory, _) => Some(memory),
+            Role::Input(memory) | Role::Output(memory, ..) => Some(memory),
             Role::Integer(_) | Role::Other(_) => None,
         }
     }
@@ -50,7 +60,7 @@ impl<'a> Argument<'a> {
     pub(super) fn to_arg(self, copy: Option<&dyn Memory>) -> Arg<'a> {
         match self.0 {
             Role::Integer(value) => value.into(),
-            Role::Input(own) | Role::Output(own, _) => {
+            Role::Input(own) | Role::Output(own, ..) => {
                 Arg::address(copy.map_or(own.address(), Memory::address))
             }
             Role::Other(value) => value,

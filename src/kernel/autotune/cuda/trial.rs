@@ -26,6 +26,10 @@ impl Trial<'_> {
         Launch::new((self.grid)(block), block.threads()).with_shared_bytes(block.shared_bytes)
     }
 
+    fn has_reference(&self) -> bool {
+        self.arguments.iter().any(|argument| matches!(argument.0, Role::Output(.., Some(_))))
+    }
+
     fn copies(&self) -> Result<Copies, KernelError> {
         let buffers = self.arguments.iter().filter_map(Argument::memory);
         buffers.map(|buffer| Ok((buffer.address(), buffer.duplicate()?))).collect()
@@ -58,17 +62,32 @@ impl Kernel<Block> for Trial<'_> {
         self.device.synchronize()?;
         let mut output = Output::new();
         for (position, argument) in self.arguments.iter().enumerate() {
-            if let Role::Output(buffer, element) = argument.0 {
-                let name = format!("argument {}", position + 1);
-                output = output.with(&name, element, copies[&buffer.address()].bytes()?);
+            if let Role::Output(buffer, element, reference) = argument.0
+                && reference.is_some() == self.has_reference()
+            {
+                output = output.with(&name(position), element, copies[&buffer.address()].bytes()?);
             }
         }
         Ok(output)
     }
 
+    fn reference(&mut self) -> Result<Option<Output>, Failure> {
+        let mut output = Output::new();
+        for (position, argument) in self.arguments.iter().enumerate() {
+            if let Role::Output(_, element, Some(reference)) = argument.0 {
+                output = output.with(&name(position), element, reference());
+            }
+        }
+        Ok(self.has_reference().then_some(output))
+    }
+
     fn compile(&mut self, block: &Block) -> Result<Option<CompileJob>, Failure> {
         self.jobs.compile(block)
     }
+}
+
+fn name(position: usize) -> String {
+    format!("argument {}", position + 1)
 }
 
 /// The half of a trial that needs no GPU.
