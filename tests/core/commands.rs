@@ -133,6 +133,17 @@ fn import_merge_and_diff() {
 }
 
 #[test]
+fn merge_says_when_a_file_is_older_than_a_prune() {
+    let transcript = Shell::new().run(&[
+        "export --format shapes -o old.shapes",
+        "prune",
+        "export --format shapes -o new.shapes",
+        "merge old.shapes new.shapes -o joined.shapes",
+    ]);
+    assert!(transcript.contains("old.shapes adds nothing about functions"), "{transcript}");
+}
+
+#[test]
 fn forget_and_prune() {
     assert_snapshot!(Shell::new().run(&[
         "export --format shapes -o before.shapes",

@@ -64,6 +64,25 @@ fn a_whitelist_warns_of_what_it_cannot_say() {
     assert_eq!(Whitelist::new(&profile.only("g"), "2.16".parse().unwrap()).to_string(), "");
 }
 
+#[test]
+fn a_whitelist_leaves_out_a_source_that_one_function_cannot_trace() {
+    let (f, g) = (CodeId::new("m.f"), CodeId::new("m.g"));
+    let mut stored = Profile::new();
+    for step in [2, 3] {
+        stored.record(&f, "count", &FrameStateSizeEntry::scalar(step));
+        stored.record(&g, "count", &FrameStateSizeEntry::scalar(step));
+        stored.record(&g, "x", &tensor(&[step, 4]));
+    }
+    let session = shapewise::Session::open(shapewise::Config::new());
+    session.merge(stored);
+    let mut compile = session.compile(&f);
+    compile.observe("count", &FrameStateSizeEntry::scalar(2));
+    assert!(compile.should_retry());
+    compile.observe("count", &FrameStateSizeEntry::scalar(2));
+    compile.succeeded();
+    assert_eq!(Whitelist::new(&session.profile(), "2.16".parse().unwrap()).to_string(), r"x\Z:0");
+}
+
 proptest! {
     #![proptest_config(seeded(300))]
 

@@ -78,7 +78,7 @@ def odd_strides():
 
     def window(call):
         # Two layouts of one size, each at a new offset on every call.
-        wide = torch.randn(200, 30 + 7 * (call % 2))
+        wide = torch.randn(500, 30 + 7 * (call % 2))
         return (wide[2 + call : 11 + call, 2:22:2].t(),)
 
     agree(scaled, window, calls=2 * CALLS)

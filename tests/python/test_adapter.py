@@ -204,7 +204,8 @@ def test_a_passing_failure_of_the_backend_is_not_held_against_the_profile(caplog
     run(f, 3, 5)
     torch._dynamo.reset()
     torch.compile(f, backend=flaky)(torch.ones(3))
-    assert (run(f, 3), caplog.messages) == ([1], [])
+    assert run(f, 3) == [1]
+    assert not [record for record in caplog.records if record.name == "shapewise"]
 
 
 def test_a_relative_folder_does_not_follow_the_working_folder(monkeypatch, project):

@@ -425,10 +425,13 @@ def test_a_winner_keeps_serving_when_no_more_trials_can_run():
     @shapewise.autotune(BLOCKS, key=["n"])
     def kernel(values, n, block):
         dawdle(unless=block == 16)
-        return block
 
-    assert [kernel([], n) for n in (300, 400)] == [16, 16]
-    assert {kernel(iter([]), 400) for _ in range(250)} == {16}
+    def block_for(values, n):
+        kernel(values, n)
+        return kernel.best_config["block"]
+
+    assert [block_for([], n) for n in (300, 400)] == [16, 16]
+    assert {block_for(iter([]), 400) for _ in range(250)} == {16}
 
 
 def test_a_sweep_does_not_rewind_numbers_that_the_kernel_did_not_draw():

@@ -126,6 +126,8 @@ class _Adapter:
         # A compile of a frame saves when it has returned.
         if self.local.scope is None:
             _process.publish()
+        else:
+            self.local.scope.read_guards()
 
     def _reset(self) -> None:
         self.local.stray = None

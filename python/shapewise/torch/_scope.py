@@ -37,6 +37,7 @@ class Scope:
         self.translator: Any = None
         self.is_automatic = True
         self.function: CodeId | None = None
+        self._traced: CodeId | None = None
         self.session: Session | None = None
         self.compile: Compile | None = None
         # Kept while the observations may yet have to move to another record.
@@ -60,10 +61,17 @@ class Scope:
         _depends_on_caller[self.code] = depends
         return self._function(is_shared=not depends)
 
+    def read_guards(self) -> None:
+        """Must come between a compile's success and its return, by which Dynamo has cleared them."""
+        try:
+            self._traced = self.traced_function()
+        except Exception as error:
+            give_up(self.code.co_name, error)
+
     def settle_caller(self, translate: Translate) -> None:
         """Moves the observations to the record that they turn out to belong to."""
         try:
-            function = self.traced_function()
+            function = self._traced
             if function and function != self.function and self.session and self.compile:
                 self.compile._abandon()
                 self.function, self.compile = function, self.session.compile(function)
