@@ -85,6 +85,7 @@ def observe(folder: Path) -> None:
     stock, ours = (in_child("observe", side, folder) for side in ("stock", "ours"))
     for index, kind in enumerate(["static", "dynamic", "first seen"]):
         compare(f"One observation through the adapter, {kind}", stock[index], ours[index], "µs")
+    compare("Naming a function of 100 instructions, once a compile", stock[3], ours[3], "µs")
 
 
 def rust(_: Path) -> None:
@@ -192,11 +193,13 @@ def time_observe() -> list[float]:
             pgo.update_automatic_dynamic(translator, source, entry)
         return (time.perf_counter() - start) / len(entries) * 1e6
 
-    first = statistics.median(microseconds(*frame) for frame in frames(200))
+    # A function's first observation also names it.
+    halves = [(microseconds(at, all[:1]), microseconds(at, all[1:])) for at, all in frames(200)]
+    naming, first = map(statistics.median, zip(*halves, strict=True))
     ((translator, entries),), ((_, other),) = frames(1), frames(1, rank=1)
     static = statistics.median(microseconds(translator, entries * 20) for _ in range(31))
     dynamic = statistics.median(microseconds(translator, other[::10] * 200) for _ in range(31))
-    return [static, dynamic, first]
+    return [static, dynamic, first, naming]
 
 
 def time_stock_merge(folder: Path) -> list[float]:

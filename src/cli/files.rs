@@ -9,6 +9,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::Failure;
+use crate::format::Decoder;
 use crate::store::files::{self, Survives};
 use crate::{Error, Profile};
 
@@ -16,7 +17,11 @@ use crate::{Error, Profile};
 const MOST_THREADS: usize = 4;
 
 pub(super) fn read(path: &Path) -> Result<Profile, Error> {
-    Profile::parse(&files::read(path)?).map_err(Error::format(path.display()))
+    read_with(path, &mut Decoder::default())
+}
+
+fn read_with(path: &Path, decoder: &mut Decoder) -> Result<Profile, Error> {
+    Profile::parse_with(&files::read(path)?, decoder).map_err(Error::format(path.display()))
 }
 
 /// Joins files in memory that does not grow with their number. `prepare` sees each first.
@@ -29,11 +34,11 @@ pub(super) fn join(
         .with_style(style.unwrap_or(ProgressStyle::default_bar()));
     let next = AtomicUsize::new(0);
     let work = || {
-        let mut joined = Profile::new();
+        let (mut joined, mut decoder) = (Profile::new(), Decoder::default());
         loop {
             let position = next.fetch_add(1, Ordering::Relaxed);
             let Some(path) = paths.get(position) else { return Ok(joined) };
-            match read(path) {
+            match read_with(path, &mut decoder) {
                 Ok(profile) => joined.absorb(prepare(path, profile)),
                 Err(error) => {
                     next.store(paths.len(), Ordering::Relaxed);

@@ -25,6 +25,7 @@ pub(crate) const VALUES: Limit = Limit { most: 32_000_000, what: "decoded values
 pub(crate) const LOOSE_VALUES: Limit = Limit { most: 1 << 20, what: "values on a pickle's stack" };
 
 impl Limit {
+    #[inline]
     pub(crate) fn check(self, amount: usize) -> Result<(), FormatError> {
         if amount > self.most { Err(self.passed()) } else { Ok(()) }
     }

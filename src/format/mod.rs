@@ -5,6 +5,8 @@ pub(crate) mod limits;
 mod shapes;
 pub(crate) mod torch;
 
+pub(crate) use shapes::Decoder;
+
 use crate::profile::Profile;
 
 impl Profile {
@@ -12,6 +14,10 @@ impl Profile {
     /// entry. Nothing in a pickle is run, and one that names any class but those of PyTorch's
     /// profiles is refused.
     pub fn parse(bytes: &[u8]) -> Result<Self, FormatError> {
+        Self::parse_with(bytes, &mut Decoder::default())
+    }
+
+    pub(crate) fn parse_with(bytes: &[u8], decoder: &mut Decoder) -> Result<Self, FormatError> {
         limits::FILE_BYTES.check(bytes.len())?;
         match bytes {
             [torch::PROTO, 2..=5, ..] => match torch::read_pickle(bytes)? {
@@ -20,7 +26,7 @@ impl Profile {
                 (profile, []) => Ok(profile),
                 _ => Err(FormatError::damaged("there are bytes after its end")),
             },
-            _ => match (Self::from_bytes(bytes), json::decode_text(bytes)) {
+            _ => match (decoder.decode(bytes), json::decode_text(bytes)) {
                 (Err(FormatError::Foreign { .. }), Some(text)) => json::read(&text?),
                 (Err(FormatError::Foreign { .. }), None) => Err(FormatError::Foreign {
                     expected: "a .shapes file, a JSON export or a PyTorch code_state pickle",

@@ -180,7 +180,10 @@ impl<T: Atom> Covers for DimList<T> {
             (Self::Dynamic(ranks), _) => Span::hull(*ranks, other.ranks()) == *ranks,
             (Self::List(mine), Self::List(theirs)) => {
                 mine.len() == theirs.len()
-                    && mine.iter().zip(theirs).all(|(mine, theirs)| mine.joined(*theirs) == *mine)
+                    && mine
+                        .iter()
+                        .zip(theirs)
+                        .all(|(mine, theirs)| mine == theirs || mine.joined(*theirs) == *mine)
             }
             _ => false,
         }
@@ -250,6 +253,7 @@ impl Covers for Scalar {
     fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (_, Self::Unset) => true,
+            (Self::Dynamic(_), Self::Dynamic(None)) => true,
             (Self::Unset, _) | (Self::Value(_), Self::Dynamic(_)) => false,
             _ => self.hull(other) == self.bounds(),
         }

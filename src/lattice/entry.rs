@@ -48,9 +48,11 @@ impl FrameStateSizeEntry {
     /// One sighting of a tensor. A stride that follows from another dimension is recorded as
     /// [`Stride::InferStride`]. A sparse tensor has no strides.
     pub fn tensor(sizes: &[i64], strides: &[i64]) -> Self {
+        let mut atoms = SmallVec::from_elem(Size::Unset, sizes.len());
+        atoms.iter_mut().zip(sizes).for_each(|(atom, size)| *atom = Size::Value(*size));
         Self {
             scalar: Scalar::Dynamic(None),
-            sizes: DimList::List(sizes.iter().copied().map(Size::Value).collect()),
+            sizes: DimList::List(atoms),
             strides: DimList::List(infer_strides(sizes, strides)),
         }
     }
@@ -161,13 +163,24 @@ fn take_dynamic_atoms<T: Atom>(mine: &mut DimList<T>, theirs: &DimList<T>, varie
 /// Walks the dimensions from the innermost outwards. A stride equal to the extent of one already
 /// passed refers to the first such dimension.
 fn infer_strides(sizes: &[i64], strides: &[i64]) -> SmallVec<[Stride; 4]> {
-    let mut inferred: SmallVec<[Stride; 4]> = strides.iter().copied().map(Stride::Value).collect();
-    let mut order: SmallVec<[usize; 8]> = (0..strides.len().min(sizes.len())).collect();
+    let mut inferred = SmallVec::from_elem(Stride::Unset, strides.len());
+    inferred.iter_mut().zip(strides).for_each(|(atom, stride)| *atom = Stride::Value(*stride));
+    let reaches =
+        |inner: usize, dim: usize| strides[inner].checked_mul(sizes[inner]) == Some(strides[dim]);
+    // Most tensors have their innermost dimension last, and need no sorting.
+    let rank = strides.len().min(sizes.len());
+    if strides[..rank].is_sorted_by(|outer, inner| outer >= inner) {
+        for dim in 0..rank {
+            if let Some(inner) = (dim + 1..rank).rfind(|inner| reaches(*inner, dim)) {
+                inferred[dim] = Stride::InferStride(inner as u32);
+            }
+        }
+        return inferred;
+    }
+    let mut order: SmallVec<[usize; 8]> = (0..rank).collect();
     order.sort_unstable_by_key(|&dim| (strides[dim], Reverse(dim)));
     for (position, &dim) in order.iter().enumerate() {
-        let reaches =
-            |inner: &&usize| strides[**inner].checked_mul(sizes[**inner]) == Some(strides[dim]);
-        if let Some(&inner) = order[..position].iter().find(reaches) {
+        if let Some(&inner) = order[..position].iter().find(|inner| reaches(**inner, dim)) {
             inferred[dim] = Stride::InferStride(inner as u32);
         }
     }

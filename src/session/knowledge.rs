@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{Decision, Summary};
 use crate::format::limits;
@@ -29,6 +29,8 @@ pub(super) struct Knowledge {
     functions: Vec<Function>,
     positions: HashMap<CodeId, usize>,
     unsettled: Vec<usize>,
+    /// Most sources look like another, and share its entry.
+    first_sightings: HashSet<Entry>,
     codes: Vec<Code>,
     code_positions: HashMap<(Arc<str>, Place), usize>,
 }
@@ -236,7 +238,12 @@ impl Knowledge {
         self.gather(position);
         let function = &mut self.functions[position];
         let (name, mut source) = function.sources.remove_entry(name).unwrap_or_else(|| {
-            let (name, own) = (Arc::from(name), Arc::new(observed.clone()));
+            let (name, seen) = (Arc::from(name), self.first_sightings.get(observed).cloned());
+            let own = seen.unwrap_or_else(|| {
+                let own = Arc::new(observed.clone());
+                self.first_sightings.insert(Arc::clone(&own));
+                own
+            });
             attempt.widened.push((Arc::clone(&name), None));
             (name, Source { own, known: None, answer: None, overrides: None })
         });
@@ -385,6 +392,7 @@ impl Knowledge {
             function.sources = HashMap::default();
             function.distrust = Distrust::Nothing;
         }
+        self.first_sightings = HashSet::default();
         self.codes.iter_mut().for_each(|code| code.extra_compiles = 0);
     }
 

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::{Key, Segment, Store};
+use crate::format::Decoder;
 use crate::profile::Profile;
 use crate::{Error, Result};
 
@@ -29,6 +30,7 @@ pub(crate) fn encode(key: &Key, profile: &Profile) -> Result<Segment> {
 /// Joins every fact that was stored under `key` before the call.
 pub(crate) fn read(store: &dyn Store, key: &Key) -> Result<Contents> {
     let mut contents = Contents::default();
+    let mut decoder = Decoder::default();
     let mut handled = BTreeSet::new();
     let mut previous: Option<BTreeSet<String>> = None;
     let mut missed_twice = BTreeSet::new();
@@ -37,7 +39,7 @@ pub(crate) fn read(store: &dyn Store, key: &Key) -> Result<Contents> {
         let wanted: Vec<String> = listing.difference(&handled).cloned().collect();
         store.fetch(key, &wanted, &mut |name, bytes| {
             handled.insert(name.to_owned());
-            contents.add(name, bytes, || store.locate(key, name));
+            contents.add(name, bytes, &mut decoder, || store.locate(key, name));
         })?;
         // A name that is listed again and again and never found is no compaction's doing.
         for name in
@@ -63,10 +65,16 @@ pub(crate) fn read(store: &dyn Store, key: &Key) -> Result<Contents> {
 }
 
 impl Contents {
-    fn add(&mut self, name: &str, bytes: Result<Vec<u8>>, locate: impl FnOnce() -> String) {
+    fn add(
+        &mut self,
+        name: &str,
+        bytes: Result<Vec<u8>>,
+        decoder: &mut Decoder,
+        locate: impl FnOnce() -> String,
+    ) {
         let decoded = bytes.and_then(|bytes| {
             self.bytes += bytes.len();
-            Profile::from_bytes(&bytes).map_err(|cause| Error::Format { origin: locate(), cause })
+            decoder.decode(&bytes).map_err(|cause| Error::Format { origin: locate(), cause })
         });
         match decoded {
             Ok(profile) => {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::cursor::{Cursor, missing};
 use super::sites::{self, WireSite};
 use super::{entries, strings};
 use crate::format::FormatError;
@@ -13,10 +14,10 @@ use crate::profile::{CodeFields, CodeId, CodeState, Distrust, Family, FamilyId, 
 /// A position in the string table.
 type Text = u32;
 
-#[derive(Serialize, Deserialize)]
+/// Its two tables are read straight from the bytes, by [`decode`].
+#[derive(Serialize)]
 struct WireBody<'a> {
     generation: u64,
-    #[serde(borrow)]
     strings: Vec<strings::WireString<'a>>,
     entries: Vec<i64>,
     families: Vec<WireFamily>,
@@ -110,24 +111,28 @@ fn encode_version<'a>(
     })
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Result<Profile, FormatError> {
-    let body: WireBody<'_> = rmp_serde::from_slice(bytes).map_err(FormatError::damaged)?;
-    let strings = strings::Table::decode(body.strings)?;
-    let tables = Tables { strings, entries: entries::decode(&body.entries)? };
-    drop(body.entries);
-    let count = body.families.len();
-    let families = body.families.into_iter().map(|family| tables.family(family));
-    let profile =
-        Profile { generation: body.generation, families: families.collect::<Result<_, _>>()? };
+pub(super) fn decode(bytes: &[u8], names: &mut strings::Recent) -> Result<Profile, FormatError> {
+    let mut cursor = Cursor(bytes);
+    if cursor.array()? != 4 {
+        return Err(FormatError::damaged("its body does not have four parts"));
+    }
+    let generation = rmp::decode::read_int(&mut cursor.0).map_err(|_| missing("a generation"))?;
+    let strings = names.decode(&mut cursor)?;
+    let tables = Tables { strings, entries: entries::decode(&mut cursor)? };
+    let count = cursor.array()?;
+    let mut rest = rmp_serde::Deserializer::from_read_ref(cursor.0);
+    let families = (0..count)
+        .map(|_| tables.family(WireFamily::deserialize(&mut rest).map_err(FormatError::damaged)?));
+    let profile = Profile { generation, families: families.collect::<Result<_, _>>()? };
     if profile.families.len() == count { Ok(profile) } else { Err(repeated("function")) }
 }
 
-struct Tables {
-    strings: strings::Table,
+struct Tables<'a> {
+    strings: &'a strings::Table,
     entries: Vec<Arc<FrameStateSizeEntry>>,
 }
 
-impl Tables {
+impl Tables<'_> {
     fn family(&self, wire: WireFamily) -> Result<(FamilyId, Family), FormatError> {
         let id = FamilyId {
             name: self.strings.get(wire.name)?,

@@ -3,6 +3,7 @@
 
 use rmp::Marker;
 
+use super::cursor::{Cursor, missing};
 use super::entries;
 use crate::format::{FormatError, limits};
 
@@ -36,6 +37,12 @@ struct Census<'a> {
 impl<'a> Census<'a> {
     fn skip_values(&mut self, count: usize) -> Result<(), FormatError> {
         for position in 0..count {
+            if let [..0x80 | 0xe0.., rest @ ..] | [0xcc, _, rest @ ..] | [0xcd, _, _, rest @ ..] =
+                self.rest
+            {
+                self.rest = rest;
+                continue;
+            }
             let payload = match Marker::from_u8(self.take(1)?[0]) {
                 Marker::FixPos(_) | Marker::FixNeg(_) | Marker::Null => continue,
                 Marker::U8 | Marker::I8 => 1,
@@ -72,8 +79,7 @@ impl<'a> Census<'a> {
         match self.path[1..] {
             // A shorter table costs little, and is checked as it is decoded.
             [ENTRY_TABLE] if items > limits::ENTRIES.most => {
-                let mut rest = self.rest;
-                entries::check((0..items).map_while(|_| rmp::decode::read_int(&mut rest).ok()))
+                entries::check(items, Cursor(self.rest))
             }
             [FAMILIES] => limits::FUNCTIONS.check(items),
             [FAMILIES, _, VERSIONS] => {
@@ -92,7 +98,8 @@ impl<'a> Census<'a> {
         Ok(self.take(width)?.iter().fold(0, |value, &byte| value << 8 | usize::from(byte)))
     }
 
+    #[inline]
     fn take(&mut self, count: usize) -> Result<&'a [u8], FormatError> {
-        self.rest.split_off(..count).ok_or_else(|| FormatError::damaged("its body ends early"))
+        self.rest.split_off(..count).ok_or_else(|| missing("a value"))
     }
 }

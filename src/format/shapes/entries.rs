@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
+use super::cursor::{Cursor, missing};
 use crate::format::{FormatError, limits};
 use crate::lattice::{DimList, FrameStateSizeEntry, Number, Scalar, Size, Span, Stride};
 
@@ -108,26 +110,34 @@ impl<'a> TableWriter<'a> {
     }
 }
 
-pub(super) fn decode(tokens: &[i64]) -> Result<Vec<Arc<FrameStateSizeEntry>>, FormatError> {
+pub(super) fn decode(
+    cursor: &mut Cursor<'_>,
+) -> Result<Vec<Arc<FrameStateSizeEntry>>, FormatError> {
     let mut entries = Vec::new();
-    Reader(tokens.iter().copied()).try_for_each(|entry| entries.push(Arc::new(entry)))?;
+    let mut reader = Reader { left: cursor.array()?, cursor: *cursor };
+    reader.try_for_each(|entry| entries.push(Arc::new(entry)))?;
+    *cursor = reader.cursor;
     Ok(entries)
 }
 
-/// Reads a table and keeps nothing.
-pub(super) fn check(tokens: impl Iterator<Item = i64>) -> Result<(), FormatError> {
-    Reader(tokens).try_for_each(drop)
+/// Reads a table of this many tokens, and keeps nothing.
+pub(super) fn check(tokens: usize, cursor: Cursor<'_>) -> Result<(), FormatError> {
+    Reader { left: tokens, cursor }.try_for_each(drop)
 }
 
-struct Reader<Tokens>(Tokens);
+struct Reader<'a> {
+    left: usize,
+    cursor: Cursor<'a>,
+}
 
-impl<Tokens: Iterator<Item = i64>> Reader<Tokens> {
+impl Reader<'_> {
     fn try_for_each(
-        mut self,
+        &mut self,
         mut visit: impl FnMut(FrameStateSizeEntry),
     ) -> Result<(), FormatError> {
         let mut count = 0;
-        while let Some(token) = self.0.next() {
+        while self.left > 0 {
+            let token = self.token()?;
             count += 1;
             limits::ENTRIES.check(count)?;
             let scalar = self.scalar(token)?;
@@ -139,8 +149,10 @@ impl<Tokens: Iterator<Item = i64>> Reader<Tokens> {
         Ok(())
     }
 
+    #[inline]
     fn token(&mut self) -> Result<i64, FormatError> {
-        self.0.next().ok_or_else(|| FormatError::damaged("an entry ends early"))
+        self.left = self.left.checked_sub(1).ok_or_else(|| missing("the end of an entry"))?;
+        self.cursor.integer().ok_or_else(|| missing("an integer"))
     }
 
     fn scalar(&mut self, token: i64) -> Result<Scalar, FormatError> {
@@ -185,7 +197,7 @@ impl<Tokens: Iterator<Item = i64>> Reader<Tokens> {
 
     fn list<T: Copy>(
         &mut self,
-        read: fn(&mut Self) -> Result<T, FormatError>,
+        read: impl Fn(&mut Self) -> Result<T, FormatError>,
     ) -> Result<DimList<T>, FormatError> {
         Ok(match self.token()? {
             UNSET => DimList::Unset,
@@ -194,7 +206,11 @@ impl<Tokens: Iterator<Item = i64>> Reader<Tokens> {
             token => {
                 let rank = usize::try_from(token).map_err(|_| unknown(token))?;
                 limits::DIMENSIONS.check(rank)?;
-                DimList::List((0..rank).map(|_| read(self)).collect::<Result<_, _>>()?)
+                let mut atoms = SmallVec::with_capacity(rank);
+                for _ in 0..rank {
+                    atoms.push(read(self)?);
+                }
+                DimList::List(atoms)
             }
         })
     }

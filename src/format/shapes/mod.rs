@@ -2,6 +2,7 @@
 
 mod body;
 mod census;
+mod cursor;
 mod entries;
 pub(super) mod sites;
 mod strings;
@@ -26,9 +27,22 @@ impl Profile {
 
     /// Reads a `.shapes` file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, FormatError> {
+        Decoder::default().decode(bytes)
+    }
+}
+
+/// Reads one file after another. The ranks of a job mostly hold the same names, which it then
+/// decodes once, so that the profiles share them.
+#[derive(Default)]
+pub(crate) struct Decoder {
+    names: strings::Recent,
+}
+
+impl Decoder {
+    pub(crate) fn decode(&mut self, bytes: &[u8]) -> Result<Profile, FormatError> {
         let body = unframe(bytes)?;
         census::check(body)?;
-        body::decode(body)
+        body::decode(body, &mut self.names)
     }
 }
 

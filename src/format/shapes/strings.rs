@@ -4,15 +4,17 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use twox_hash::XxHash3_128;
 
+use super::cursor::{Cursor, missing};
 use crate::format::{FormatError, limits};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub(super) struct WireString<'a> {
     shared_prefix: u32,
     shared_suffix: u32,
-    #[serde(borrow, with = "serde_bytes")]
+    #[serde(with = "serde_bytes")]
     middle: &'a [u8],
 }
 
@@ -68,17 +70,57 @@ fn check_lengths(lengths: impl Iterator<Item = usize>) -> Result<(), FormatError
     Ok(())
 }
 
+impl<'a> WireString<'a> {
+    #[inline]
+    fn read(cursor: &mut Cursor<'a>) -> Option<Self> {
+        (cursor.array().ok()? == 3).then_some(())?;
+        let mut count = || u32::try_from(cursor.integer()?).ok();
+        Some(Self { shared_prefix: count()?, shared_suffix: count()?, middle: cursor.binary()? })
+    }
+}
+
+/// The last table that was decoded, with the length and hash of its bytes.
+#[derive(Default)]
+pub(super) struct Recent {
+    length: usize,
+    hash: Option<u128>,
+    table: Table,
+}
+
+impl Recent {
+    pub(super) fn decode(&mut self, cursor: &mut Cursor<'_>) -> Result<&Table, FormatError> {
+        let start = cursor.0;
+        match start.split_at_checked(self.length) {
+            Some((bytes, rest)) if self.hash == Some(XxHash3_128::oneshot(bytes)) => {
+                cursor.0 = rest
+            }
+            _ => {
+                *self = Self::default();
+                self.table = Table::decode(cursor)?;
+                self.length = start.len() - cursor.0.len();
+                self.hash = Some(XxHash3_128::oneshot(&start[..self.length]));
+            }
+        }
+        Ok(&self.table)
+    }
+}
+
+#[derive(Default)]
 pub(super) struct Table(Vec<Arc<str>>);
 
 impl Table {
-    pub(super) fn decode(wire: Vec<WireString<'_>>) -> Result<Self, FormatError> {
-        check_lengths(wire.iter().map(|text| {
+    fn decode(cursor: &mut Cursor<'_>) -> Result<Self, FormatError> {
+        let count = cursor.array()?;
+        let mut ahead = *cursor;
+        check_lengths((0..count).map_while(|_| WireString::read(&mut ahead)).map(|text| {
             (text.shared_prefix.saturating_add(text.shared_suffix) as usize)
                 .saturating_add(text.middle.len())
         }))?;
-        let mut strings: Vec<Arc<str>> = Vec::with_capacity(wire.len());
+        let mut strings: Vec<Arc<str>> = Vec::with_capacity(count.min(cursor.0.len() / 5));
         let mut text = Vec::new();
-        for WireString { shared_prefix, shared_suffix, middle } in wire {
+        for _ in 0..count {
+            let WireString { shared_prefix, shared_suffix, middle } =
+                WireString::read(cursor).ok_or_else(|| missing("a name"))?;
             let previous = strings.last().map_or(&[][..], |previous| previous.as_bytes());
             let (prefix, suffix) = (shared_prefix as usize, shared_suffix as usize);
             if prefix + suffix > previous.len() {
@@ -88,7 +130,7 @@ impl Table {
             text.extend_from_slice(&previous[..prefix]);
             text.extend_from_slice(middle);
             text.extend_from_slice(&previous[previous.len() - suffix..]);
-            if !strings.is_empty() && *text <= *previous {
+            if !strings.is_empty() && text[prefix..] <= previous[prefix..] {
                 return Err(FormatError::damaged("its names are out of order"));
             }
             let text =
