@@ -1,6 +1,7 @@
 //! The body of a `.shapes` file. Each struct is a MessagePack array of its fields, in order.
 
 use std::sync::Arc;
+use std::thread;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,9 @@ use crate::profile::{CodeFields, CodeId, CodeState, Distrust, Family, FamilyId, 
 
 /// A position in the string table.
 type Text = u32;
+
+/// In a longer body, the names and the rest are decoded side by side.
+const BYTES_WORTH_A_THREAD: usize = 1 << 20;
 
 /// Its two tables are read straight from the bytes, by [`decode`].
 #[derive(Serialize)]
@@ -117,12 +121,24 @@ pub(super) fn decode(bytes: &[u8], names: &mut strings::Recent) -> Result<Profil
         return Err(FormatError::damaged("its body does not have four parts"));
     }
     let generation = rmp::decode::read_int(&mut cursor.0).map_err(|_| missing("a generation"))?;
-    let strings = names.decode(&mut cursor)?;
-    let tables = Tables { strings, entries: entries::decode(&mut cursor)? };
-    let count = cursor.array()?;
-    let mut rest = rmp_serde::Deserializer::from_read_ref(cursor.0);
-    let families = (0..count)
-        .map(|_| tables.family(WireFamily::deserialize(&mut rest).map_err(FormatError::damaged)?));
+    let unread = names.pass(&mut cursor)?;
+    let read_rest = move || {
+        let mut cursor = cursor;
+        let entries = entries::decode(&mut cursor)?;
+        let families: Vec<WireFamily> =
+            rmp_serde::from_slice(cursor.0).map_err(FormatError::damaged)?;
+        Ok::<_, FormatError>((entries, families))
+    };
+    let is_long = unread.is_some() && bytes.len() > BYTES_WORTH_A_THREAD;
+    let (strings, rest) = thread::scope(|scope| {
+        let helper = is_long.then(|| thread::Builder::new().spawn_scoped(scope, read_rest).ok());
+        let strings = names.decode(unread);
+        let rest = helper.flatten().and_then(|helper| helper.join().ok());
+        (strings, rest.unwrap_or_else(read_rest))
+    });
+    let (strings, (entries, families)) = (strings?, rest?);
+    let (tables, count) = (Tables { strings, entries }, families.len());
+    let families = families.into_iter().map(|family| tables.family(family));
     let profile = Profile { generation, families: families.collect::<Result<_, _>>()? };
     if profile.families.len() == count { Ok(profile) } else { Err(repeated("function")) }
 }

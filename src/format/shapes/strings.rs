@@ -30,7 +30,8 @@ impl<'a> TableWriter<'a> {
         let mut sorted: Vec<&str> =
             strings.filter(|text| positions.insert(*text, 0).is_none()).collect();
         sorted.sort();
-        check_lengths(sorted.iter().map(|text| text.len()))?;
+        let mut total = 0;
+        sorted.iter().try_for_each(|text| add_length(&mut total, text.len()))?;
 
         let mut previous: &[u8] = &[];
         let mut wire = Vec::with_capacity(sorted.len());
@@ -60,14 +61,10 @@ fn shared<'a>(left: impl Iterator<Item = &'a u8>, right: impl Iterator<Item = &'
     left.zip(right).take_while(|(left, right)| left == right).count()
 }
 
-fn check_lengths(lengths: impl Iterator<Item = usize>) -> Result<(), FormatError> {
-    let mut total = 0;
-    for length in lengths {
-        limits::NAME_BYTES.check(length)?;
-        total += length;
-        limits::TEXT_BYTES.check(total)?;
-    }
-    Ok(())
+fn add_length(total: &mut usize, length: usize) -> Result<(), FormatError> {
+    limits::NAME_BYTES.check(length)?;
+    *total += length;
+    limits::TEXT_BYTES.check(*total)
 }
 
 impl<'a> WireString<'a> {
@@ -88,22 +85,39 @@ pub(super) struct Recent {
 }
 
 impl Recent {
-    pub(super) fn decode(&mut self, cursor: &mut Cursor<'_>) -> Result<&Table, FormatError> {
+    /// Passes over the table at `cursor`, and returns it unless it is the one held already.
+    pub(super) fn pass<'a>(
+        &self,
+        cursor: &mut Cursor<'a>,
+    ) -> Result<Option<Unread<'a>>, FormatError> {
         let start = cursor.0;
-        match start.split_at_checked(self.length) {
-            Some((bytes, rest)) if self.hash == Some(XxHash3_128::oneshot(bytes)) => {
-                cursor.0 = rest
-            }
-            _ => {
-                *self = Self::default();
-                self.table = Table::decode(cursor)?;
-                self.length = start.len() - cursor.0.len();
-                self.hash = Some(XxHash3_128::oneshot(&start[..self.length]));
-            }
+        if let Some((bytes, rest)) = start.split_at_checked(self.length)
+            && self.hash == Some(XxHash3_128::oneshot(bytes))
+        {
+            cursor.0 = rest;
+            return Ok(None);
+        }
+        let mut total = 0;
+        for _ in 0..cursor.array()? {
+            let text = WireString::read(cursor).ok_or_else(|| missing("a name"))?;
+            let shared = text.shared_prefix.saturating_add(text.shared_suffix) as usize;
+            add_length(&mut total, shared.saturating_add(text.middle.len()))?;
+        }
+        Ok(Some(Unread(&start[..start.len() - cursor.0.len()])))
+    }
+
+    pub(super) fn decode(&mut self, unread: Option<Unread<'_>>) -> Result<&Table, FormatError> {
+        if let Some(Unread(bytes)) = unread {
+            *self = Self::default();
+            self.table = Table::decode(&mut Cursor(bytes))?;
+            (self.length, self.hash) = (bytes.len(), Some(XxHash3_128::oneshot(bytes)));
         }
         Ok(&self.table)
     }
 }
+
+/// The bytes of a table that is within the limits.
+pub(super) struct Unread<'a>(&'a [u8]);
 
 #[derive(Default)]
 pub(super) struct Table(Vec<Arc<str>>);
@@ -111,12 +125,7 @@ pub(super) struct Table(Vec<Arc<str>>);
 impl Table {
     fn decode(cursor: &mut Cursor<'_>) -> Result<Self, FormatError> {
         let count = cursor.array()?;
-        let mut ahead = *cursor;
-        check_lengths((0..count).map_while(|_| WireString::read(&mut ahead)).map(|text| {
-            (text.shared_prefix.saturating_add(text.shared_suffix) as usize)
-                .saturating_add(text.middle.len())
-        }))?;
-        let mut strings: Vec<Arc<str>> = Vec::with_capacity(count.min(cursor.0.len() / 5));
+        let mut strings: Vec<Arc<str>> = Vec::with_capacity(count);
         let mut text = Vec::new();
         for _ in 0..count {
             let WireString { shared_prefix, shared_suffix, middle } =
