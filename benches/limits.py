@@ -53,29 +53,22 @@ def oversized() -> dict[str, bytes]:
     }
 
 
+def round_trip(folder: Path, name: str, entries: int) -> str:
+    export = ["export", folder / "source", "--format", name, "--torch", "2.16", "-o", folder / name]
+    is_refused = (name, entries) == ("json", MEGA)
+    measure.command(*export, runs=1, status=2 if is_refused else 0)
+    if is_refused:
+        return "past the limit on bytes"
+    seconds, megabytes = measure.command("merge", folder / name, "-o", folder / "out", runs=3)
+    return f"{seconds:.2f} s, {megabytes:.0f} MB"
+
+
 def main(folder: Path) -> None:
     formats = ["shapes", "torch-pickle", "json"]
     measure.header("Entries read and written again", *formats)
-    for entries in (10_000, 100_000, MEGA):
+    for entries in (10_000, 100_000, MEGA // 2, MEGA):
         (folder / "source").write_bytes(synthetic.profile(entries).to_bytes())
-        cells = []
-        for name in formats:
-            measure.command(
-                "export",
-                folder / "source",
-                "--format",
-                name,
-                "--torch",
-                "2.16",
-                "-o",
-                folder / name,
-                runs=1,
-            )
-            seconds, megabytes = measure.command(
-                "merge", folder / name, "-o", folder / "out", runs=3
-            )
-            cells.append(f"{seconds:.2f} s, {megabytes:.0f} MB")
-        measure.row(f"{entries:,}", *cells)
+        measure.row(f"{entries:,}", *(round_trip(folder, name, entries) for name in formats))
 
     print()
     measure.header("Refused input", "Time", "Peak memory")

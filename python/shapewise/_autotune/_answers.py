@@ -12,7 +12,11 @@ from ._nesting import C_VALUES
 _TYPECODES = {"f": "float32", "d": "float64"}
 
 
-def parts(found: Iterable[tuple[str, Any]]) -> list[Elements]:
+# By name and element type, the last array's bytes, and the part that was made of them.
+Recent = dict[tuple[str, str], tuple[bytes, Elements]]
+
+
+def parts(found: Iterable[tuple[str, Any]], recent: Recent) -> list[Elements]:
     """`found` holds leaves with their paths. A leaf that is already a part is kept."""
     result = []
     scalars: dict[str, list[Any]] = {}
@@ -25,7 +29,7 @@ def parts(found: Iterable[tuple[str, Any]]) -> list[Elements]:
         if isinstance(leaf, Elements):
             result.append(leaf)
         elif library and leaf.ndim > 0:
-            result.append(array_part(path, leaf))
+            result.append(array_part(path, leaf, recent))
         elif isinstance(leaf, (bytes, bytearray, array.array, memoryview, *C_VALUES)):
             view = memoryview(leaf)
             element = _TYPECODES.get(view.format.lstrip("<@="), "uint8")
@@ -43,11 +47,18 @@ def parts(found: Iterable[tuple[str, Any]]) -> list[Elements]:
     return result + [Elements(path, "uint8", ascii(all_).encode()) for path, all_ in texts.items()]
 
 
-def array_part(path: str, leaf: Any) -> Elements:
+def array_part(path: str, leaf: Any, recent: Recent) -> Elements:
+    """Most configs give the same bytes, and then get the same part, which compares at once."""
     library = library_of(leaf)
     assert library is not None
-    name = f"{path} {tuple(leaf.shape)}"
-    return Elements(name, real_element(library.element(leaf)), library.contents(leaf))
+    element, name = real_element(library.element(leaf)), f"{path} {tuple(leaf.shape)}"
+    last = recent.get((name, element))
+    if last is None or library.name != "numpy" or not library.is_known_to_hold(leaf, last[0]):
+        data = library.contents(leaf)
+        last = data, Elements(name, element, data)
+        if library.name == "numpy":
+            recent[name, element] = last
+    return last[1]
 
 
 def precision(element: str) -> Elements:

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._native import seeded_bytes
 
+_BLOCK_WORDS = 1 << 15
 _COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
 
@@ -52,7 +53,20 @@ class NumPy:
         return view
 
     def are_equal(self, left: Any, right: Any) -> bool:
-        return bool(self.module.array_equal(left, right))
+        """For two runs of bytes of one length. Comparing in blocks ends at the first difference."""
+        words = len(left) // 8 * 8
+        ours, theirs = left[:words].view("uint64"), right[:words].view("uint64")
+        blocks = (slice(at, at + _BLOCK_WORDS) for at in range(0, len(ours), _BLOCK_WORDS))
+        return bytes(left[words:]) == bytes(right[words:]) and all(
+            (ours[block] == theirs[block]).all() for block in blocks
+        )
+
+    def is_known_to_hold(self, array: Any, data: bytes) -> bool:
+        """Whether `contents` would give `data`, if that can be told without a copy."""
+        if not array.flags.c_contiguous or array.nbytes != len(data):
+            return False
+        raw = array.reshape(-1).view("uint8")
+        return self.are_equal(raw, self.module.frombuffer(data, "uint8"))
 
     def clone(self, array: Any) -> Any:
         return array.copy()

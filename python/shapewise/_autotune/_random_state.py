@@ -7,6 +7,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+# The reference's, a probe's and a config's. Reading the states costs more than a small kernel does.
+_WATCHED_RUNS = 3
+
 
 class _Generator(NamedTuple):
     get: Callable[[], Any]
@@ -19,13 +22,16 @@ class RandomState:
 
     def __init__(self, device: Any) -> None:
         self._untouched = list(_generators(device))
+        self._runs = 0
         self._drawn: list[tuple[_Generator, Any]] = []
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Surrounds a run, which starts from the same state as those before it."""
         self.rewind()
-        before = [(one, one.get()) for one in self._untouched]
+        self._runs += 1
+        watched = self._untouched if self._runs <= _WATCHED_RUNS else []
+        before = [(one, one.get()) for one in watched]
         try:
             yield
         finally:

@@ -34,6 +34,7 @@ class Trial:
         self._calls = 0
         self._replays: dict[int, _timers.Call] = {}
         self._unchanged: dict[str, Elements] = {}
+        self._recent: _answers.Recent = {}
         self._has_probed = False
 
     def rewind(self) -> None:
@@ -158,7 +159,7 @@ class Trial:
             if not self._recipe.checks:
                 return [], changed, bool(returned)
             kept = {array for array, span in origins.items() if span not in changed}
-            parts = _answers.parts([*returned, *self._checked(named, kept)])
+            parts = _answers.parts([*returned, *self._checked(named, kept)], self._recent)
             return parts + list(map(_answers.precision, scratch.elements)), changed, bool(returned)
         finally:
             scratch.restore(memory, changed)
@@ -170,7 +171,7 @@ class Trial:
                 for path, leaf in leaves(value, name):
                     if id(leaf) in kept and leaf.ndim > 0:
                         if path not in self._unchanged:
-                            self._unchanged[path] = _answers.array_part(path, leaf)
+                            self._unchanged[path] = _answers.array_part(path, leaf, {})
                         leaf = self._unchanged[path]
                     yield path, leaf
 
