@@ -36,8 +36,10 @@ def serve_until_judged():
     for function, *shapes in runpy.run_path(WORKLOAD[1], run_name="__main__")["CASES"]:
         compiled, x = torch.compile(function), torch.randn(shapes[-1])
         start, calls = time.monotonic(), 200
-        verdicts.clear()
-        while not verdicts and time.monotonic() - start < 120:
+        name = f".{function.__name__} "
+        while (
+            not any(name in it.getMessage() for it in verdicts) and time.monotonic() - start < 120
+        ):
             compiled(x)
             calls += 1
         seconds = time.monotonic() - start

@@ -24,6 +24,7 @@ __all__ = [
     "Session",
     "Target",
     "__version__",
+    "autotune",
 ]
 
 TYPE_CHECKING = False  # The command starts faster without `typing`.

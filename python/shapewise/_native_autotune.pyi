@@ -17,6 +17,10 @@ class TuningKey:
 @final
 class Elements:
     def __new__(cls, name: str, element: str, bytes: bytes) -> Elements: ...
+    @staticmethod
+    def copied(
+        name: str, element: str, address: int, length: int, like: Elements | None
+    ) -> Elements: ...
 
 @final
 class Sweep:

@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use super::context::{Context, select};
 use super::output::{self, counted};
 use super::{Failure, Outcome, files, pytorch};
+use crate::format::limits;
 use crate::format::torch::envelope;
 use crate::session::stock::{self, Rank};
 use crate::store::files::Survives;
@@ -90,6 +91,7 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
         Format::Shapes => profile.to_bytes().map_err(Error::format("the profile"))?,
         Format::Json => (profile.to_json() + "\n").into_bytes(),
     };
+    limits::FILE_BYTES.check(bytes.len()).map_err(Error::format("the profile in this format"))?;
     files::write(args.output.as_deref(), &bytes, out)?;
     Ok(status)
 }
@@ -132,7 +134,9 @@ fn store_for_torch(
         if let Some(bytes) = existing {
             joined.import(&Profile::parse(&bytes).map_err(Error::format(origin))?);
         }
-        Ok::<_, Error>(joined.to_torch_pickle(release))
+        let pickle = joined.to_torch_pickle(release);
+        limits::FILE_BYTES.check(pickle.len()).map_err(Error::format(origin))?;
+        Ok::<_, Error>(pickle)
     };
     let stored = |place: &dyn std::fmt::Display| {
         output::note(format_args!(

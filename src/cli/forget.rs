@@ -20,7 +20,7 @@ pub(super) struct Args {
     source: Option<String>,
 }
 
-/// Remove the versions of functions that an edit has superseded
+/// Remove the versions of functions that an edit has superseded, and graphs that no recent run called
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  shapewise prune --job ranker")]
 pub(super) struct PruneArgs {

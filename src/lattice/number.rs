@@ -43,11 +43,13 @@ impl Number {
     }
 
     /// An integer of any size, from little-endian two's complement.
+    #[doc(hidden)]
     pub fn from_le_bytes(bytes: &[u8]) -> Self {
         BigInt::from_signed_bytes_le(bytes).into_number()
     }
 
     /// The integer as little-endian two's complement, or `None` for a float.
+    #[doc(hidden)]
     pub fn to_le_bytes(&self) -> Option<Vec<u8>> {
         self.integer().map(|value| value.to_signed_bytes_le())
     }

@@ -46,7 +46,7 @@ fn bad_keys_and_arguments_are_named() {
 fn a_tuned_launch_changes_its_buffer_once() {
     let (device, kernel) = (Device::open(0).unwrap(), kernel("n").unwrap());
     let x = device.upload(&[1.5_f32; 1000]).unwrap();
-    let expected = || 3.0_f32.to_ne_bytes().repeat(1000);
+    let expected = || Ok(vec![3.0; 1000]);
     let arguments = [
         Argument::output_with_reference(&x, Element::F32, &expected),
         Argument::other(2.0_f32),

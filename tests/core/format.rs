@@ -76,6 +76,7 @@ fn bad_json_is_refused_with_the_cause() {
         (json.replacen("\"sizes\"", "\"sises\"", 1), "unknown field `sises`"),
         (json.replacen("\"S(1)\"", "\"S(x)\"", 1), "has no valid `strides` at line"),
         (json.replacen("\"version\": 1", "\"version\": 2", 1), "newer"),
+        (json.replacen("\"version\": 1", "\"version\": 1.0", 1), "expected u32 at line 3"),
         (json[..json.len() / 2].into(), "truncated"),
         ("{\"name\": \"left-pad\", \"version\": \"1.0\"}".into(), "not the JSON of"),
         ("name,size\n".into(), "not a .shapes file"),

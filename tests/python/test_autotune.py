@@ -446,3 +446,54 @@ def test_a_sweep_does_not_rewind_numbers_that_the_kernel_did_not_draw():
 
     kernel(5)
     assert len(drawn) == 1 and random.random() not in drawn
+
+
+class Totals(ctypes.Structure):
+    _fields_ = (("sum", ctypes.c_double), ("elsewhere", ctypes.POINTER(ctypes.c_double)))
+
+
+def test_a_c_structure_is_tuned_by_its_fields_unless_it_points_elsewhere():
+    @shapewise.autotune(BLOCKS)
+    def add(totals, stream, block):
+        totals.sum += 1 + block * 1e-14
+        if totals.elsewhere:
+            totals.elsewhere[0] += 1
+
+    outside = ctypes.c_double()
+    add(Totals(0, ctypes.pointer(outside)), None)
+    assert (outside.value, add.sweeps) == (1, [])
+    add(totals := Totals(), ctypes.c_void_p())
+    assert (round(totals.sum), add.sweeps[0].failures) == (1, {})
+
+
+def test_a_record_in_the_key_must_match_exactly():
+    kernel = shapewise.autotune(BLOCKS, key=["how"])(lambda how, block: None)
+    relu, gelu = (dataclasses.make_dataclass(name, []) for name in ("Relu", "Gelu"))
+    records = [relu(), gelu(), State(12), State(16), {"heads": 12}, {"heads": 16}]
+    for how in records * 2:
+        kernel(how)
+    assert len(kernel.sweeps) == len(records)
+
+
+def test_tuning_ahead_describes_nested_arrays():
+    def tuned():
+        return shapewise.autotune(BLOCKS)(lambda held, block: None)
+
+    tuned()([State(np.ones((3, 5)))])
+    seen = []
+    tuned().tune_ahead(lambda seeded, held: seen.append(held))
+    assert seen == [({"weights": (3, 5)},)]
+
+
+def test_a_pruned_config_is_not_run_as_a_witness():
+    pruning = {"early_config_prune": lambda configs, named, **_: configs[named["n"] % 2 :]}
+    ran = []
+
+    @shapewise.autotune(BLOCKS, ["n"], pruning)
+    def kernel(n, block):
+        dawdle(unless=block == 16)
+        ran.append((n, block))
+
+    kernel(300)
+    kernel(301)
+    assert (301, 32) in ran and (301, 8) not in ran

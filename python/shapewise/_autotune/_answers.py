@@ -7,13 +7,13 @@ from typing import Any
 
 from .._native import Elements
 from ._arrays import library_of, real_element
-from ._nesting import C_VALUES
+from ._foreign import C_VALUES, fields, is_pointer
 
 _TYPECODES = {"f": "float32", "d": "float64"}
 
 
-# By name and element type, the last array's bytes, and the part that was made of them.
-Recent = dict[tuple[str, str], tuple[bytes, Elements]]
+# The last part of each name.
+Recent = dict[str, Elements]
 
 
 def parts(found: Iterable[tuple[str, Any]], recent: Recent) -> list[Elements]:
@@ -31,9 +31,7 @@ def parts(found: Iterable[tuple[str, Any]], recent: Recent) -> list[Elements]:
         elif library and leaf.ndim > 0:
             result.append(array_part(path, leaf, recent))
         elif isinstance(leaf, (bytes, bytearray, array.array, memoryview, *C_VALUES)):
-            view = memoryview(leaf)
-            element = _TYPECODES.get(view.format.lstrip("<@="), "uint8")
-            result.append(Elements(path, element, bytes(view)))
+            result += [_buffer(*field) for field in fields(leaf, path) if not is_pointer(field[1])]
         elif library or isinstance(leaf, numbers.Complex) or type(leaf).__module__ == "numpy":
             if hasattr(leaf, "dtype") and hasattr(leaf, "item"):
                 result.append(precision(str(leaf.dtype).removeprefix("torch.")))
@@ -48,22 +46,25 @@ def parts(found: Iterable[tuple[str, Any]], recent: Recent) -> list[Elements]:
 
 
 def array_part(path: str, leaf: Any, recent: Recent) -> Elements:
-    """Most configs give the same bytes, and then get the same part, which compares at once."""
+    """Most configs give the same bytes, and then share them, so that they compare at once."""
     library = library_of(leaf)
     assert library is not None
     element, name = real_element(library.element(leaf)), f"{path} {tuple(leaf.shape)}"
-    last = recent.get((name, element))
-    if last is None or library.name != "numpy" or not library.is_known_to_hold(leaf, last[0]):
-        data = library.contents(leaf)
-        last = data, Elements(name, element, data)
-        if library.name == "numpy":
-            recent[name, element] = last
-    return last[1]
+    dense = library.dense(leaf)
+    address = library.place(dense)[1]
+    part = Elements.copied(name, element, address, dense.nbytes, recent.get(name))
+    recent[name] = part
+    return part
 
 
 def precision(element: str) -> Elements:
     """A part that only says how coarse the arithmetic was."""
     return Elements("", real_element(element), b"")
+
+
+def _buffer(path: str, leaf: Any) -> Elements:
+    view = memoryview(leaf)
+    return Elements(path, _TYPECODES.get(view.format.lstrip("<@="), "uint8"), bytes(view))
 
 
 def _numbers(path: str, values: list[Any]) -> Elements:

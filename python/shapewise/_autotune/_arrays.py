@@ -61,18 +61,12 @@ class NumPy:
             (ours[block] == theirs[block]).all() for block in blocks
         )
 
-    def is_known_to_hold(self, array: Any, data: bytes) -> bool:
-        """Whether `contents` would give `data`, if that can be told without a copy."""
-        if not array.flags.c_contiguous or array.nbytes != len(data):
-            return False
-        raw = array.reshape(-1).view("uint8")
-        return self.are_equal(raw, self.module.frombuffer(data, "uint8"))
-
     def clone(self, array: Any) -> Any:
         return array.copy()
 
-    def contents(self, array: Any) -> bytes:
-        return bytes(array.tobytes())
+    def dense(self, array: Any) -> Any:
+        """Its elements in order, with no gaps, in the host's memory."""
+        return self.module.ascontiguousarray(array)
 
     def from_bytes(self, data: bytes, element: str, shape: Sequence[int], device: Any) -> Any:
         return self.module.frombuffer(bytearray(data), element).reshape(shape)
@@ -129,9 +123,8 @@ class Torch(NumPy):
     def clone(self, array: Any) -> Any:
         return array.detach().clone()
 
-    def contents(self, array: Any) -> bytes:
-        host = array.detach().cpu().contiguous()
-        return bytes((ctypes.c_char * host.nbytes).from_address(host.data_ptr()))
+    def dense(self, array: Any) -> Any:
+        return array.detach().cpu().contiguous()
 
     def from_bytes(self, data: bytes, element: str, shape: Sequence[int], device: Any) -> Any:
         dtype = getattr(self.module, element)

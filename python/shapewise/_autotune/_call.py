@@ -16,7 +16,8 @@ from ._timers import device_name
 
 _MOST_KEYS = 4096
 _DEEPEST = 4
-_SHORT = 16
+# Every call pays for the search, so a collection that starts with this many others has no array.
+_PATIENCE = 16
 
 
 class Parameters:
@@ -58,7 +59,7 @@ class Parameters:
         keyed = self._keyed
         look = tuple(
             [
-                (name, _look(value, name in keyed))
+                (name, _look(value) if name in keyed else _arrays(value))
                 for name, value in named.items()
                 if name in keyed or type(value) not in ATOMS
             ]
@@ -82,10 +83,13 @@ class Parameters:
                     sizes.extend((f"{name}[{axis}]", n) for axis, n in enumerate(value.shape))
                 if not compiler:
                     tools.add(f"{library.name} {library.module.__version__}")
-            elif (members := _members(value, is_key, depth)) is not None:
-                for step, member in members:
-                    path = f"{name}[{step}]" if type(step) is int else f"{name}.{step}"
-                    add(path, member, is_key, is_exact, depth + 1)
+            elif _is_opened(value, is_key, depth):
+                is_record = not isinstance(value, list | tuple)
+                if is_key and is_record:
+                    values.append((name, type(value).__qualname__))
+                for step, member in _members(value, depth):
+                    path = f"{name}[{str(step).replace('[', '(').replace(']', ')')}]"
+                    add(path, member, is_key, is_exact or is_record, depth + 1)
             elif is_key and _is_size(value) and not is_exact:
                 sizes.append((name, int(value)))
             elif is_key:
@@ -112,32 +116,45 @@ def _is_size(value: Any) -> bool:
     return is_integer and abs(int(value)) < 1 << 63
 
 
-def _members(value: Any, is_key: bool, depth: int) -> Iterable[tuple[int | str, Any]] | None:
-    """What a sequence, a dict or a dataclass, such as a tensor descriptor, holds.
-
-    Every call pays for this, so outside the key a collection that starts with a plain value and is
-    long is taken to hold no array.
-    """
-    if depth >= _DEEPEST:
-        return None
-    if isinstance(value, list | tuple | dict):
-        held = value.values() if isinstance(value, dict) else value
-        if not is_key and len(held) > _SHORT and type(next(iter(held))) in ATOMS:
-            return None
-        return zip(map(str, value), held, strict=True) if held is not value else enumerate(value)
-    if dataclasses.is_dataclass(type(value)):
-        return [(one.name, getattr(value, one.name, None)) for one in dataclasses.fields(value)]
-    return None
+def _members(value: Any, depth: int) -> Iterable[tuple[Any, Any]]:
+    """What a sequence, a dict or a dataclass, such as a tensor descriptor, holds."""
+    if depth < _DEEPEST:
+        if isinstance(value, list | tuple):
+            return enumerate(value)
+        if isinstance(value, dict):
+            return value.items()
+        if dataclasses.is_dataclass(type(value)):
+            return [(it.name, getattr(value, it.name, None)) for it in dataclasses.fields(value)]
+    return ()
 
 
-def _look(value: Any, is_key: bool, depth: int = 0) -> Hashable:
-    """What tells values with different keys apart, as cheaply as it can be had."""
-    if type(value) is int:
-        return value if is_key else None
+def _arrays(value: Any, depth: int = 0) -> Hashable:
+    """The look of the arrays in `value`, which is false if it holds none."""
     if library := library_of(value):
         if library.name == "numpy":
             return value.dtype, value.shape, value.strides
         return value.dtype, value.shape, library.strides(value), value.device
-    if (members := _members(value, is_key, depth)) is not None:
-        return tuple([(step, _look(member, is_key, depth + 1)) for step, member in members])
-    return repr(value) if is_key else None
+    found = []
+    for count, (step, member) in enumerate(_members(value, depth)):
+        if type(member) not in ATOMS and (look := _arrays(member, depth + 1)):
+            found.append((step, look))
+        elif count >= _PATIENCE and not found:
+            break
+    return tuple(found)
+
+
+def _look(value: Any, depth: int = 0) -> Hashable:
+    """What tells a key's values apart, as cheaply as it can be had."""
+    if type(value) is int:
+        return value
+    if library_of(value):
+        return _arrays(value)
+    if _is_opened(value, True, depth):
+        return type(value), *[(at, _look(one, depth + 1)) for at, one in _members(value, depth)]
+    return repr(value)
+
+
+def _is_opened(value: Any, is_key: bool, depth: int) -> bool:
+    """Whether its members enter the key one by one."""
+    is_sequence = is_key and isinstance(value, list | tuple) and depth < _DEEPEST
+    return is_sequence or bool(_arrays(value, depth))

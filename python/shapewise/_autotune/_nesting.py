@@ -3,8 +3,6 @@
 import array
 import collections
 import copy
-import ctypes
-import mmap
 import operator
 import random
 import sys
@@ -14,13 +12,13 @@ from dataclasses import is_dataclass
 from typing import Any
 
 from ._arrays import library_of
+from ._foreign import C_VALUES, HANDLES, leads_elsewhere
 
 ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
 _CONTAINERS = (list, tuple, dict, collections.deque)
 _CODE = (type, types.ModuleType, types.FunctionType, types.MethodType)
+_BUFFERS = (bytearray, array.array, memoryview, *C_VALUES)
 _DEEPEST_ARRAY = 4
-C_VALUES = (ctypes.Array, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)
-_FOREIGN_MEMORY = (ctypes._Pointer, ctypes.c_void_p, mmap.mmap)
 
 
 def leaves(value: Any, path: str, within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -72,7 +70,7 @@ def _children(value: Any) -> dict[Any, Any] | None:
 def _members(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, _CONTAINERS):
         return value if isinstance(value, dict) else dict(enumerate(value))
-    if isinstance(value, (*_CODE, *C_VALUES, *_FOREIGN_MEMORY)) or library_of(value):
+    if isinstance(value, (*_CODE, *HANDLES)) or library_of(value):
         return None
     # A module's weights are too large to copy unasked.
     if isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ())):
@@ -95,7 +93,7 @@ def _holds_arrays(value: Any, depth: int) -> bool:
 
 
 def _is_array(value: Any) -> bool:
-    return bool(library_of(value)) or isinstance(value, bytearray | array.array | ctypes.Array)
+    return bool(library_of(value)) or isinstance(value, _BUFFERS) or leads_elsewhere(value)
 
 
 def _copy_of_leaf(value: Any) -> Any:
@@ -104,7 +102,7 @@ def _copy_of_leaf(value: Any) -> Any:
     if isinstance(value, memoryview) and not value.readonly and value.nbytes:
         return memoryview(bytearray(value)).cast(value.format, value.shape)  # type: ignore[call-overload]
     kind = type(value)
-    if isinstance(value, _FOREIGN_MEMORY) or _holds_arrays(value, _DEEPEST_ARRAY):
+    if leads_elsewhere(value) or _holds_arrays(value, _DEEPEST_ARRAY):
         raise ValueError(f"a trial could write to the memory of its {kind.__name__}")
     if isinstance(value, C_VALUES):
         return kind.from_buffer_copy(value)

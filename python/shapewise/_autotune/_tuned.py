@@ -198,7 +198,7 @@ def _make_untraced() -> Any:
 
 
 def _by_argument(sizes: list[tuple[str, int]]) -> dict[str, Any]:
-    """Gathers `x[0]` and `x[1]` into the tuple `x`, at any depth."""
+    """Gathers `x[0]` and `x[1]` into the tuple `x`, and `x[a]` into a dict, at any depth."""
     members: dict[str, list[tuple[str, int]]] = {}
     result: dict[str, Any] = {}
     for name, size in sizes:
@@ -209,5 +209,6 @@ def _by_argument(sizes: list[tuple[str, int]]) -> dict[str, Any]:
             result[head] = size
     for head, inner in members.items():
         items = _by_argument(inner)
-        result[head] = tuple(items[index] for index in sorted(items, key=int))
+        is_sequence = all(map(str.isdecimal, items))
+        result[head] = tuple(items[at] for at in sorted(items, key=int)) if is_sequence else items
     return result

@@ -62,7 +62,7 @@ class Scope:
         return self._function(is_shared=not depends)
 
     def read_guards(self) -> None:
-        """Must come between a compile's success and its return, by which Dynamo has cleared them."""
+        """Must follow a compile's success. By its return, Dynamo has cleared the guards."""
         try:
             self._traced = self.traced_function()
         except Exception as error:

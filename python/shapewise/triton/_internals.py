@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import copy
+import dis
 import functools
 import gc
 import inspect
@@ -105,7 +106,9 @@ def source_with_callees(kernel: Any) -> str:
             function = value.fn
             own = [*function.__code__.co_names, *function.__code__.co_freevars]
             scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
-            for name in filter(scope.__contains__, own):
+            steps = dis.get_instructions(function)
+            loaded = {it.argval for it in steps if it.opname in ("LOAD_GLOBAL", "LOAD_DEREF")}
+            for name in sorted(loaded & scope.keys()):
                 visit(scope[name], own)
         elif isinstance(value, types.ModuleType) and not value.__name__.startswith("triton"):
             seen.add(id(value))

@@ -104,7 +104,7 @@ fn options(settings: &Bound<'_, PyDict>) -> PyResult<Options> {
                 }
                 "max_configs" => {
                     let most = value.extract().ok().filter(|most| *most > 0);
-                    all.with_most_configs(most.ok_or_else(|| bad("a count of 1 or more"))?)
+                    all.with_max_configs(most.ok_or_else(|| bad("a count of 1 or more"))?)
                 }
                 "tolerance" => all.with_tolerance(value.extract().map_err(|_| bad("a number"))?),
                 "exact_shapes" => all.with_exact_shapes(value.is_truthy()?),

@@ -46,6 +46,26 @@ impl Elements {
     fn new(name: String, element: &str, bytes: &[u8]) -> Self {
         Self { name, element: element.parse().unwrap_or(Element::U8), bytes: bytes.into() }
     }
+
+    /// From the memory of an array that the caller keeps alive, since the stable ABI of Python 3.10
+    /// has no buffers. If `like` holds the same bytes, they are shared and not copied.
+    #[staticmethod]
+    fn copied(
+        name: String,
+        element: &str,
+        address: usize,
+        length: usize,
+        like: Option<&Self>,
+    ) -> Self {
+        let mut part = Self::new(name, element, &[]);
+        if length > 0 {
+            // SAFETY: the caller's promise.
+            let bytes = unsafe { std::slice::from_raw_parts(address as *const u8, length) };
+            let same = like.map(|like| &like.bytes).filter(|known| ***known == *bytes);
+            part.bytes = same.map_or_else(|| bytes.into(), Arc::clone);
+        }
+        part
+    }
 }
 
 #[pyfunction]

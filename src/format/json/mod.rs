@@ -95,6 +95,14 @@ impl Profile {
     }
 }
 
+fn claims_to_be_ours(text: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Claim {
+        format: String,
+    }
+    serde_json::from_str::<Claim>(text).is_ok_and(|claim| claim.format == FORMAT)
+}
+
 /// Reads our JSON, or the envelope that PyTorch keeps in Redis.
 pub(super) fn read(text: &str) -> Result<Profile, FormatError> {
     text::check_limits(text)?;
@@ -107,7 +115,7 @@ pub(super) fn read(text: &str) -> Result<Profile, FormatError> {
     };
     let foreign = FormatError::Foreign { expected: "the JSON of `shapewise export --format json`" };
     let probe = match serde_json::from_str::<Probe>(text) {
-        Err(error) if error.is_data() => return Err(foreign),
+        Err(error) if error.is_data() && !claims_to_be_ours(text) => return Err(foreign),
         probe => probe.map_err(syntax)?,
     };
     match (probe.format.as_deref(), probe.version, probe.data) {

@@ -53,9 +53,9 @@ mod vote;
 mod workers;
 
 pub use ahead::{CompileJob, Compiled};
+pub use cpu::CpuKernel;
 #[doc(hidden)]
-pub use cpu::cpu_cache_bytes;
-pub use cpu::{CpuKernel, copies_to_rotate};
+pub use cpu::{copies_to_rotate, cpu_cache_bytes};
 pub use element::Element;
 pub use error::{Failure, TuneError};
 pub use kernel::Kernel;

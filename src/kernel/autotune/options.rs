@@ -85,7 +85,7 @@ impl Options {
     }
 
     /// Sweeps only the first so many configs that [`Kernel::prune`](super::Kernel::prune) leaves.
-    pub fn with_most_configs(self, most: usize) -> Self {
+    pub fn with_max_configs(self, most: usize) -> Self {
         Self { most_configs: Some(most), ..self }
     }
 

@@ -9,6 +9,7 @@ use super::Timing;
 /// The leaders are timed at least this often, so that their quantiles mean something.
 const FEWEST_CALLS: usize = 5;
 const FINALISTS: usize = 3;
+const FAR_BEHIND: f64 = 1.5;
 /// No pause of the scheduler is likely to last longer.
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
@@ -45,7 +46,7 @@ pub(super) fn survivors(fastest: &[Duration], round: usize) -> usize {
     let Some(best) = fastest.first() else { return 0 };
     let (margin, pause) = match round {
         1 => (3.0, LONGEST_PAUSE),
-        2 => (1.5, Duration::ZERO),
+        2 => (FAR_BEHIND, Duration::ZERO),
         3 | 4 => (1.25, Duration::ZERO),
         _ => (1.1, Duration::ZERO),
     };
@@ -53,6 +54,11 @@ pub(super) fn survivors(fastest: &[Duration], round: usize) -> usize {
     let close = fastest.partition_point(|time| time.as_secs_f64() <= limit);
     // Among many near equals any will do, so the slower half goes too.
     if round >= 2 { close.min(fastest.len().div_ceil(2).max(FINALISTS)) } else { close }
+}
+
+/// Whether a config is far enough behind to be dropped on a second sign of it.
+pub(super) fn is_far_behind(fastest: Duration, best: Duration) -> bool {
+    fastest.as_secs_f64() > best.as_secs_f64() * FAR_BEHIND
 }
 
 pub(super) fn is_decided(survivors: usize, round: usize) -> bool {

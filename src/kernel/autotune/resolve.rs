@@ -23,7 +23,21 @@ pub(super) struct History {
     /// The classes that it swept, each with its environment.
     swept: HashSet<(String, String)>,
     last_sweep: Option<Instant>,
+    /// The configs that were far behind in every sweep.
+    laggards: Vec<usize>,
     has_warned: bool,
+}
+
+impl History {
+    fn proven_laggards(&self) -> Vec<usize> {
+        if self.sweeps.len() < 2 { Vec::new() } else { self.laggards.clone() }
+    }
+
+    fn note_laggards(&mut self, behind: impl Iterator<Item = usize>) {
+        let is_first = self.sweeps.is_empty();
+        self.laggards =
+            behind.filter(|config| is_first || self.laggards.contains(config)).collect();
+    }
 }
 
 pub(super) struct Question<'a, C> {
@@ -65,7 +79,7 @@ impl<C> Question<'_, C> {
         let is_timed_here = usable.iter().any(|record| record.evidence.timed_at == *shape);
         let deserves_own =
             is_hot && !is_timed_here && (exact < MOST_HOT_SHAPES || heat == Heat::Dominant);
-        if !deserves_own && let Some(record) = self.trusted(&usable)? {
+        if !deserves_own && let Some(record) = self.trusted(&usable, &allowed)? {
             return Ok((record.config, record.evidence.timed_at != *shape));
         }
 
@@ -84,13 +98,22 @@ impl<C> Question<'_, C> {
     }
 
     /// The first record whose winner is known to be right at this shape, or else proves to be.
-    fn trusted<'r>(&mut self, records: &[&'r Record]) -> Result<Option<&'r Record>, TuneError> {
+    fn trusted<'r>(
+        &mut self,
+        records: &[&'r Record],
+        allowed: &[usize],
+    ) -> Result<Option<&'r Record>, TuneError> {
         let shape = &self.shelf.key.shape;
         if let Some(record) = records.iter().find(|one| one.evidence.checked.vouches_for(shape)) {
             return Ok(Some(record));
         }
         for record in records {
-            if self.bench.confirms(record.config, &record.evidence.witnesses)? {
+            let mut others = record.evidence.witnesses.clone();
+            others.retain(|other| allowed.contains(other));
+            if others.len() < record.evidence.witnesses.len() {
+                others = witnesses(allowed.iter().copied(), record.config);
+            }
+            if self.bench.confirms(record.config, &others)? {
                 self.shelf.widen(record);
                 return Ok(Some(record));
             }
@@ -109,8 +132,10 @@ impl<C> Question<'_, C> {
         let (options, shape, started) = (self.bench.options, &self.shelf.key.shape, Instant::now());
         let wanted = prune::shortlist(self.bench.configs, allowed, options, self.bench.kernel)?;
         let is_warm = self.history.lock().last_sweep.is_some_and(|at| at.elapsed() < STAYS_WARM);
-        let outcomes =
-            self.bench.sweep(&wanted, if is_warm { Duration::ZERO } else { options.warm_up })?;
+        let warm_up = if is_warm { Duration::ZERO } else { options.warm_up };
+        let laggards = self.history.lock().proven_laggards();
+        let outcomes = self.bench.sweep(&wanted, &laggards, warm_up)?;
+        self.history.lock().note_laggards(sweep::laggards(&outcomes).map(|place| wanted[place]));
         let label = |position: &usize| self.shelf.labels[*position].clone();
 
         let Some(best) = sweep::winner(&outcomes) else {

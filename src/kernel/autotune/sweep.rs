@@ -27,9 +27,11 @@ struct Entrant {
 
 impl<C> Bench<'_, C> {
     /// What becomes of each of `wanted`, in that order. A lone config is checked but not timed.
+    /// The `laggards` of earlier sweeps are dropped if their first call is far behind too.
     pub(super) fn sweep(
         &mut self,
         wanted: &[usize],
+        laggards: &[usize],
         mut warm_up: Duration,
     ) -> Result<Vec<Outcome>, TuneError> {
         let subject = self.subject.clone();
@@ -63,7 +65,7 @@ impl<C> Bench<'_, C> {
         drop(vote);
 
         if wanted.len() > 1 {
-            self.race(&mut entrants, &mut progress)?;
+            self.race(&mut entrants, laggards, &mut progress)?;
         }
         let outcome =
             |entrant: Entrant| entrant.outcome.unwrap_or(Outcome::Timed(entrant.samples.timing()));
@@ -93,7 +95,19 @@ impl<C> Bench<'_, C> {
     }
 
     /// Times the entrants in turns, so that a change in the machine's load falls on all alike.
-    fn race(&mut self, entrants: &mut [Entrant], progress: &mut Progress) -> Result<(), TuneError> {
+    fn race(
+        &mut self,
+        entrants: &mut [Entrant],
+        laggards: &[usize],
+        progress: &mut Progress,
+    ) -> Result<(), TuneError> {
+        let racing = entrants.iter().filter(|entrant| entrant.outcome.is_none());
+        let best = racing.map(|entrant| entrant.samples.fastest()).min().unwrap_or_default();
+        for entrant in entrants.iter_mut().filter(|entrant| laggards.contains(&entrant.position)) {
+            if self.options.early_drop && race::is_far_behind(entrant.samples.fastest(), best) {
+                entrant.outcome.get_or_insert(Outcome::Dropped(entrant.samples.timing()));
+            }
+        }
         for round in 1..self.options.calls {
             let mut running: Vec<_> =
                 entrants.iter_mut().filter(|one| one.outcome.is_none()).collect();
@@ -146,6 +160,15 @@ impl<C> Bench<'_, C> {
         }
         Ok(())
     }
+}
+
+/// The places of those that were far behind.
+pub(super) fn laggards(outcomes: &[Outcome]) -> impl Iterator<Item = usize> {
+    let lows = || outcomes.iter().map(|outcome| Some(outcome.timing()?.low));
+    let best = lows().flatten().min().unwrap_or_default();
+    let is_behind =
+        move |low: Option<Duration>| low.is_some_and(|low| race::is_far_behind(low, best));
+    lows().enumerate().filter(move |(_, low)| is_behind(*low)).map(|(place, _)| place)
 }
 
 /// The place of the best outcome. A dropped config wins only if all that beat it failed later.

@@ -14,7 +14,7 @@ pub struct Argument<'a>(pub(super) Role<'a>);
 pub(super) enum Role<'a> {
     Integer(i64),
     Input(&'a dyn Memory),
-    Output(&'a dyn Memory, Element, Option<&'a dyn Fn() -> Vec<u8>>),
+    Output(&'a dyn Memory, Element, Option<&'a dyn Reference>),
     Other(Arg<'a>),
 }
 
@@ -34,12 +34,12 @@ impl<'a> Argument<'a> {
         Self(Role::Output(buffer, element, None))
     }
 
-    /// An output whose right bytes `reference` computes, when the tuner needs them. If a launch has
+    /// An output whose right contents `reference` computes, when the tuner needs them. If a launch has
     /// such outputs, they alone are checked, and the blocks do not vote.
     pub fn output_with_reference<T: cuda::Element + 'static>(
         buffer: &'a Buffer<T>,
         element: Element,
-        reference: &'a dyn Fn() -> Vec<u8>,
+        reference: &'a impl Fn() -> Result<Vec<T>, KernelError>,
     ) -> Self {
         Self(Role::Output(buffer, element, Some(reference)))
     }
@@ -96,8 +96,22 @@ impl<T: cuda::Element + 'static> Memory for Buffer<T> {
     }
 
     fn bytes(&self) -> Result<Vec<u8>, KernelError> {
-        let values = self.download()?;
-        // SAFETY: an `Element` has no padding.
-        Ok(unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), self.size()) }.to_vec())
+        Ok(bytes_of(&self.download()?))
     }
+}
+
+/// Computes the right contents of a buffer of any element type.
+pub(super) trait Reference {
+    fn bytes(&self) -> Result<Vec<u8>, KernelError>;
+}
+
+impl<T: cuda::Element, F: Fn() -> Result<Vec<T>, KernelError>> Reference for F {
+    fn bytes(&self) -> Result<Vec<u8>, KernelError> {
+        Ok(bytes_of(&self()?))
+    }
+}
+
+fn bytes_of<T: cuda::Element>(values: &[T]) -> Vec<u8> {
+    // SAFETY: an `Element` has no padding.
+    unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) }.to_vec()
 }

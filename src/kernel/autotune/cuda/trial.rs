@@ -75,7 +75,7 @@ impl Kernel<Block> for Trial<'_> {
         let mut output = Output::new();
         for (position, argument) in self.arguments.iter().enumerate() {
             if let Role::Output(_, element, Some(reference)) = argument.0 {
-                output = output.with(&name(position), element, reference());
+                output = output.with(&name(position), element, reference.bytes()?);
             }
         }
         Ok(self.has_reference().then_some(output))

@@ -1,6 +1,6 @@
 """Instruction counts of the example kernels, and what `specialize` adds to a Triton launch.
 
-For a machine with no GPU. Run from the root, with a release build: python benches/kernels.py
+For a machine with no GPU: scripts/bench instruction_counts
 """
 
 import os
