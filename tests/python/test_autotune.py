@@ -12,6 +12,7 @@ import pytest
 from harness import result
 
 import shapewise
+from shapewise import _process
 
 BLOCKS = [{"block": 8}, {"block": 16}, {"block": 32}]
 
@@ -480,6 +481,7 @@ def test_tuning_ahead_describes_nested_arrays():
         return shapewise.autotune(BLOCKS)(lambda held, block: None)
 
     tuned()([State(np.ones((3, 5)))])
+    _process.session().flush()
     seen = []
     tuned().tune_ahead(lambda seeded, held: seen.append(held))
     assert seen == [({"weights": (3, 5)},)]

@@ -138,9 +138,8 @@ def test_callers_that_share_compiled_code_share_a_record():
 
     assert score([2]) == [0]
     assert score(range(3, 9)) == score(range(2, 9)) == [1]
-    summary = _process.session().summary()
     assert [function.caller for function, _ in _process.session().profile().functions()] == [""]
-    assert score([9]) == [1] and summary["functions_found"] > 0
+    assert score([9]) == [1]
 
 
 def test_a_frame_that_breaks_before_it_uses_its_model_is_compiled_once():

@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,9 @@ def test_results_match_eager(project):
         "sizes_from_data": 1,
         "random_numbers": 1,
     }
+    # Older releases cannot compile this variant, and the generic graph stays in use.
+    if int(version("torch").split(".")[1]) < 16:
+        del variants["subgraphs"]
     seen = result(project.stock(CASES, *variants, SHAPEWISE_HOT_AFTER=4))
 
     assert {name: counts["variants"] for name, counts in seen.items()} == variants

@@ -8,7 +8,7 @@ import torch
 from .. import _log, _process
 from .._native import CodeId, Compile, Session
 from . import _artifacts, _scope, _trace
-from ._internals import dynamo
+from ._internals import dynamo, formatting
 from ._internals.dynamo import CompileCall
 from ._scope import Scope, Translate, give_up
 
@@ -60,6 +60,7 @@ class _Adapter:
             export=lambda: _artifacts.export(session()),
             load=lambda key, content: _artifacts.load(session(), key, content),
         )
+        formatting.repair()
         self._load_in_trace = 0
 
     def _observe(self, translator: Any, source: str, entry: Any, **options: Any) -> Any:
