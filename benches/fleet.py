@@ -49,6 +49,17 @@ def simulate(server: RedisServer, job: str, profiles: Iterable[Profile]) -> None
     )
 
 
+def wait_for_a_paused_server(server: RedisServer) -> None:
+    server.client.execute_command("CLIENT", "PAUSE", 5000)
+    start = time.perf_counter()
+    session = Session("paused")
+    for entries in range(50, 550, 50):
+        session.merge(synthetic.profile(entries))
+        session.publish()
+    session.finish()
+    print(f"\nA job of 10 saves on a silent server: {time.perf_counter() - start:.2f} s")
+
+
 def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -63,6 +74,7 @@ def main() -> None:
             )
             simulate(server, "identical", [synthetic.profile(ENTRIES)] * RANKS)
             simulate(server, "different", synthetic.ranks(RANKS, ENTRIES))
+            wait_for_a_paused_server(server)
         finally:
             server.stop()
 
