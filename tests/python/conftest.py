@@ -20,6 +20,16 @@ def isolated(monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def quick_inductor(isolated, monkeypatch, tmp_path_factory):
+    """Inductor spends many seconds on probing vector units, and on headers in each new cache."""
+    whole_run = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        whole_run = whole_run.parent
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(whole_run / "inductor"))
+    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")
+
+
+@pytest.fixture
 def installed(monkeypatch):
     """Shapewise inside this process's PyTorch, under the job id `job`."""
     import torch

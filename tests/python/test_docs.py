@@ -9,6 +9,7 @@ import pytest
 from harness import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW_PAGES = ("README", "fleets", "pytorch")
 
 
 def blocks(page, language):
@@ -28,7 +29,14 @@ def test_python_example(project, example):
     assert "shapewise: warning" not in project.stock("example.py").stderr
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW_PAGES))
+        for page in PAGES
+        if blocks(page, "sh")
+    ],
+)
 def test_shell_examples_in_order(project, redis_server, page):
     (project.folder / "training.py").rename(project.folder / "train.py")
     (project.folder / "examples").symlink_to(ROOT / "examples")
@@ -44,9 +52,8 @@ def test_every_link_leads_somewhere():
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
     for page in PAGES:
-        for target, anchor in re.findall(
-            r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
-        ):
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.S)
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
             linked = page.parent / target if target else page
             assert linked.exists(), f"{page.name}: {target}"
             assert not anchor or anchor in anchors(linked), f"{page.name}: {target}#{anchor}"

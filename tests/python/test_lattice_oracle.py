@@ -69,7 +69,6 @@ def answer(question, dim):
         return False
 
 
-@pytest.mark.oldest
 def test_join_strides_answers_and_rendering_agree(monkeypatch):
     monkeypatch.setattr(builder, "process_automatic_dynamic", lambda _, __, entry: entry)
     rng, read = random.Random(1), dynamo.vocabulary().read

@@ -52,7 +52,7 @@ def test_the_off_switch_returns_the_function_itself(monkeypatch):
 
 
 @pytest.mark.oldest
-def test_every_preset_compiles_and_runs_a_model(project):
+def test_every_preset_compiles_and_runs_a_model(project, quick_inductor):
     project.write(
         "presets.py",
         f"""

@@ -128,6 +128,7 @@ def test_a_restart_loses_nothing_for_good(redis_server, tmp_path):
     assert len(known(Session("job", dir=tmp_path / "b", redis=redis_server.url))) == 3
 
 
+@pytest.mark.slow
 def test_a_real_job_with_pytorchs_remote_switch_on_a_silent_server(project, fake_server):
     project.run("ranks.py", "4x4 8x4")
     remote = {

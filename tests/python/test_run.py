@@ -86,6 +86,7 @@ def test_importing_the_package_does_not_import_pytorch(project):
     project.stock("-c", "import shapewise.torch, sys; assert 'torch' not in sys.modules")
 
 
+@pytest.mark.slow
 def test_install_in_the_program_works_under_run_too(project):
     project.edit(
         "ranks.py",

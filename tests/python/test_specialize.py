@@ -14,11 +14,7 @@ HERE = Path(__file__).parent
 CASES, PROBE, RANKS = (HERE / f"specialize_{name}.py" for name in ("cases", "probe", "ranks"))
 SPECIALIZE = ("--specialize", "--hot-after", "4")
 
-
-@pytest.fixture(autouse=True)
-def one_inductor_cache(isolated, monkeypatch, tmp_path_factory):
-    """Inductor spends many seconds on probing the compiler in each new cache."""
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
+pytestmark = pytest.mark.usefixtures("quick_inductor")
 
 
 def graphs(project):
@@ -53,7 +49,6 @@ def test_results_match_eager(project):
     assert "may write to inputs that share storage" in refusal
 
 
-@pytest.mark.oldest
 def test_verdicts_are_measured_once_and_remembered(project):
     remembered = ["wins", "loses", "fails", "loses_backward", "deterministic"]
     once = ["many_shapes", "no_more_compiles", "cost_rule", "recomputed", "disk_is_full"]
@@ -95,6 +90,7 @@ def test_verdicts_are_measured_once_and_remembered(project):
     assert graphs(project)["wins"]["calls"] == 2 * 91
 
 
+@pytest.mark.slow
 def test_ranks_try_only_shapes_from_stored_traffic(project, tmp_path):
     def train(name):
         def rank(number):
@@ -110,6 +106,7 @@ def test_ranks_try_only_shapes_from_stored_traffic(project, tmp_path):
     assert train("second") == [{"variants": 2, "verdicts": 2, "refusals": []}] * 2
 
 
+@pytest.mark.slow
 def test_a_killed_server_and_its_forked_worker_keep_their_traffic(project):
     done = project.run(PROBE, "forked_and_killed", flags=["--specialize"], status=None, LIFETIME=8)
 

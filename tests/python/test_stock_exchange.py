@@ -37,6 +37,7 @@ def test_a_stock_file_warms_us_once_and_our_export_warms_stock(project, tmp_path
     assert result(project.stock("training.py", TORCH_COMPILE_JOB_ID="a/b"))["graphs"] == 3
 
 
+@pytest.mark.slow
 def test_by_redis_both_ways_and_for_all_ranks(project, redis_server, monkeypatch):
     monkeypatch.setenv("TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO", "0")
     monkeypatch.setenv("TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO", "1")
@@ -85,7 +86,7 @@ def test_a_pickle_that_names_another_callable_runs_nothing(project, tmp_path):
     assert "mkdir" in warning and not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("shell", ["bash", "sh"])
+@pytest.mark.parametrize("shell", ["bash", pytest.param("sh", marks=pytest.mark.slow)])
 def test_the_line_that_show_suggests_survives_a_shell_and_any_key(project, shell):
     keys = ["a,b", "a b", "input-ids", "x[0]", "it's", '"q"', "a:0", "$HOME", "a\\b", "é", "`id`!"]
     project.run("dict_keys.py", *keys)
@@ -168,6 +169,7 @@ if not bundle.exists():
 """
 
 
+@pytest.mark.slow
 def test_cache_artifacts_carry_the_profile_to_us_and_to_stock(project):
     project.write("artifacts.py", ARTIFACTS)
     elsewhere = {"SHAPEWISE_DIR": "elsewhere", "TORCH_COMPILE_JOB_ID": "job"}

@@ -120,6 +120,7 @@ def run_example(project, **variables):
     assert "agree with PyTorch" in done.stdout and not warnings(done)
 
 
+@pytest.mark.slow
 def test_the_example_runs_and_each_planned_kernel_is_shorter(project):
     run_example(project, TRITON_INTERPRET=1, CUDA_VISIBLE_DEVICES="")
     lines = project.stock("triton_kernels.py", "sm_90", SHAPEWISE_JOB="job").stdout.splitlines()

@@ -6,12 +6,10 @@ import pytest
 from harness import result, warnings
 
 FLOORS = {"encoder.py": 1, "generate.py": 2, "function_styles.py": 7, "training.py": 3}
+MARKS = {"training.py": pytest.mark.oldest, "function_styles.py": pytest.mark.slow}
 
 
-@pytest.mark.parametrize(
-    "program",
-    [pytest.param(p, marks=[pytest.mark.oldest] * (p == "training.py")) for p in FLOORS],
-)
+@pytest.mark.parametrize("program", [pytest.param(p, marks=MARKS.get(p, ())) for p in FLOORS])
 def test_the_floor_is_reached_by_us_and_by_stock_with_our_list(project, tmp_path, program):
     cold = result(project.run(program))
     stored = project.stored_files()
@@ -28,6 +26,7 @@ def test_the_floor_is_reached_by_us_and_by_stock_with_our_list(project, tmp_path
     assert cold["checksum"] == result(warm)["checksum"] == stock["checksum"]
 
 
+@pytest.mark.slow
 def test_pretrained_minilm_starts_warm_under_a_derived_job_id(project):
     cold, warm = (project.shapewise("run", "--", sys.executable, "minilm.py") for _ in range(2))
     assert (result(cold)["graphs"], result(warm)["graphs"]) == (3, 1)
@@ -36,6 +35,7 @@ def test_pretrained_minilm_starts_warm_under_a_derived_job_id(project):
     assert "1 of 1 function found in the profile, 6 dimensions dynamic up front" in warm.stderr
 
 
+@pytest.mark.slow
 def test_two_models_stay_static_even_when_a_batch_size_is_edited(project):
     runs = [project.run("two_models.py"), project.run("two_models.py")]
     # The compiled function is in transformers, whose file does not change.
