@@ -5,7 +5,6 @@ import math
 import random
 import re
 
-import pytest
 from torch._dynamo import pgo
 from torch._dynamo.variables import builder
 
