@@ -27,7 +27,12 @@ def test_output_input_and_exit_status_pass_through():
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGKILL])
 def test_a_signal_reaches_the_command_and_its_death_becomes_ours(number):
-    child = start("import os, time; print(os.getpid()); time.sleep(60)", stderr=subprocess.DEVNULL)
+    child = start(
+        "import os, time; print(os.getpid()); time.sleep(60)",
+        stderr=subprocess.DEVNULL,
+        # A shell's background job, as this test run may be, starts with SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     status = Path(f"/proc/{int(child.stdout.readline())}/status")
     child.send_signal(number)
     assert child.wait(30) == -number
