@@ -27,7 +27,7 @@ def wait_until(condition, seconds=30):
 
 class RedisServer:
     def __init__(self, folder, *options, config=""):
-        assert shutil.which(PROGRAM), f"{PROGRAM} is missing; scripts/setup says how to install it"
+        assert shutil.which(PROGRAM), f"{PROGRAM} is missing; scripts/test says how to install it"
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis("127.0.0.1", self.port)

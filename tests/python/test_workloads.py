@@ -6,7 +6,11 @@ import pytest
 from harness import result, warnings
 
 FLOORS = {"encoder.py": 1, "generate.py": 2, "function_styles.py": 7, "training.py": 3}
-MARKS = {"training.py": pytest.mark.oldest, "function_styles.py": pytest.mark.slow}
+MARKS = {
+    "generate.py": pytest.mark.slow,
+    "function_styles.py": pytest.mark.slow,
+    "training.py": pytest.mark.oldest,
+}
 
 
 @pytest.mark.parametrize("program", [pytest.param(p, marks=MARKS.get(p, ())) for p in FLOORS])
