@@ -95,9 +95,9 @@ def test_the_line_that_show_suggests_survives_a_shell_and_any_key(project, shell
     stock = project.execute(
         shell, "-c", f"{line}\n{shlex.join([sys.executable, 'dict_keys.py', *keys])}"
     )
-    (symbols,) = result(stock)["symints"]
     # Older releases make both sizes of a listed source dynamic, and 2.8 a stride too.
-    assert symbols / len(keys) in ([1] if LISTS_DIMENSIONS else [2, 3])
+    per_key = 1 if LISTS_DIMENSIONS else 3 if torch.__version__ < "2.9" else 2
+    assert result(stock)["symints"] == [len(keys) * per_key]
 
 
 def varying(*sources):
