@@ -30,5 +30,7 @@ pub fn parse_and_use(bytes: &[u8]) {
             }
         }
     }
-    session.profile().prune();
+    let mut pruned = session.profile();
+    pruned.prune();
+    assert!(!pruned.merge(&profile));
 }

@@ -23,6 +23,7 @@
 #[doc(hidden)]
 pub mod cli;
 mod error;
+mod files;
 mod format;
 pub mod kernel;
 mod lattice;
@@ -38,7 +39,7 @@ pub use plan::lists::{Dynamism, SourceLists, TorchRelease, Whitelist};
 pub use profile::{CodeId, CodeState, Profile};
 pub use session::{Compile, Config, Decision, Job, Loaded, Session, Summary};
 #[doc(hidden)]
-pub use session::{traffic, variables::Settings};
+pub use session::{Retry, Stage, traffic, variables::Settings};
 
 /// Runs the manual's examples.
 #[cfg(all(doctest, feature = "cuda"))]

@@ -15,6 +15,9 @@ use pyo3::create_exception;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
+#[global_allocator]
+static ALLOCATOR: shapewise::cli::Allocator = shapewise::cli::Allocator;
+
 create_exception!(
     shapewise,
     Error,

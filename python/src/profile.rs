@@ -49,6 +49,10 @@ impl CodeId {
         Self(if is_continuation { id.continuation() } else { id })
     }
 
+    fn _with_caller(&self, caller: &str) -> Self {
+        Self(self.0.clone().with_caller(caller))
+    }
+
     /// The module and qualified name.
     #[getter]
     fn name(&self) -> &str {

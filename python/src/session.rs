@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use shapewise::{Retry, Stage};
 
 use crate::entry::Entry;
 use crate::profile::{CodeId, Profile};
@@ -99,6 +100,10 @@ impl Session {
         Compile(Some(self.0.compile(&function.0)))
     }
 
+    fn _compile_called(&self, own: &CodeId, shared: &CodeId) -> Compile {
+        Compile(Some(self.0.compile_called(&own.0, &shared.0)))
+    }
+
     /// Saves the new facts: to the folder now, to Redis in the background.
     fn publish(&self, py: Python<'_>) {
         py.detach(|| self.0.publish());
@@ -176,14 +181,36 @@ impl Compile {
         }
     }
 
-    fn _is_raised(&mut self) -> PyResult<bool> {
-        Ok(self.open()?.is_raised())
+    /// `no`, `unchanged` or `with less`.
+    fn _failed(&mut self, is_in_backend: bool) -> PyResult<&'static str> {
+        let stage = if is_in_backend { Stage::Backend } else { Stage::Tracing };
+        Ok(match self.open()?.failed(stage) {
+            Retry::No => "no",
+            Retry::Unchanged => "unchanged",
+            Retry::WithLess => "with less",
+        })
     }
 
     fn _abandon(&mut self) {
         if let Some(compile) = self.0.take() {
             compile.abandon();
         }
+    }
+
+    fn _keep(&mut self) -> PyResult<()> {
+        self.open().map(shapewise::Compile::keep)
+    }
+
+    fn _function(&mut self) -> PyResult<CodeId> {
+        Ok(CodeId(self.open()?.function().clone()))
+    }
+
+    fn _is_caller_open(&mut self) -> PyResult<bool> {
+        Ok(self.open()?.is_caller_open())
+    }
+
+    fn _set_caller_guarded(&mut self, is_guarded: bool) -> PyResult<()> {
+        self.open().map(|compile| compile.set_caller_guarded(is_guarded))
     }
 
     fn _extra_compiles(&mut self) -> PyResult<u32> {

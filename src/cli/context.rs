@@ -92,7 +92,9 @@ impl Context {
     }
 
     pub(super) fn job(&self) -> Result<Job, Failure> {
-        Ok(Job::open(&self.settings()?.config)?)
+        let config = self.settings()?.config;
+        config.doubt.iter().for_each(output::warn);
+        Ok(Job::open(&config)?)
     }
 
     /// The profile in `file`, or by default the job's.

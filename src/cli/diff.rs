@@ -77,11 +77,11 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
 fn entries(profile: &Profile, by_place: bool) -> BTreeMap<(String, &str), FrameStateSizeEntry> {
     let mut lines = BTreeMap::<_, BTreeSet<u32>>::new();
     for (id, _) in profile.current_functions() {
-        lines.entry((id.family(), id.edition())).or_default().insert(id.line());
+        lines.entry((id.family(), id.texts())).or_default().insert(id.line());
     }
     let mut entries = BTreeMap::<_, FrameStateSizeEntry>::new();
     for (id, state) in profile.current_functions() {
-        let function = match lines[&(id.family(), id.edition())].range(..id.line()).count() {
+        let function = match lines[&(id.family(), id.texts())].range(..id.line()).count() {
             _ if by_place => format!(
                 "{} at line {} of file {}",
                 id.place().function,

@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::context::Context;
 use super::output::{self, counted};
 use super::{Outcome, pytorch};
-use crate::store::{FolderStore, Key, Store, segments};
+use crate::session::segments;
+use crate::store::{FolderStore, Key, Store};
 use crate::{Error, Result, Settings};
 
 /// Show the settings in force, and check the stores and PyTorch; exit with 1 on a problem
@@ -89,6 +90,7 @@ fn listed(settings: &Settings, context: &Context) -> Vec<Setting> {
         ("tag", text(&config.tag), "none"),
         ("group", text(&config.group), "all ranks"),
         ("dir", config.dir.as_deref().map(path), "off"),
+        ("dir timeout", Some(time(config.dir_timeout())), ""),
         ("redis", config.redis.as_ref().map(ToString::to_string), "off"),
         ("redis timeout", Some(time(config.patience())), ""),
         ("redis expiry", config.expiry.map(time), "never"),

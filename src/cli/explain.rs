@@ -9,7 +9,7 @@ use super::context::{Context, select};
 use super::output::{self, printable};
 use super::{Failure, Outcome};
 use crate::lattice::DimList;
-use crate::profile::Distrust;
+use crate::profile::{Distrust, Loan};
 use crate::{FrameStateSizeEntry, Size};
 
 /// Say why each dimension is dynamic: the function, the source and the values seen
@@ -50,6 +50,9 @@ struct Reason {
     least: Option<serde_json::Value>,
     greatest: Option<serde_json::Value>,
     why: String,
+    /// The sticky base that made it dynamic, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base: Option<String>,
 }
 
 pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcome {
@@ -59,7 +62,11 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
         for (source, entry) in state.entries() {
             let is_wanted =
                 args.source.as_ref().map_or(entry.is_dynamic(), |text| source.contains(text));
-            let reasons = if is_wanted { reasons(entry, state.distrust) } else { Vec::new() };
+            let mut reasons = if is_wanted { reasons(entry, state.distrust) } else { Vec::new() };
+            let loan = profile.families[id.family()].records.get(Loan::KIND, source);
+            if let Some(loan) = loan.and_then(|record| record.decode::<Loan>()) {
+                reasons.iter_mut().for_each(|reason| reason.credit(&loan));
+            }
             rows.extend(reasons.into_iter().map(|reason| {
                 let (function, caller, file, line) = (id.name(), id.caller(), id.file(), id.line());
                 Row { function, caller, file, line, source, reason, title: id.to_string() }
@@ -90,6 +97,17 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
         }
     }
     Ok(0)
+}
+
+impl Reason {
+    fn credit(&mut self, loan: &Loan) {
+        let is_lent = self.dimension.map_or(loan.value, |dim| loan.dimensions.contains(&dim));
+        if is_lent && self.kind != "static" {
+            self.why +=
+                &format!(", counting the sticky base {:?}, which made it dynamic", loan.job);
+            self.base = Some(loan.job.clone());
+        }
+    }
 }
 
 fn reasons(entry: &FrameStateSizeEntry, distrust: Distrust) -> Vec<Reason> {
@@ -153,5 +171,5 @@ fn varied(
     // JSON has no infinities, which stay text.
     let number = |text: String| serde_json::from_str(&text).unwrap_or(text.into());
     let (least, greatest) = ends.map(|(least, greatest)| (number(least), number(greatest))).unzip();
-    Reason { kind, dimension, least, greatest, why }
+    Reason { kind, dimension, least, greatest, why, base: None }
 }

@@ -8,11 +8,11 @@ use clap::ValueEnum;
 use super::context::{Context, select};
 use super::output::{self, counted};
 use super::{Failure, Outcome, files, pytorch};
+use crate::files::Survives;
 use crate::format::limits;
 use crate::format::torch::envelope;
 use crate::session::stock::{self, Rank};
-use crate::store::files::Survives;
-use crate::{Dynamism, Error, Profile, SourceLists, TorchRelease, Whitelist, store};
+use crate::{Dynamism, Error, Profile, SourceLists, TorchRelease, Whitelist};
 
 /// Write a profile as a source list or pickle for stock PyTorch, or as .shapes or JSON
 #[derive(clap::Args)]
@@ -156,8 +156,8 @@ fn store_for_torch(
         let folder = cache.join("dynamo");
         std::fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
         for path in ranks.iter().map(|rank| stock::file_path(cache, &key, *rank)) {
-            let existing = path.exists().then(|| store::files::read_regular(&path)).transpose()?;
-            store::files::write(
+            let existing = path.exists().then(|| crate::files::read_regular(&path)).transpose()?;
+            crate::files::write(
                 &path,
                 &joined_with(existing, &path.to_string_lossy())?,
                 Survives::Kill,

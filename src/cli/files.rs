@@ -9,8 +9,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::Failure;
+use crate::files::{self, Survives};
 use crate::format::Decoder;
-use crate::store::files::{self, Survives};
 use crate::{Error, Profile};
 
 /// Each thread holds a join and a file, so more would cost more memory than they save time.

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use super::context::{Context, warn_of_skipped};
 use super::output::{self, contents, counted};
 use super::{Failure, Outcome, files};
-use crate::profile::Tombstones;
 use crate::session::stock;
-use crate::store::Key;
+use crate::store::{Key, WaitClock};
 use crate::{Config, Profile};
 
 /// Add profile files, or what stock PyTorch has stored, to the job
@@ -28,7 +27,7 @@ pub(super) fn main(args: Args, context: &Context) -> Outcome {
     // The files' own generations say nothing about this job, or about one another.
     let nothing = Profile::new();
     let mut incoming =
-        files::join(&args.files, |_, file| nothing.rebased(&file, Tombstones::Override))?;
+        files::join(&args.files, |_, file| nothing.rebased(&file, Profile::AFTER_ALL_REMOVALS))?;
     let mut inputs = args.files.len();
     if args.from_torch {
         inputs += add_stock(&mut incoming, &context.settings()?.config, &job.key)?;
@@ -45,7 +44,7 @@ pub(super) fn main(args: Args, context: &Context) -> Outcome {
 fn add_stock(incoming: &mut Profile, config: &Config, key: &Key) -> Result<usize, Failure> {
     let (mut found, mut places) = (Vec::new(), Vec::new());
     if let Some(cache) = &config.torch_cache {
-        found.push(stock::read_files(cache, key, config.stock_rank));
+        found.push(stock::read_files(cache, key, config.stock_rank, &WaitClock::default()));
         places.push(cache.join("dynamo").display().to_string());
     }
     if let Some(remote) = config.remote() {

@@ -46,7 +46,7 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
     };
     if let Some((id, (_, stale))) = families.into_inner().into_iter().find(is_stale) {
         output::warn(format_args!(
-            "{} adds nothing about functions that another file has pruned or forgotten since, such \
+            "{} adds nothing about functions that another file has forgotten since, such \
              as {id}; `shapewise import` adds files whatever was forgotten",
             stale.display()
         ));

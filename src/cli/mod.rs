@@ -11,6 +11,7 @@ mod files;
 mod forget;
 mod import;
 mod list;
+mod memory;
 mod merge;
 mod output;
 mod plan;
@@ -25,6 +26,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use context::{Context, JobFlags};
+pub use memory::Allocator;
 
 /// Remembers which tensor dimensions vary, so that compiled jobs restart without recompiling.
 #[derive(Parser)]
@@ -86,6 +88,7 @@ type Outcome = Result<u8, Failure>;
 
 /// Runs the command with these arguments, the first being its name, and returns its exit status.
 pub fn main(arguments: Vec<OsString>, wheel: Option<Wheel>) -> u8 {
+    memory::IS_COMMAND.store(true, std::sync::atomic::Ordering::Relaxed);
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error) => {

@@ -15,6 +15,7 @@ const MIB: usize = 1 << 20;
 pub(crate) const FILE_BYTES: Limit = Limit { most: 192 * MIB, what: "bytes in a file" };
 pub(crate) const TEXT_BYTES: Limit = Limit { most: 256 * MIB, what: "bytes of names" };
 pub(crate) const NAME_BYTES: Limit = Limit { most: 65_536, what: "bytes in a name" };
+pub(crate) const RECORD_BYTES: Limit = Limit { most: 16 * MIB, what: "bytes in a record" };
 pub(crate) const ENTRIES: Limit = Limit { most: 2_000_000, what: "entries" };
 pub(crate) const FUNCTIONS: Limit = Limit { most: 200_000, what: "functions" };
 pub(crate) const DIMENSIONS: Limit = Limit { most: 256, what: "dimensions in a tensor" };

@@ -2,12 +2,18 @@
 
 mod json;
 pub(crate) mod limits;
+mod migrate;
+pub(crate) mod payload;
 mod shapes;
 pub(crate) mod torch;
+mod wide;
 
 pub(crate) use shapes::Decoder;
 
 use crate::profile::Profile;
+
+/// The format that this release writes. It reads every earlier one too.
+const FORMAT: u32 = 2;
 
 impl Profile {
     /// Reads a profile in any format: a `.shapes` file, our JSON, or PyTorch's pickle or Redis
@@ -26,12 +32,12 @@ impl Profile {
                 (profile, []) => Ok(profile),
                 _ => Err(FormatError::damaged("there are bytes after its end")),
             },
-            _ => match (decoder.decode(bytes), json::decode_text(bytes)) {
-                (Err(FormatError::Foreign { .. }), Some(text)) => json::read(&text?),
-                (Err(FormatError::Foreign { .. }), None) => Err(FormatError::Foreign {
-                    expected: "a .shapes file, a JSON export or a PyTorch code_state pickle",
-                }),
-                (outcome, _) => outcome,
+            _ => match decoder.decode(bytes) {
+                Err(FormatError::Foreign { .. }) => {
+                    let expected = "a .shapes file, a JSON export or a PyTorch code_state pickle";
+                    json::read(&json::decode_text(bytes).ok_or(FormatError::Foreign { expected })??)
+                }
+                outcome => outcome,
             },
         }
     }

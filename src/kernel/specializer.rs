@@ -8,6 +8,7 @@ use twox_hash::XxHash3_64;
 use super::extents::Extents;
 use super::{Assumption, Assumptions, KernelError};
 use crate::plan::{GraphPlan, HotShape};
+use crate::profile::site::{SiteId, SiteKey};
 use crate::traffic::Counter;
 use crate::{CodeId, Session};
 
@@ -66,7 +67,7 @@ impl Specializer {
         source: &str,
         parameters: &[impl AsRef<str>],
     ) -> Self {
-        Self::at(session, name, &fingerprint(source, ""), parameters)
+        Self::at(session, name, source, "", parameters)
     }
 
     /// One signature of a Triton kernel: its pointer types, constexprs and options, which are
@@ -79,23 +80,25 @@ impl Specializer {
         signature: &str,
         parameters: &[String],
     ) -> Self {
-        let fingerprint = fingerprint(source, signature);
-        Self { is_for_triton: true, ..Self::at(session, name, &fingerprint, parameters) }
+        Self { is_for_triton: true, ..Self::at(session, name, source, signature, parameters) }
     }
 
     fn at(
         session: &Session,
         name: &str,
-        fingerprint: &str,
+        source: &str,
+        signature: &str,
         parameters: &[impl AsRef<str>],
     ) -> Self {
         let names: Vec<String> = parameters.iter().map(|name| name.as_ref().into()).collect();
         let arguments = vec![Assumption::NOTHING; names.len()].into();
+        let (fingerprint, dimensions) = (fingerprint(source, signature), names.clone());
+        let key = SiteKey { fingerprint, signature: signature.into(), dimensions };
         Self {
             session: session.clone(),
             name: name.into(),
             generic: Assumptions { names: names.as_slice().into(), arguments, small: None },
-            counter: session.counter(&CodeId::new(name), fingerprint, names),
+            counter: session.counter_at(SiteId::new(&CodeId::new(name), key)),
             extents: None,
             is_for_triton: false,
             variants: Mutex::new(None),
@@ -109,7 +112,7 @@ impl Specializer {
         session.with_profile(|profile| {
             let launched = profile.sites().filter(|(_, _, site)| !site.traffic.is_empty());
             let own = launched.filter_map(|(family, key, _)| {
-                let signature = key.fingerprint.split_once(' ').map_or("", |(_, rest)| rest);
+                let signature = key.signature.as_str();
                 (key.fingerprint == fingerprint(source, signature))
                     .then(|| (family.name.to_string(), signature.into(), key.dimensions.clone()))
             });
@@ -298,6 +301,5 @@ fn bounds(plan: &GraphPlan) -> Vec<Vec<i64>> {
 /// Line endings do not count, so that checkouts on different systems share their traffic.
 fn fingerprint(source: &str, signature: &str) -> String {
     let text = format!("{}\0{signature}", source.replace("\r\n", "\n"));
-    let hash = format!("{:016x}", XxHash3_64::oneshot(text.as_bytes()));
-    if signature.is_empty() { hash } else { format!("{hash} {signature}") }
+    format!("{:016x}", XxHash3_64::oneshot(text.as_bytes()))
 }

@@ -152,8 +152,16 @@ impl CodeId {
     }
 
     /// The texts that this version was compiled from: its file and its program.
-    pub(crate) fn edition(&self) -> (&str, &str) {
+    pub(crate) fn texts(&self) -> (&str, &str) {
         (&self.0.place.file_hash, &self.0.script)
+    }
+
+    /// What tells this version from the others of its family, in a tombstone.
+    pub(crate) fn digest(&self) -> u64 {
+        let Place { file_hash, line, function } = self.place();
+        let closure = self.0.closure_hash.map(|hash| hash.to_string()).unwrap_or_default();
+        let [line, body] = [u64::from(*line), self.body()].map(|number| number.to_string());
+        super::digest([&**file_hash, &line, function, &body, &closure, &self.0.script])
     }
 
     pub(crate) fn script_name(&self) -> &str {

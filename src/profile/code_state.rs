@@ -11,7 +11,7 @@ use crate::lattice::{DimList, FrameStateSizeEntry, Join, join_max};
 pub struct CodeState {
     pub(crate) entries: BTreeMap<Arc<str>, Arc<FrameStateSizeEntry>>,
     /// Above that of every other version of the function that was stored when this one last ran.
-    pub(crate) revision: u64,
+    pub(crate) recency: u64,
     pub(crate) distrust: Distrust,
 }
 
@@ -59,7 +59,7 @@ impl CodeState {
 impl Join for CodeState {
     fn join(&mut self, other: &Self) -> bool {
         join_maps(&mut self.entries, &other.entries, Join::join)
-            | join_max(&mut self.revision, &other.revision)
+            | join_max(&mut self.recency, &other.recency)
             | join_max(&mut self.distrust, &other.distrust)
     }
 }

@@ -1,31 +1,22 @@
-//! Taking facts back. The lattice only climbs, so each removal raises a generation, and the old
-//! facts lose every later join, wherever a copy of them turns up.
+//! Taking facts back.
+//!
+//! The lattice only climbs, so a removal leaves a tombstone: it raises the generation of exactly
+//! what it removes, and the old facts lose every later join, wherever a copy of them turns up. The
+//! new generation is the time of the removal. So a process that hears of a removal late can tell
+//! which of its facts it learned afterwards, and [rebase](Profile::rebased) those.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-use super::site::{WRITERS_KEPT, WriterId};
-use super::{CodeId, CodeState, Family, FamilyId, Place, Profile};
+use super::site::WRITERS_KEPT;
+use super::{CodeId, CodeState, Family, FamilyId, Part, Place, Profile, unix_micros};
 use crate::lattice::Join;
-
-/// Forgetting a function raises its generation by this, and pruning it by one, so that no amount of
-/// pruning lets a stale copy win.
-const FORGET_STEP: u64 = 1 << 32;
-
-/// What an import does with facts about something that was forgotten.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tombstones {
-    /// The import is automatic, and leaves them out.
-    Block,
-    /// The user asked for the import, and gets them.
-    Override,
-}
 
 impl Profile {
     /// Forgets everything.
     pub fn forget_all(&mut self) {
-        *self = Self { generation: self.generation.saturating_add(1), ..Self::default() };
+        *self = Self { generation: after(self.generation), ..Self::default() };
     }
 
     /// Forgets the functions that `name` selects, with their continuations, traffic and
@@ -37,12 +28,13 @@ impl Profile {
         let selection = Selection::new(self, Some(name));
         let mut removed = 0;
         for (family_id, family) in &mut self.families {
-            let before = family.versions.len() + family.sites.len();
-            family.versions.retain(|id, _| !selection.holds(id));
-            if selection.holds_family(family_id) {
-                family.sites.clear();
+            if !selection.holds_family(family_id) {
+                let versions = family.versions.keys().filter(|id| selection.holds(id));
+                removed += family.remove(versions.map(|id| Part::Version(id.digest())).collect());
+            } else if family.has_facts() {
+                removed += (family.versions.len() + family.sites.len()).max(1);
+                *family = Family { generation: after(family.generation), ..family.blank() };
             }
-            removed += family.close_generation(before, FORGET_STEP);
         }
         removed
     }
@@ -52,12 +44,18 @@ impl Profile {
     pub fn forget_source(&mut self, function: Option<&str>, source: &str) -> usize {
         let selection = Selection::new(self, function);
         let mut removed = 0;
-        for family in self.families.values_mut() {
-            let selected = family.versions.iter_mut().filter(|(id, _)| selection.holds(id));
-            let count = selected.filter_map(|(_, state)| state.entries.remove(source)).count();
+        for (family_id, family) in &mut self.families {
+            let holders = family.versions.iter().filter(|(_, state)| state.get(source).is_some());
+            let holders = holders.map(|(id, _)| id).filter(|id| selection.holds(id));
+            if !selection.holds_family(family_id) {
+                let entries = holders.map(|id| Part::Entry(id.digest(), source.into()));
+                removed += family.remove(entries.collect());
+                continue;
+            }
+            let has_record = family.records.tables().any(|(_, it)| it.rows.contains_key(source));
+            let count = holders.count().max(has_record.into());
             if count > 0 {
-                let generation = family.source_generations.entry(source.into()).or_default();
-                *generation = generation.saturating_add(1);
+                family.remove([Part::Source(source.into())].into());
             }
             removed += count;
         }
@@ -71,41 +69,72 @@ impl Profile {
         self.families.values_mut().map(|family| family.prune(&current)).sum()
     }
 
-    /// The facts of `other`, which has generations of its own or none, as a change to `self`.
-    pub(crate) fn rebased(&self, other: &Self, tombstones: Tombstones) -> Self {
-        let blocks = tombstones == Tombstones::Block;
+    /// What was removed and when, with no facts.
+    pub(crate) fn tombstones(&self) -> Self {
+        let removing = self.families.iter().filter(|(_, family)| family.has_tombstones());
+        let families = removing.map(|(id, family)| (id.clone(), family.blank())).collect();
+        Self { families, ..self.blank() }
+    }
+
+    /// When this source of this version was last removed, or 0.
+    pub(crate) fn removed_at(&self, id: &CodeId, source: &str) -> u64 {
+        let family = self.families.get(id.family()).filter(|family| family.has_tombstones());
+        let within = family.map_or(0, |family| {
+            let version = id.digest();
+            [
+                Part::Source(source.into()),
+                Part::Version(version),
+                Part::Entry(version, source.into()),
+            ]
+            .iter()
+            .fold(family.generation, |latest, part| latest.max(family.generation_of(part)))
+        });
+        within.max(self.generation)
+    }
+
+    /// The facts of `other`, which has generations of its own or none, as a change to `self`. Those
+    /// that `self` has removed since the time `learned_at` are left out.
+    pub(crate) fn rebased(&self, other: &Self, learned_at: u64) -> Self {
         let mut change = self.blank();
-        if blocks && self.generation > 0 {
+        if self.generation > learned_at {
             return change;
         }
-        let forgetful: Vec<_> =
-            self.families.iter().filter(|(_, mine)| blocks && mine.has_forgotten()).collect();
-        for (family_id, theirs) in &other.families {
-            let blockers = || {
-                let same = forgetful.iter().filter(|(mine, _)| family_id.may_stand_for(mine));
-                same.map(|(_, mine)| mine)
-            };
-            if blockers().any(|mine| mine.generation >= FORGET_STEP)
-                || (theirs.versions.is_empty() && theirs.sites.is_empty())
-            {
+        change.records = other.records.without_floors();
+        let forgetful = once_cell::unsync::Lazy::new(|| {
+            self.families.iter().filter(|(_, mine)| mine.has_forgotten()).collect::<Vec<_>>()
+        });
+        for (id, theirs) in other.families.iter().filter(|(_, theirs)| theirs.has_facts()) {
+            let mut blockers: Vec<&Family> = self.families.get(id).into_iter().collect();
+            if id.caller.is_none() {
+                let same = forgetful.iter().filter(|(mine, _)| id.may_stand_for(mine));
+                blockers.extend(same.map(|(_, mine)| *mine));
+            }
+            if blockers.iter().any(|mine| mine.generation > learned_at) {
                 continue;
             }
-            let family = change.family_over(self, family_id);
-            family.sites.clone_from(&theirs.sites);
+            let tombstones = blockers.iter().flat_map(|mine| &mine.tombstones);
+            let later = tombstones.filter(|(_, at)| **at > learned_at);
+            let family = change.family_over(self, id);
             family.versions.clone_from(&theirs.versions);
-            for source in blockers().flat_map(|mine| mine.source_generations.keys()) {
-                family.versions.values_mut().for_each(|state| _ = state.entries.remove(source));
-            }
+            family.sites.clone_from(&theirs.sites);
+            family.records = theirs.records.without_floors();
+            family.drop_parts(&later.map(|(part, _)| part.clone()).collect());
         }
         change
     }
+
+    /// For [`Profile::rebased`]: whatever was removed stays so, as in an automatic import.
+    pub(crate) const BEFORE_ALL_REMOVALS: u64 = 0;
+
+    /// For [`Profile::rebased`]: the user asked for these facts, and gets them all.
+    pub(crate) const AFTER_ALL_REMOVALS: u64 = u64::MAX;
 
     /// Adds the facts of an unrelated profile, such as another job's.
     ///
     /// Unlike [`Profile::merge`], this ignores generations: what `other` has forgotten removes
     /// nothing here, and what was forgotten here comes back if `other` holds it.
     pub fn import(&mut self, other: &Self) -> bool {
-        let change = self.rebased(other, Tombstones::Override);
+        let change = self.rebased(other, Self::AFTER_ALL_REMOVALS);
         self.merge(&change)
     }
 
@@ -138,45 +167,64 @@ impl Profile {
     }
 }
 
+/// The generation of a removal that is made now.
+fn after(generation: u64) -> u64 {
+    unix_micros().max(generation.saturating_add(1))
+}
+
 impl Family {
-    /// Whether a user has forgotten the function or a source of it. Pruning does not count.
-    pub(super) fn has_forgotten(&self) -> bool {
-        self.generation >= FORGET_STEP || !self.source_generations.is_empty()
+    fn has_tombstones(&self) -> bool {
+        self.generation > 0 || !self.tombstones.is_empty()
     }
 
-    /// The versions in the edition that each program ran last.
+    /// Whether a user has forgotten the function or a source of it. Pruning does not count.
+    pub(super) fn has_forgotten(&self) -> bool {
+        self.generation > 0 || matches!(self.tombstones.keys().next(), Some(Part::Source(_)))
+    }
+
+    /// The versions from the texts that each program ran last.
     fn current_versions(&self) -> impl Iterator<Item = (&CodeId, &CodeState)> {
         let mut latest: HashMap<&str, u64> = HashMap::default();
         for (id, state) in &self.versions {
-            let revision = latest.entry(id.script_name()).or_default();
-            *revision = state.revision.max(*revision);
+            let recency = latest.entry(id.script_name()).or_default();
+            *recency = state.recency.max(*recency);
         }
         let newest =
-            self.versions.iter().filter(|(id, state)| state.revision == latest[id.script_name()]);
-        let editions: HashSet<_> = newest.map(|(id, _)| id.edition()).collect();
-        self.versions.iter().filter(move |(id, _)| editions.contains(&id.edition()))
+            self.versions.iter().filter(|(id, state)| state.recency == latest[id.script_name()]);
+        let texts: HashSet<_> = newest.map(|(id, _)| id.texts()).collect();
+        self.versions.iter().filter(move |(id, _)| texts.contains(&id.texts()))
     }
 
     fn prune(&mut self, current: &HashSet<CodeId>) -> usize {
-        let before = self.versions.len() + self.sites.len();
-        self.versions.retain(|id, _| current.contains(id));
+        let superseded = self.versions.keys().filter(|id| !current.contains(*id));
+        let mut parts: BTreeSet<_> = superseded.map(|id| Part::Version(id.digest())).collect();
 
-        let writers: BTreeSet<WriterId> =
-            self.sites.values().flat_map(|site| site.traffic.keys().copied()).collect();
-        if let Some(oldest_kept) = writers.iter().nth_back(WRITERS_KEPT - 1) {
-            self.sites
-                .retain(|_, site| site.traffic.keys().last().is_none_or(|w| w >= oldest_kept));
+        // A graph is idle if none of the function's latest writers has called it.
+        let mut last_saves = BTreeMap::new();
+        for (writer, snapshot) in self.sites.values().flat_map(|site| &site.traffic) {
+            let saved: &mut u64 = last_saves.entry(*writer).or_default();
+            *saved = snapshot.saved_unix_micros.max(*saved);
         }
-        self.close_generation(before, 1)
+        let mut writers: Vec<_> = last_saves.into_iter().map(|(who, at)| (at, who)).collect();
+        writers.sort_unstable();
+        let latest = &writers[writers.len().saturating_sub(WRITERS_KEPT)..];
+        for (key, site) in self.sites.iter().filter(|(_, site)| !site.traffic.is_empty()) {
+            if !latest.iter().any(|(_, writer)| site.traffic.contains_key(writer)) {
+                parts.insert(Part::Site(key.digest()));
+            }
+        }
+        self.remove(parts)
     }
 
-    /// Starts a new generation if records were removed since there were `before` of them.
-    fn close_generation(&mut self, before: usize, step: u64) -> usize {
-        let removed = before - self.versions.len() - self.sites.len();
-        if removed > 0 {
-            self.generation = self.generation.saturating_add(step);
+    /// Removes `parts` for good, and returns how many they were.
+    fn remove(&mut self, parts: BTreeSet<Part>) -> usize {
+        self.drop_parts(&parts);
+        let count = parts.len();
+        for part in parts {
+            let generation = self.tombstones.entry(part).or_default();
+            *generation = after(*generation);
         }
-        removed
+        count
     }
 }
 

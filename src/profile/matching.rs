@@ -1,4 +1,28 @@
 //! Finds the stored records that say something about a function, across edits and callers.
+//!
+//! A stored static size is a claim about one text: `BATCH = 32` says nothing once the line reads
+//! `BATCH = 64`, and joining the two would make a constant dynamic. That something *varied*, though,
+//! is a claim about the data, and outlives an edit. So records count in one of two ways.
+//!
+//! **Whole**, with their static values: the record of this very version; the same code as run by
+//! another script; and PyTorch's record of the same place, if there is only one.
+//!
+//! **Only for what varied in them:** the function's versions from before an edit; records of the
+//! same place under another module name or Python release; and, for a caller that has no record of
+//! its own, those of the other callers.
+//!
+//! The hard part is to say which old record is "the same function" after an edit, since a family
+//! holds namesakes: every lambda of a module, or the code after each graph break of a function. Line
+//! numbers move, so [`counterparts`] goes by the fingerprint of the body, within each old pair of
+//! file and script:
+//!
+//! - One line has this body: that is it. If several have, none is taken, since a guess could make a
+//!   twin's static size dynamic.
+//! - None has, and the function has no namesakes: the body was edited, and the old one is it.
+//! - None has, and it is a continuation: [`by_position`] counts graph breaks from the last one that
+//!   both texts share.
+//!
+//! A wrong match or a missed one costs a compile, never a result.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,8 +40,8 @@ pub(crate) struct Evidence {
     /// Records of its other versions and callers, of which only what varied counts.
     related: Vec<CodeState>,
     pub(crate) distrust: Distrust,
-    /// The revision that marks this version as the one in use.
-    pub(crate) revision: u64,
+    /// The recency that marks this version as the one in use.
+    pub(crate) recency: u64,
     /// Whether any record of this function under this caller was found.
     pub(crate) found: bool,
 }
@@ -40,17 +64,31 @@ impl Evidence {
         evidence
     }
 
+    /// What a sticky base says about `id`. Its static values are another job's, so only what varied
+    /// counts, and only if the function compiled with it there.
+    pub(crate) fn lent_by(base: &Profile, places: &PlaceIndex, id: &CodeId) -> Self {
+        let Self { exact, mut related, distrust, found, .. } = Self::gather(base, places, id);
+        related.push(exact);
+        for state in &mut related {
+            state.entries.retain(|_, entry| distrust.permits(entry));
+        }
+        Self { related, found, ..Self::default() }
+    }
+
     /// `observed`, raised by the evidence about `source`.
     pub(crate) fn apply(
         &self,
         source: &str,
         observed: &Arc<FrameStateSizeEntry>,
     ) -> Arc<FrameStateSizeEntry> {
-        let mut raised = FrameStateSizeEntry::clone(observed);
+        let mut known = Arc::clone(observed);
         for entry in self.related.iter().filter_map(|state| state.get(source)) {
+            let mut raised = FrameStateSizeEntry::clone(&known);
             raised.take_dynamic(entry);
+            if raised != *known {
+                known = Arc::new(raised);
+            }
         }
-        let mut known = if raised == **observed { Arc::clone(observed) } else { Arc::new(raised) };
         if let Some(stored) = self.exact.entries.get(source) {
             known.join(stored);
         }
@@ -61,15 +99,15 @@ impl Evidence {
         if let Some(state) = family.versions.get(id) {
             self.exact.join(state);
             self.distrust = state.distrust;
-            self.revision = state.revision;
+            self.recency = state.recency;
         }
         for (other, state) in &family.versions {
             if other.script_name() != id.script_name() {
                 if other.place() == id.place() && other.body() == id.body() {
                     self.exact.join(state);
                 }
-            } else if other.edition() != id.edition() {
-                self.revision = self.revision.max(state.revision.saturating_add(1));
+            } else if other.texts() != id.texts() {
+                self.recency = self.recency.max(state.recency.saturating_add(1));
             }
         }
         self.related.extend(counterparts(family, id).filter(|(other, _)| *other != id).map(owned));
@@ -120,13 +158,13 @@ fn owned((_, state): Record<'_>) -> CodeState {
     state.clone()
 }
 
-/// The records in `family` of the same function as `id`, in each edition.
+/// The records in `family` of the same function as `id`, for each pair of file and script.
 fn counterparts<'a>(family: &'a Family, id: &'a CodeId) -> impl Iterator<Item = Record<'a>> {
     let mut files: BTreeMap<(&str, &str), Vec<Record<'a>>> = BTreeMap::new();
     for record in &family.versions {
-        files.entry(record.0.edition()).or_default().push(record);
+        files.entry(record.0.texts()).or_default().push(record);
     }
-    let current = files.remove(&id.edition()).unwrap_or_default();
+    let current = files.remove(&id.texts()).unwrap_or_default();
     let (same, neighbours): (Vec<_>, Vec<_>) =
         current.into_iter().partition(|(other, _)| other.line() == id.line());
     let has_namesakes = !neighbours.is_empty()

@@ -4,21 +4,26 @@ mod code_id;
 mod code_state;
 mod family;
 mod forget;
+mod loan;
 mod matching;
+mod record;
 pub(crate) mod site;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use code_id::CodeId;
 pub(crate) use code_id::{CodeFields, FamilyId, Place};
 pub use code_state::CodeState;
 pub(crate) use code_state::Distrust;
-pub(crate) use family::Family;
-pub(crate) use forget::Tombstones;
+pub(crate) use family::{Family, Part};
+pub(crate) use loan::Loan;
 pub(crate) use matching::{Evidence, PlaceIndex};
+pub(crate) use record::{Record, Records, Table};
+use twox_hash::XxHash3_64;
 
 use crate::lattice::{FrameStateSizeEntry, Join};
 
@@ -45,6 +50,8 @@ pub struct Profile {
     /// In a join, the higher generation replaces the lower whole.
     pub(crate) generation: u64,
     pub(crate) families: BTreeMap<FamilyId, Family>,
+    /// Those of the job as a whole.
+    pub(crate) records: Records,
 }
 
 impl Profile {
@@ -55,14 +62,17 @@ impl Profile {
 
     /// Whether nothing was ever recorded or forgotten.
     pub fn is_empty(&self) -> bool {
-        self.generation == 0 && self.families.is_empty()
+        self.generation == 0 && self.families.is_empty() && self.records.is_empty()
     }
 
     /// Joins `other` into this profile, and says whether that changed it.
     pub fn merge(&mut self, other: &Self) -> bool {
         match other.generation.cmp(&self.generation) {
             Ordering::Less => false,
-            Ordering::Equal => join_maps(&mut self.families, &other.families, Join::join),
+            Ordering::Equal => {
+                join_maps(&mut self.families, &other.families, Join::join)
+                    | self.records.join(&other.records)
+            }
             Ordering::Greater => {
                 self.clone_from(other);
                 true
@@ -105,7 +115,7 @@ impl Profile {
 
     /// An empty profile in this one's generation: the start of a change to it.
     pub(crate) fn blank(&self) -> Self {
-        Self { generation: self.generation, families: BTreeMap::new() }
+        Self { generation: self.generation, ..Self::default() }
     }
 
     /// The family `id` of this change to `base`, in the generations that `base` has for it.
@@ -131,6 +141,21 @@ impl fmt::Display for Profile {
         }
         Ok(())
     }
+}
+
+/// The time now, as generations and traffic have it.
+pub(crate) fn unix_micros() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64
+}
+
+/// A hash of `parts` that is stored, and so never changes.
+pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
+    let mut bytes = Vec::new();
+    for part in parts {
+        bytes.extend((part.len() as u64).to_le_bytes());
+        bytes.extend(part.as_bytes());
+    }
+    XxHash3_64::oneshot(&bytes)
 }
 
 /// Joins two maps key by key.

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{CodeId, FamilyId, Profile, join_maps};
+use super::{CodeId, FamilyId, Profile, digest, join_maps};
 use crate::lattice::{Join, join_max};
 
-/// How many writers' counts a site keeps. The newest stay.
+/// How many writers' counts a site keeps. Those of the highest [standing](Snapshot::standing) stay.
 pub(crate) const WRITERS_KEPT: usize = 16;
+
+/// Twice the calls make up for being this much older.
+const HALF_LIFE_MICROS: u64 = 6 * 3600 * 1_000_000;
 
 /// How many shapes a snapshot keeps. The commonest stay.
 pub(crate) const SHAPES_KEPT: usize = 256;
@@ -24,8 +27,7 @@ pub(crate) struct SiteId {
 }
 
 impl SiteId {
-    pub(crate) fn new(function: &CodeId, fingerprint: &str, dimensions: Vec<String>) -> Self {
-        let key = SiteKey { fingerprint: fingerprint.into(), dimensions };
+    pub(crate) fn new(function: &CodeId, key: SiteKey) -> Self {
         Self { family: function.family().clone(), key }
     }
 }
@@ -34,8 +36,22 @@ impl SiteId {
 pub(crate) struct SiteKey {
     /// A hash of the graph or of the kernel's source.
     pub(crate) fingerprint: String,
+    /// For a Triton kernel, all else that it is compiled by: types, constexprs and options.
+    pub(crate) signature: String,
     /// The names of the integers that make up a shape here.
     pub(crate) dimensions: Vec<String>,
+}
+
+impl SiteKey {
+    pub(crate) fn new(fingerprint: &str, dimensions: Vec<String>) -> Self {
+        Self { fingerprint: fingerprint.into(), signature: String::new(), dimensions }
+    }
+
+    /// What tells this site from the others of its family, in a tombstone.
+    pub(crate) fn digest(&self) -> u64 {
+        let parts = [&self.fingerprint, &self.signature].into_iter().chain(&self.dimensions);
+        digest(parts.map(String::as_str))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,17 +64,18 @@ pub(crate) struct Site {
     pub(crate) tunings: BTreeMap<(String, String), Tuning>,
 }
 
-/// One process that counted traffic. Newer writers sort later.
+/// One process that counted traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct WriterId {
     pub(crate) started_unix_micros: u64,
     pub(crate) nonce: u64,
 }
 
-/// All that one writer has counted at a site. The snapshot with more calls is the later one.
+/// All that one writer has counted at a site.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Snapshot {
     pub(crate) calls: u64,
+    pub(crate) saved_unix_micros: u64,
     pub(crate) nanos: u64,
     /// What it took to compile the generic graph; 0 if unknown.
     pub(crate) compile_nanos: u64,
@@ -68,6 +85,16 @@ pub(crate) struct Snapshot {
     pub(crate) shapes: BTreeMap<Vec<i64>, ShapeCount>,
     /// Sums over all calls, such as `flops` and `bytes`, as the bits of an `f64`.
     pub(crate) metrics: BTreeMap<String, u64>,
+}
+
+impl Snapshot {
+    /// Grows with the time of the save and with the calls, so that short probes do not evict a
+    /// server, and a server that has ended does not stay for ever. It is a single order because
+    /// keeping the top of one is a join, and it puts a writer's later snapshot above its earlier.
+    fn standing(&self) -> u64 {
+        let doublings = u64::from(self.calls.max(1).ilog2());
+        self.saved_unix_micros.saturating_add(doublings * HALF_LIFE_MICROS)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -128,22 +155,41 @@ impl Outcome {
 pub(crate) struct Tuning {
     pub(crate) generation: u64,
     pub(crate) samples: u64,
+    /// The config's name.
     pub(crate) config: String,
     /// The 20th percentile, the median and the 80th percentile.
     pub(crate) quantile_nanos: [u64; 3],
+    /// Without this, the winner is shown and not used.
+    pub(crate) trust: Option<Trust>,
+}
+
+/// Where a tuning's winner applies, and how far it is known to be right.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Trust {
+    /// The least and greatest size that it serves, in each dimension.
+    pub(crate) region: Vec<(i64, i64)>,
+    pub(crate) timed_at: Vec<i64>,
+    /// The least and greatest size at which its output was checked, in each dimension.
+    pub(crate) checked: Vec<(i64, i64)>,
+    /// What divides all of those sizes, in each dimension.
+    pub(crate) divisors: Vec<u64>,
+    /// The positions of other configs that were right.
+    pub(crate) witnesses: Vec<usize>,
 }
 
 impl Join for Site {
     fn join(&mut self, other: &Self) -> bool {
         let mut changed = false;
-        for (writer, snapshot) in other.traffic.iter().rev() {
-            if let Some(mine) = self.traffic.get_mut(writer) {
-                changed |= join_max(mine, snapshot);
-                continue;
+        for (writer, snapshot) in &other.traffic {
+            let is_later =
+                |mine: &Arc<Snapshot>| (snapshot.standing(), snapshot) > (mine.standing(), mine);
+            if self.traffic.get(writer).is_none_or(is_later) {
+                self.traffic.insert(*writer, Arc::clone(snapshot));
+                let by_standing = self.traffic.iter().map(|(who, seen)| (seen.standing(), *who));
+                let evicted = by_standing.min().filter(|_| self.traffic.len() > WRITERS_KEPT);
+                evicted.map(|(_, who)| self.traffic.remove(&who));
+                changed |= self.traffic.contains_key(writer);
             }
-            self.traffic.insert(*writer, Arc::clone(snapshot));
-            let dropped = (self.traffic.len() > WRITERS_KEPT).then(|| self.traffic.pop_first());
-            changed |= dropped.flatten().is_none_or(|(dropped, _)| dropped != *writer);
         }
         changed
             | join_maps(&mut self.verdicts, &other.verdicts, join_max)

@@ -1,31 +1,78 @@
 //! One compile of one function.
 
+use super::collective::Proposals;
 use super::knowledge::Attempt;
+use super::retry::{Retry, Stage};
 use super::{Decision, Session};
 use crate::format::FormatError;
 use crate::lattice::FrameStateSizeEntry;
-use crate::profile::{CodeId, Profile};
+use crate::profile::CodeId;
 
 /// A compile under way, from [`Session::compile`]. Ask it about each input, then call
-/// [`Compile::succeeded`].
+/// [`Compile::succeeded`], or [`Compile::should_retry`] if it failed.
+///
+/// Until then, nothing that it observed is stored. One that is dropped with neither call counts as
+/// a success, and is saved at the next publish.
 #[derive(Debug)]
 pub struct Compile {
     session: Session,
     id: CodeId,
     attempt: Attempt,
     /// This rank's side of a compiler collective.
-    proposals: Profile,
+    proposals: Proposals,
+    open_caller: Option<OpenCaller>,
+    has_failed: bool,
+}
+
+/// Kept while the observations may belong to either the caller's record or the shared one.
+#[derive(Debug)]
+struct OpenCaller {
+    own: CodeId,
+    shared: CodeId,
+    is_guarded: Option<bool>,
+    observations: Vec<(String, FrameStateSizeEntry)>,
+}
+
+impl OpenCaller {
+    fn record(&self) -> &CodeId {
+        if self.is_guarded == Some(false) { &self.shared } else { &self.own }
+    }
+}
+
+impl Session {
+    /// Begins a compile of the function `id`.
+    pub fn compile(&self, id: &CodeId) -> Compile {
+        self.0.claim();
+        Compile {
+            session: self.clone(),
+            id: id.clone(),
+            attempt: self.knowledge().begin(id),
+            proposals: Proposals::default(),
+            open_caller: None,
+            has_failed: false,
+        }
+    }
+
+    /// Begins a compile of code that has a caller. Its record is `own` if the compiled code turns
+    /// out to have a guard on the caller, and else `shared`; see [`Compile::set_caller_guarded`].
+    #[doc(hidden)]
+    pub fn compile_called(&self, own: &CodeId, shared: &CodeId) -> Compile {
+        let is_guarded = self.knowledge().callers.is_guarded(shared);
+        let (own, shared) = (own.clone(), shared.clone());
+        let open = OpenCaller { own, shared, is_guarded, observations: Vec::new() };
+        let mut compile = self.compile(open.record());
+        compile.open_caller = (is_guarded != Some(true)).then_some(open);
+        compile
+    }
 }
 
 impl Compile {
-    pub(super) fn new(session: Session, id: &CodeId) -> Self {
-        let attempt = session.knowledge().begin(id);
-        Self { session, id: id.clone(), attempt, proposals: Profile::new() }
-    }
-
     /// Records one input, and says how to compile it. Nothing is allocated if the process has seen
     /// the like before.
     pub fn observe(&mut self, source: &str, observed: &FrameStateSizeEntry) -> Decision {
+        if let Some(open) = &mut self.open_caller {
+            open.observations.push((source.into(), observed.clone()));
+        }
         self.session.knowledge().observe(&mut self.attempt, source, observed)
     }
 
@@ -33,10 +80,11 @@ impl Compile {
     ///
     /// Then exchange [`Compile::proposals`] with the other ranks, give all of them to
     /// [`Compile::accept`], and trace again with [`Compile::observe`]. Every rank decides the same,
-    /// even one that could not load the profile.
+    /// even one that could not load the profile, and so does every rank that retries.
     pub fn propose(&mut self, source: &str, observed: &FrameStateSizeEntry) {
-        let known = self.session.knowledge().preview(&self.attempt, source, observed);
-        self.proposals.record(&self.id, source, &known);
+        let entries = self.session.knowledge().preview(&mut self.attempt, source, observed);
+        self.proposals.add(source, entries);
+        self.proposals.known.distrust = self.attempt.reliance.distrust;
     }
 
     /// What to send to the other ranks.
@@ -47,14 +95,8 @@ impl Compile {
     /// The second phase: joins every rank's proposals, this rank's included. If one cannot be
     /// read, none is applied.
     pub fn accept(&mut self, ranks: &[impl AsRef<[u8]>]) -> Result<(), FormatError> {
-        let mut all = Profile::new();
-        for bytes in ranks {
-            all.absorb(Profile::from_bytes(bytes.as_ref())?);
-        }
-        let mut knowledge = self.session.knowledge();
-        for (source, entry) in all.functions().flat_map(|(_, state)| state.entries()) {
-            knowledge.learn(&mut self.attempt, source, entry);
-        }
+        let all = Proposals::join_all(ranks)?;
+        self.session.knowledge().agree(&mut self.attempt, all);
         Ok(())
     }
 
@@ -62,34 +104,71 @@ impl Compile {
     /// stored facts made something symbolic, they are set aside and the result is true: compile
     /// again. Numbers are set aside first, then everything.
     ///
-    /// If the result is false, the compile's observations are taken back, so that one bad input
+    /// Unless a later try succeeds, nothing that the compile observed is kept, so that one bad input
     /// does not make a function dynamic for good.
     #[must_use]
     pub fn should_retry(&mut self) -> bool {
-        let mut knowledge = self.session.knowledge();
-        let may_retry = knowledge.retreat(&mut self.attempt);
-        if !may_retry {
-            knowledge.abandon(&mut self.attempt);
+        self.failed(Stage::Tracing) != Retry::No
+    }
+
+    /// [`Compile::should_retry`], for a frontend that knows where the compile failed.
+    #[doc(hidden)]
+    pub fn failed(&mut self, stage: Stage) -> Retry {
+        self.has_failed = true;
+        let retry = self.session.knowledge().fail(&mut self.attempt, stage);
+        match retry {
+            Retry::No => self.attempt = self.session.knowledge().begin(&self.id),
+            // What was set aside is remembered in this record, so the compile stays with it.
+            Retry::WithLess => self.open_caller = None,
+            Retry::Unchanged => {}
         }
-        may_retry
-    }
-
-    /// Whether stored facts have made anything symbolic.
-    #[doc(hidden)]
-    pub fn is_raised(&self) -> bool {
-        self.attempt.raised_numbers || self.attempt.raised_tensors
-    }
-
-    /// Takes back the compile's observations.
-    #[doc(hidden)]
-    pub fn abandon(mut self) {
-        self.session.knowledge().abandon(&mut self.attempt);
+        retry
     }
 
     /// Saves the new facts, and remembers if the compile worked only with stored facts set aside.
-    pub fn succeeded(self) {
-        self.session.knowledge().succeed(&self.attempt);
-        self.session.publish();
+    pub fn succeeded(mut self) {
+        if let Some(open) = self.open_caller.take().filter(|open| *open.record() != self.id) {
+            self.attempt = self.session.knowledge().begin(open.record());
+            open.observations.iter().for_each(|(source, entry)| _ = self.observe(source, entry));
+        }
+        self.has_failed = false;
+        let session = self.session.clone();
+        drop(self);
+        session.publish();
+    }
+
+    /// Ends the compile and keeps nothing.
+    #[doc(hidden)]
+    pub fn abandon(mut self) {
+        self.has_failed = true;
+    }
+
+    /// Keeps the observations so far, for a frontend that cannot tell when a trace ends.
+    #[doc(hidden)]
+    pub fn keep(&mut self) {
+        self.open_caller = None;
+        self.session.knowledge().commit(&mut self.attempt);
+    }
+
+    /// The record that the observations belong to, as far as is known.
+    #[doc(hidden)]
+    pub fn function(&self) -> &CodeId {
+        self.open_caller.as_ref().map_or(&self.id, OpenCaller::record)
+    }
+
+    /// Whether [`Compile::set_caller_guarded`] can make a difference.
+    #[doc(hidden)]
+    pub fn is_caller_open(&self) -> bool {
+        self.open_caller.as_ref().is_some_and(|open| !open.observations.is_empty())
+    }
+
+    /// Says whether tracing has left a guard on the caller.
+    #[doc(hidden)]
+    pub fn set_caller_guarded(&mut self, is_guarded: bool) {
+        if let Some(open) = &mut self.open_caller {
+            open.is_guarded = Some(is_guarded);
+            self.session.knowledge().callers.set_guarded(&open.shared, is_guarded);
+        }
     }
 
     /// How many compiles of this code were more static than they would have been with one record
@@ -97,5 +176,13 @@ impl Compile {
     #[doc(hidden)]
     pub fn extra_compiles(&self) -> u32 {
         self.session.knowledge().extra_compiles(&self.attempt)
+    }
+}
+
+impl Drop for Compile {
+    fn drop(&mut self) {
+        if !self.has_failed && !std::thread::panicking() {
+            self.keep();
+        }
     }
 }

@@ -9,6 +9,8 @@ use crate::{Error, Result};
 
 /// Leaves room within two seconds for the work around the waits.
 const DEFAULT_PATIENCE: Duration = Duration::from_millis(1500);
+/// Longer, since a busy disk or a network file system is slower than a server.
+const DEFAULT_DIR_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The settings of a [`Session`](crate::Session) or a [`Job`](crate::Job).
 ///
@@ -25,6 +27,7 @@ pub struct Config {
     pub(crate) tag: String,
     pub(crate) group: String,
     pub(crate) dir: Option<PathBuf>,
+    pub(crate) dir_timeout: Option<Duration>,
     pub(crate) redis: Option<RedisUrl>,
     pub(crate) expiry: Option<Duration>,
     pub(crate) patience: Option<Duration>,
@@ -35,6 +38,8 @@ pub struct Config {
     /// In a group, the one rank whose stock profile is this process's.
     pub(crate) stock_rank: Option<u64>,
     pub(crate) source_lists: SourceLists,
+    /// A warning about a variable that was passed over.
+    pub(crate) doubt: Option<String>,
 }
 
 impl Config {
@@ -66,6 +71,11 @@ impl Config {
         Self { dir: Some(std::path::absolute(&dir).unwrap_or(dir)), ..self }
     }
 
+    /// How long a session may wait for a folder that has stalled. The default is 5 seconds.
+    pub fn with_dir_timeout(self, timeout: Duration) -> Self {
+        Self { dir_timeout: Some(timeout), ..self }
+    }
+
     /// Keeps the profile in Redis too. `docs/fleets.md` lists the forms of URL.
     pub fn with_redis(self, url: &str) -> Result<Self> {
         let url = RedisUrl::parse(url).map_err(|problem| Error::setting("Redis URL", problem))?;
@@ -77,12 +87,12 @@ impl Config {
         Self { expiry: Some(expiry), ..self }
     }
 
-    /// How long a session may wait for Redis in all. The default is 1.5 seconds.
+    /// How long a session may wait for a Redis that does not answer. The default is 1.5 seconds.
     pub fn with_redis_timeout(self, timeout: Duration) -> Self {
         Self { patience: Some(timeout), ..self }
     }
 
-    /// Also starts from the profile of `job`.
+    /// Also starts from what varied in the profile of `job`.
     pub fn with_sticky_read(self, job: &str) -> Self {
         Self { sticky_read: Some(job.into()), ..self }
     }
@@ -114,6 +124,10 @@ impl Config {
 
     pub(crate) fn patience(&self) -> Duration {
         self.patience.unwrap_or(DEFAULT_PATIENCE)
+    }
+
+    pub(crate) fn dir_timeout(&self) -> Duration {
+        self.dir_timeout.unwrap_or(DEFAULT_DIR_TIMEOUT)
     }
 
     pub(crate) fn remote(&self) -> Option<RemoteSettings> {

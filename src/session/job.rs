@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Config;
+use super::segments::{self, Contents};
+use super::{Config, journal};
 use crate::profile::Profile;
-use crate::store::{FolderStore, Key, Store, segments};
+use crate::store::{FolderStore, Key, Store};
 use crate::{Error, Result};
 
 /// One job's profile in its stores.
@@ -60,31 +61,40 @@ impl Job {
 
     /// Loads the profile, lets `change` add to it or forget parts of it, and compacts the result.
     pub fn update(&self, change: impl FnOnce(&mut Profile)) -> Result<Loaded> {
-        let (mut loaded, names) = self.read()?;
+        let (mut loaded, held) = self.read()?;
         let mut changed = loaded.profile.clone();
         change(&mut changed);
         // Only what lies below the result may be deleted, whatever `change` did.
         loaded.profile.absorb(changed);
         if !loaded.profile.is_empty() {
-            let joined = segments::encode(&self.key, &loaded.profile)?;
-            for (store, names) in self.stores.iter().zip(names) {
-                segments::replace(&**store, &self.key, &joined, &names)?;
+            let (joined, notice) = segments::encode_with_notice(&self.key, &loaded.profile)?;
+            for (store, held) in self.stores.iter().zip(held) {
+                segments::replace(&**store, &self.key, &joined, &held.names)?;
+                if let Some(notice) = notice.clone().filter(|it| Some(it.hash()) != held.notice) {
+                    store.put(&self.key, &[notice])?;
+                }
             }
         }
         Ok(loaded)
     }
 
-    fn read(&self) -> Result<(Loaded, Vec<Vec<String>>)> {
-        let (mut loaded, mut names) = (Loaded::default(), Vec::new());
+    /// The join of all stores, and the names of what each held.
+    fn read(&self) -> Result<(Loaded, Vec<Contents>)> {
+        let (mut loaded, mut held) = (Loaded::default(), Vec::new());
         for store in &self.stores {
-            let contents = segments::read(&**store, &self.key)?;
-            loaded.profile.absorb(contents.profile);
+            let mut contents = segments::read(&**store, &self.key)?;
+            let profile = std::mem::take(&mut contents.profile);
+            if loaded.profile.is_empty() {
+                loaded.profile = profile;
+            } else {
+                journal::join_remote(&mut loaded.profile, &profile);
+            }
             loaded.segments += contents.names.len();
             loaded.bytes += contents.bytes;
-            loaded.skipped.extend(contents.skipped);
-            names.push(contents.names);
+            loaded.skipped.append(&mut contents.skipped);
+            held.push(contents);
         }
-        Ok((loaded, names))
+        Ok((loaded, held))
     }
 }
 

@@ -1,15 +1,23 @@
 //! What a compiler frontend holds: configuration, load, observe, publish, finish.
 
+mod budget;
+mod callers;
+mod collective;
+mod commit;
 mod compile;
 mod config;
 mod decision;
 pub(crate) mod job;
+mod journal;
 mod knowledge;
-mod remote;
+mod ledger;
+mod retry;
+pub(crate) mod segments;
 pub(crate) mod stock;
 mod storage;
 pub mod traffic;
 pub(crate) mod variables;
+mod worker;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,11 +29,12 @@ pub use decision::Decision;
 pub use job::{Job, Loaded};
 use knowledge::Knowledge;
 use parking_lot::{Mutex, MutexGuard};
+pub use retry::{Retry, Stage};
 use storage::Storage;
 
 use crate::Result;
+use crate::profile::Profile;
 use crate::profile::site::{Site, SiteId};
-use crate::profile::{CodeId, Profile, Tombstones};
 use crate::store::Key;
 
 /// One process's view of a job's profile. Clones share it, across threads too.
@@ -97,12 +106,6 @@ impl Session {
         Self(Arc::new(shared))
     }
 
-    /// Begins a compile of the function `id`.
-    pub fn compile(&self, id: &CodeId) -> Compile {
-        self.0.claim();
-        Compile::new(self.clone(), id)
-    }
-
     /// Saves the new facts: to the folder now, to Redis in the background. With none, it writes
     /// nothing. [`Compile::succeeded`] calls this.
     pub fn publish(&self) {
@@ -113,9 +116,9 @@ impl Session {
     pub fn flush(&self) -> Result<()> {
         self.0.claim();
         let mut stores = self.0.stores.lock();
-        self.0.publish(&mut stores);
-        self.0.publish_traffic(&mut stores);
-        stores.storage.flush()
+        self.0.queue_all(&mut stores);
+        let outcome = stores.storage.flush();
+        if self.0.catch_up(&mut stores) { stores.storage.flush().and(outcome) } else { outcome }
     }
 
     /// Ends the job: publishes, waits briefly for Redis, and compacts the profile unless another
@@ -126,21 +129,19 @@ impl Session {
 
     /// A copy of all that the session knows.
     pub fn profile(&self) -> Profile {
-        self.knowledge().profile().clone()
+        self.knowledge().ledger.profile().clone()
     }
 
     /// Joins another copy of this job's profile, such as another rank's, and says whether it held
     /// anything new. That is saved at the next publish.
     pub fn merge(&self, other: Profile) -> bool {
         self.0.claim();
-        self.knowledge().join(other)
+        self.knowledge().ledger.join(other)
     }
 
     /// What the profile has done so far.
     pub fn summary(&self) -> Summary {
-        let mut knowledge = self.knowledge();
-        knowledge.profile();
-        knowledge.summary
+        self.knowledge().summary
     }
 
     /// The warnings since the last call.
@@ -155,7 +156,7 @@ impl Session {
         let mut stores = self.0.stores.lock();
         self.0.finish(&mut stores);
         if as_new_process {
-            self.knowledge().drop_observations();
+            self.knowledge().start_afresh();
         }
         self.0.claim();
         self.0.counters.lock().restart();
@@ -166,33 +167,28 @@ impl Session {
     #[doc(hidden)]
     pub fn adopt(&self, other: &Profile) -> bool {
         self.0.claim();
-        adopt(&mut self.knowledge(), other)
+        self.knowledge().ledger.adopt(other)
     }
 
     /// Reads the profile without copying it.
     pub(crate) fn with_profile<T>(&self, read: impl FnOnce(&Profile) -> T) -> T {
-        read(self.knowledge().profile())
+        read(self.knowledge().ledger.profile())
     }
 
     /// What is known about one graph or kernel.
     pub(crate) fn site(&self, id: &SiteId) -> Site {
-        self.knowledge().profile().site(id).cloned().unwrap_or_default()
+        self.knowledge().ledger.profile().site(id).cloned().unwrap_or_default()
     }
 
     /// Joins traffic, verdicts or tuning results, which are saved at the next publish.
     pub(crate) fn join_site(&self, id: &SiteId, site: Site) {
         self.0.claim();
-        self.knowledge().join_site(id, site);
+        self.knowledge().ledger.learn_site(id, site);
     }
 
     fn knowledge(&self) -> MutexGuard<'_, Knowledge> {
         self.0.knowledge.lock()
     }
-}
-
-fn adopt(knowledge: &mut Knowledge, other: &Profile) -> bool {
-    let change = knowledge.profile().rebased(other, Tombstones::Block);
-    knowledge.join(change)
 }
 
 impl Shared {
@@ -215,18 +211,22 @@ impl Shared {
         let own = config.key().map(&mut load);
         let sticky_read = other(&config.sticky_read).map(&mut load);
         stores.sticky = other(&config.sticky_write).map(&mut load);
+        stores.storage.watch_only(stores.keys());
 
         let mut knowledge = self.knowledge.lock();
         knowledge.source_lists = config.source_lists;
-        knowledge.replace_profile(own.map(|(_, profile)| profile).unwrap_or_default());
-        if let Some((_, sticky)) = sticky_read {
-            adopt(&mut knowledge, &sticky);
+        knowledge.ledger.replace(own.map(|(_, profile)| profile).unwrap_or_default());
+        if let Some((key, base)) = sticky_read {
+            knowledge.ledger.set_base(key.job, base);
         }
         // The sticky profile gets what earlier runs learned too.
-        let known = stores.sticky.is_some().then(|| knowledge.profile().clone());
+        let known = stores.sticky.is_some().then(|| knowledge.ledger.profile().clone());
         drop(knowledge);
         if let Some(known) = known {
-            stores.save_sticky(&known);
+            stores.queue_sticky(known);
+        }
+        if stores.storage.has_pending() {
+            stores.storage.write();
         }
     }
 
@@ -234,43 +234,89 @@ impl Shared {
         if self.is_inherited() {
             return;
         }
-        let change = self.knowledge.lock().take_unsaved();
-        if let (Some(change), Some(key)) = (change, &stores.key) {
-            stores.storage.save(key, &change);
-            stores.save_sticky(&change);
+        if self.queue(stores) {
+            stores.storage.write();
         }
+        if self.catch_up(stores) {
+            stores.storage.write();
+        }
+    }
+
+    /// Hands what was learned since the last call to the stores' next write, if there is anything.
+    fn queue(&self, stores: &mut Stores) -> bool {
+        let (change, lessons) = self.knowledge.lock().ledger.take_unsaved();
+        let Some(key) = &stores.key else { return false };
+        stores.storage.note_lessons(&lessons);
+        let is_news = change.is_some() || !lessons.is_empty();
+        if let Some(change) = change {
+            stores.storage.queue(key, &change, None);
+            stores.queue_sticky(change);
+        }
+        is_news
     }
 
     /// Traffic has segments of its own, so that identical ranks' other segments stay identical.
-    fn publish_traffic(&self, stores: &mut Stores) {
-        if self.is_inherited() {
-            return;
-        }
+    fn queue_all(&self, stores: &mut Stores) -> bool {
+        let had_facts = self.queue(stores);
         let snapshots = self.counters.lock().snapshots();
         let mut knowledge = self.knowledge.lock();
         for (id, site) in snapshots {
-            knowledge.join_site(&id, site);
+            knowledge.ledger.learn_site(&id, site);
         }
         drop(knowledge);
-        self.publish(stores);
+        self.queue(stores) | had_facts
+    }
+
+    /// Acts on what the last write has shown: removals made elsewhere, or a remote store out of
+    /// reach. Says whether there is more to write.
+    fn catch_up(&self, stores: &mut Stores) -> bool {
+        let Some(own) = stores.key.clone() else { return false };
+        let (removals, journal) = stores.storage.take_removals().unwrap_or_default();
+        let mut has_queued = false;
+        for (key, removals) in removals {
+            if key == own {
+                self.knowledge.lock().ledger.join_removals(removals, &journal);
+                has_queued |= self.queue(stores);
+            } else if let Some((_, sticky)) = stores.sticky.as_mut().filter(|it| it.0 == key) {
+                sticky.merge(&removals);
+                let kept = journal.replay(sticky);
+                stores.queue_sticky(kept);
+                has_queued = true;
+            }
+        }
+        let generation = self.knowledge.lock().ledger.profile().generation;
+        stores.storage.queue_unsent(&own, generation) | has_queued
     }
 
     fn finish(&self, stores: &mut Stores) {
-        self.publish(stores);
-        self.publish_traffic(stores);
-        if let Some(key) = stores.key.clone().filter(|_| !self.is_inherited()) {
-            let sticky = stores.sticky.as_ref().map(|(key, _)| key.clone());
-            stores.storage.finish([key].into_iter().chain(sticky).collect());
+        if self.is_inherited() {
+            return;
+        }
+        self.queue_all(stores);
+        let keys = stores.keys();
+        if keys.is_empty() {
+            return;
+        }
+        stores.storage.finish(&keys);
+        if self.catch_up(stores) {
+            stores.storage.finish(&keys);
         }
     }
 }
 
 impl Stores {
-    fn save_sticky(&mut self, facts: &Profile) {
+    /// The keys that the session writes to.
+    fn keys(&self) -> Vec<Key> {
+        self.key.iter().chain(self.sticky.as_ref().map(|(key, _)| key)).cloned().collect()
+    }
+
+    fn queue_sticky(&mut self, facts: Profile) {
         let Some((key, sticky)) = &mut self.sticky else { return };
-        let change = sticky.rebased(facts, Tombstones::Override);
+        // The records of the job as a whole are about its own runs.
+        let facts = Profile { families: facts.families, ..Profile::new() };
+        let change = sticky.rebased(&facts, Profile::AFTER_ALL_REMOVALS);
         if sticky.merge(&change) {
-            self.storage.save(key, &change);
+            self.storage.queue(key, &change, None);
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::segments::Contents;
 use crate::profile::Profile;
-use crate::store::segments::Contents;
-use crate::store::{Key, RemoteStore, files};
-use crate::{Error, Result};
+use crate::store::{Key, RemoteStore, WaitClock};
+use crate::{Error, Result, files};
 
 const RANKS_PER_REQUEST: u64 = 64;
 
@@ -35,7 +35,7 @@ pub(crate) fn redis_name(key: &Key, rank: Rank) -> String {
 }
 
 /// Joins the files of all ranks, or of `only` that one.
-pub(crate) fn read_files(cache: &Path, key: &Key, only: Rank) -> Contents {
+pub(crate) fn read_files(cache: &Path, key: &Key, only: Rank, clock: &WaitClock) -> Contents {
     let template = file_name(key, "\0");
     let (before, after) = template.rsplit_once('\0').unwrap_or_default();
     let is_wanted =
@@ -45,10 +45,11 @@ pub(crate) fn read_files(cache: &Path, key: &Key, only: Rank) -> Contents {
             None => false,
         };
     let mut contents = Contents::default();
-    for entry in fs::read_dir(cache.join("dynamo")).into_iter().flatten().flatten() {
+    let list = || fs::read_dir(cache.join("dynamo")).into_iter().flatten().flatten().collect();
+    for entry in clock.time::<Vec<_>>(list) {
         if entry.file_name().to_str().is_some_and(is_wanted) {
             let origin = entry.path().display().to_string();
-            add(&mut contents, origin, files::read_regular(&entry.path()));
+            add(&mut contents, origin, clock.time(|| files::read_regular(&entry.path())));
         }
     }
     contents

@@ -1,178 +1,292 @@
 //! A session's folder and remote store together. Trouble with either is one warning.
 
-use std::collections::BTreeSet;
-use std::slice;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::remote::{Remote, Wait};
+use parking_lot::Mutex;
+
+use super::budget::Wait;
+use super::journal::{self, Journal};
+use super::segments::{self, Contents};
+use super::worker::{Link, Worker};
 use super::{Config, stock};
-use crate::profile::{Profile, Tombstones};
-use crate::store::segments::{self, Contents};
-use crate::store::{FolderStore, Key, RemoteSettings, Segment, Store};
+use crate::profile::Profile;
+use crate::store::{FolderStore, Key, RemoteSettings, RemoteStore, Segment};
 use crate::{Error, Result};
-
-/// A key with more segments than this was left by a killed job. It is compacted at once, in the
-/// background, where there is more time than at exit.
-const CROWDED: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Storage {
-    folder: Option<FolderStore>,
-    /// What the folder refused, to try again at the next flush.
-    unsaved: Vec<(Key, Segment)>,
-    remote_settings: Option<RemoteSettings>,
-    /// The remote store's thread, and the process that it runs in.
-    remote: Option<(Remote, u32)>,
+    settings: StoreSettings,
+    /// The keys that the session writes to, and watches for removals.
+    keys: Vec<Key>,
+    workers: Option<Workers>,
     warned: BTreeSet<Trouble>,
     warnings: Vec<String>,
 }
 
+#[derive(Default, PartialEq)]
+struct StoreSettings {
+    folder: Option<(PathBuf, Duration)>,
+    remote: Option<RemoteSettings>,
+}
+
+/// The threads of one process, and what it has learned.
+#[derive(Default)]
+struct Workers {
+    process: u32,
+    folder: Option<Worker>,
+    remote: Option<(Worker, Arc<dyn RemoteStore>)>,
+    journal: Arc<Mutex<Journal>>,
+    /// The part of the journal that has not been left in the folder.
+    unsent: Journal,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Trouble {
+enum Trouble {
     Folder,
     Remote,
     FolderSegment,
     RemoteSegment,
     Import,
     Encoding,
+    Setting,
+}
+
+impl Workers {
+    fn remote(&self) -> Option<&Worker> {
+        self.remote.as_ref().map(|(worker, _)| worker)
+    }
+
+    fn each(&self) -> impl Iterator<Item = (Trouble, &Worker)> {
+        let both = [(Trouble::Folder, self.folder.as_ref()), (Trouble::Remote, self.remote())];
+        both.into_iter().filter_map(|(trouble, worker)| Some((trouble, worker?)))
+    }
 }
 
 impl Storage {
     pub(super) fn configure(&mut self, config: &Config) {
-        self.folder = config.dir.clone().map(FolderStore::new);
-        self.unsaved.clear();
-        self.remote_settings = config.remote();
+        let folder = config.dir.clone().map(|dir| (dir, config.dir_timeout()));
+        let settings = StoreSettings { folder, remote: config.remote() };
+        self.abandon_parents_threads();
+        // Threads that stay keep their budgets, so that a stalled store is not waited for anew.
+        self.workers.take_if(|_| settings != self.settings);
+        if let Some(workers) = &mut self.workers {
+            workers.each().for_each(|(_, worker)| worker.watch_only(&[]));
+            (*workers.journal.lock(), workers.unsent) = Default::default();
+        }
+        (self.settings, self.keys) = (settings, Vec::new());
+        if let Some(problem) = &config.doubt {
+            self.warn(Trouble::Setting, problem);
+        }
     }
 
-    /// The profile under `key`. A job that has none, not even tombstones, starts from PyTorch's.
+    /// The profile under `key`. A job that has no facts and no tombstones starts from PyTorch's.
     pub(super) fn load(&mut self, key: &Key, config: &Config) -> Profile {
-        let profile = self.load_ours(key);
-        if !profile.is_empty() {
+        let mut profile = self.load_ours(key);
+        if profile.generation > 0 || !profile.families.is_empty() {
             return profile;
         }
-        let (rank, remote_key) = (config.stock_rank, key.clone());
-        let local =
-            config.torch_cache.as_ref().map(|cache| Ok(stock::read_files(cache, key, rank)));
-        let mut stock = self.accept(local, Trouble::Folder, Trouble::Import).unwrap_or_default();
-        let is_answering = !self.warned.contains(&Trouble::Remote);
-        let remote = self.remote().filter(|_| is_answering).map(|remote| {
-            remote.call(Wait::Load, move |worker| {
-                stock::read_redis(&*worker.store, &remote_key, rank)
+        let (rank, workers) = (config.stock_rank, self.workers());
+        let healthy = |worker: &&Worker| !worker.is_in_trouble();
+        let folder = workers.folder.as_ref().filter(healthy);
+        let local = folder.zip(config.torch_cache.clone()).map(|(worker, cache)| {
+            let key = key.clone();
+            worker.call(Wait::Running, move |link| {
+                Ok(stock::read_files(&cache, &key, rank, link.store.clock()))
             })
         });
+        let remote = workers.remote.as_ref().filter(|(worker, _)| healthy(&worker));
+        let remote = remote.map(|(worker, store)| {
+            let (key, store) = (key.clone(), Arc::clone(store));
+            worker.call(Wait::Running, move |_| Ok(stock::read_redis(&*store, &key, rank)))
+        });
         // A user may be allowed our keys and not PyTorch's.
-        let remote = remote.filter(Result::is_ok);
-        stock.absorb(self.accept(remote, Trouble::Remote, Trouble::Import).unwrap_or_default());
-        // An entry of PyTorch's may be a cache artifact of ours, with generations of its own.
-        let stock = profile.rebased(&stock, Tombstones::Override);
-        if !stock.is_empty() {
-            self.save(key, &stock);
+        let remote = remote.and_then(Result::ok).filter(Result::is_ok);
+        for (read, trouble) in [(local, Trouble::Folder), (remote, Trouble::Remote)] {
+            // An entry of PyTorch's may be a cache artifact of ours, with generations of its own.
+            self.accept(read, trouble, Trouble::Import).map(|it| profile.import(&it.profile));
         }
-        stock
+        if !profile.families.is_empty() {
+            self.queue(key, &profile, None);
+        }
+        profile
     }
 
     /// Joins the folder and the remote store, and fills in whichever lacked something.
     fn load_ours(&mut self, key: &Key) -> Profile {
-        let local = self.folder.as_ref().map(|folder| segments::read(folder, key));
+        let local = self.workers().folder.as_ref().map(|folder| folder.load(key));
         let local = self.accept(local, Trouble::Folder, Trouble::FolderSegment);
-        let remote = self.remote().map(|remote| load_remote(remote, key));
-        match (local, self.accept(remote, Trouble::Remote, Trouble::RemoteSegment)) {
-            (Some(mut joined), Some(remote)) => {
-                let folder_lacks = joined.merge(&remote);
-                let remote_lacks = joined != remote;
-                if (folder_lacks || remote_lacks)
-                    && let Some(segment) = self.encode(key, &joined)
-                {
-                    if folder_lacks {
-                        self.save_locally(key, &segment);
-                    }
-                    if remote_lacks {
-                        self.save_remotely(key, segment);
-                    }
+        let remote = self.workers().remote().map(|remote| remote.load(key));
+        let (mut local, remote) =
+            match (local, self.accept(remote, Trouble::Remote, Trouble::RemoteSegment)) {
+                (Some(local), Some(remote)) => (local, remote),
+                (local, remote) => return local.or(remote).unwrap_or_default().profile,
+            };
+        let folder_lacks = journal::join_remote(&mut local.profile, &remote.profile);
+        let (joined, notices) = (local.profile, [local.notice, remote.notice]);
+        let lacks = [folder_lacks, joined != remote.profile];
+        let encoded = lacks.contains(&true).then(|| segments::encode_with_notice(key, &joined));
+        if let Some(Some((segment, notice))) = self.check(Trouble::Encoding, encoded.transpose()) {
+            for (((_, worker), lacks), known) in self.workers().each().zip(lacks).zip(notices) {
+                if lacks {
+                    worker.queue(key, segment.clone());
                 }
-                joined
+                if let Some(notice) = notice.clone().filter(|it| Some(it.hash()) != known) {
+                    worker.watch(key, Some(notice.hash()));
+                    worker.queue(key, notice);
+                }
             }
-            (local, remote) => local.or(remote).unwrap_or_default(),
         }
+        joined
     }
 
-    /// Writes to the folder now, and to the remote store in the background.
-    pub(super) fn save(&mut self, key: &Key, change: &Profile) {
-        if (self.folder.is_some() || self.remote_settings.is_some())
-            && let Some(segment) = self.encode(key, change)
+    pub(super) fn watch_only(&mut self, keys: Vec<Key>) {
+        self.workers.iter().flat_map(Workers::each).for_each(|(_, it)| it.watch_only(&keys));
+        self.keys = keys;
+    }
+
+    pub(super) fn has_pending(&self) -> bool {
+        self.workers.iter().flat_map(Workers::each).any(|(_, worker)| worker.has_pending())
+    }
+
+    /// Adds `change` to the next write: as a new segment, or in place of the one called `name`.
+    pub(super) fn queue(&mut self, key: &Key, change: &Profile, name: Option<String>) {
+        if self.workers().each().next().is_some()
+            && let Some(mut segment) = self.check(Trouble::Encoding, segments::encode(key, change))
         {
-            self.save_locally(key, &segment);
-            self.save_remotely(key, segment);
+            segment.name = name.unwrap_or(segment.name);
+            self.workers().each().for_each(|(_, worker)| worker.queue(key, segment.clone()));
         }
     }
 
-    /// Waits until every store has all that was saved.
-    pub(super) fn flush(&mut self) -> Result<()> {
-        let local = self.flush_folder();
-        let remote = self.remote().map(|remote| remote.call(Wait::Flush, |worker| worker.flush()));
-        local.and(remote.unwrap_or(Ok(())))
+    pub(super) fn note_lessons(&mut self, lessons: &Journal) {
+        let workers = self.workers();
+        workers.journal.lock().extend(lessons);
+        if workers.folder.is_some() && workers.remote.is_some() {
+            workers.unsent.extend(lessons);
+        }
     }
 
-    /// Flushes and compacts, within what is left of the job's patience.
-    pub(super) fn finish(&mut self, keys: Vec<Key>) {
-        let local = self.flush_folder().and_then(|()| {
-            let Some(folder) = &self.folder else { return Ok(()) };
-            keys.iter().try_for_each(|key| segments::compact_unless_claimed(folder, key))
-        });
-        self.check(Trouble::Folder, local);
-        let remote = self.remote().map(|remote| {
-            remote.call(Wait::Exit, move |worker| {
-                worker.flush()?;
-                keys.iter()
-                    .try_for_each(|key| segments::compact_unless_claimed(&*worker.store, key))
-            })
-        });
-        self.check(Trouble::Remote, remote.transpose());
+    /// If the remote store is out of reach, queues the journal for the folder. The session's
+    /// profile under `key` is in `generation`.
+    pub(super) fn queue_unsent(&mut self, key: &Key, generation: u64) -> bool {
+        let workers = self.workers();
+        if workers.unsent.is_empty() || !workers.remote().is_some_and(Worker::is_in_trouble) {
+            return false;
+        }
+        let encoded = segments::encode(key, &mem::take(&mut workers.unsent).as_unsent(generation));
+        let segment: Option<Segment> = self.check(Trouble::Encoding, encoded);
+        let queued = self.workers().folder.as_ref().zip(segment);
+        queued.map(|(folder, segment)| folder.queue(key, segment)).is_some()
+    }
+
+    /// Writes what is queued: to the folder now, and to the remote store in the background.
+    pub(super) fn write(&mut self) {
+        let workers = self.workers();
+        workers.remote().map(Worker::flush_later);
+        let outcome = workers.folder.as_ref().map(Worker::flush_now);
+        self.check(Trouble::Folder, outcome.transpose());
+    }
+
+    /// Waits until every store has all that is queued.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        let flushed = self.workers().each().map(|(_, it)| it.call(Wait::Flush, Link::flush));
+        flushed.fold(Ok(()), Result::and)
+    }
+
+    /// Flushes and compacts, within the stores' budgets.
+    pub(super) fn finish(&mut self, keys: &[Key]) {
+        let finish = |(trouble, worker): (Trouble, &Worker)| {
+            let start = Instant::now();
+            let flushed = worker.call(Wait::Exit, Link::flush);
+            (trouble, flushed.and_then(|()| worker.compact(keys.into(), Some(start.elapsed()))))
+        };
+        for (trouble, outcome) in self.workers().each().map(finish).collect::<Vec<_>>() {
+            self.check(trouble, outcome);
+        }
+    }
+
+    pub(super) fn compact_later(&mut self, keys: &[Key]) {
+        self.workers().each().for_each(|(_, worker)| _ = worker.compact(keys.into(), None));
+    }
+
+    /// The removals that the stores have shown since the last call, and the journal if there are any.
+    pub(super) fn take_removals(&mut self) -> Option<(BTreeMap<Key, Profile>, Journal)> {
+        let (workers, mut all) = (self.workers(), BTreeMap::<Key, Profile>::new());
+        for (key, removals) in workers.each().flat_map(|(_, worker)| worker.take_removals()) {
+            all.entry(key).or_default().absorb(removals);
+        }
+        (!all.is_empty()).then(|| (all, workers.journal.lock().clone()))
     }
 
     pub(super) fn take_warnings(&mut self) -> Vec<String> {
         self.collect_failures();
-        std::mem::take(&mut self.warnings)
+        mem::take(&mut self.warnings)
     }
 
-    pub(super) fn check<T>(&mut self, trouble: Trouble, outcome: Result<T>) -> Option<T> {
-        self.collect_failures();
-        outcome.map_err(|error| self.warn(trouble, &error)).ok()
+    /// The stores' threads, started if this process has none.
+    fn workers(&mut self) -> &mut Workers {
+        self.abandon_parents_threads();
+        let workers = self.workers.take().unwrap_or_else(|| self.start_workers());
+        self.workers.insert(workers)
     }
 
-    /// The remote store's thread, started if this process has none for these settings.
-    pub(super) fn remote(&mut self) -> Option<&mut Remote> {
-        self.abandon_parents_thread();
-        let settings = self.remote_settings.as_ref()?;
-        if self.remote.as_ref().is_none_or(|(remote, _)| remote.settings != *settings) {
-            let started = Remote::start(settings.clone());
-            self.remote = self.check(Trouble::Remote, started).zip(Some(std::process::id()));
+    fn start_workers(&mut self) -> Workers {
+        let mut workers = Workers { process: std::process::id(), ..Workers::default() };
+        let start = |store, timeout| Worker::start(store, Arc::clone(&workers.journal), timeout);
+        let folder = self.settings.folder.clone().map(|(root, timeout)| {
+            start(Arc::new(FolderStore::new(root)), (timeout, "SHAPEWISE_DIR_TIMEOUT"))
+        });
+        let remote = self.settings.remote.as_ref().map(|settings| {
+            let store = settings.open()?;
+            Ok((start(store.clone(), (settings.patience, "SHAPEWISE_REDIS_TIMEOUT"))?, store))
+        });
+        workers.folder = self.check(Trouble::Folder, folder.transpose()).flatten();
+        workers.remote = self.check(Trouble::Remote, remote.transpose()).flatten();
+        for (_, worker) in workers.each() {
+            self.keys.iter().for_each(|key| worker.watch(key, None));
         }
-        self.remote.as_mut().map(|(remote, _)| remote)
+        workers
     }
 
-    /// A forked child has no copy of the thread, and its locks may be held for ever.
-    fn abandon_parents_thread(&mut self) {
-        std::mem::forget(self.remote.take_if(|(_, process)| *process != std::process::id()));
+    /// A forked child has no copy of the threads, and their locks may be held for ever.
+    fn abandon_parents_threads(&mut self) {
+        mem::forget(self.workers.take_if(|workers| workers.process != std::process::id()));
     }
 
     fn collect_failures(&mut self) {
-        self.abandon_parents_thread();
-        for error in self.remote.as_ref().map(|(remote, _)| remote.failures()).unwrap_or_default() {
-            self.warn(Trouble::Remote, &error);
+        self.abandon_parents_threads();
+        let workers = self.workers.iter().flat_map(Workers::each);
+        let failures = workers.filter_map(|(trouble, it)| Some((trouble, it.take_failure()?)));
+        for (trouble, error) in failures.collect::<Vec<_>>() {
+            self.warn(trouble, &error);
         }
     }
 
-    fn warn(&mut self, trouble: Trouble, error: &Error) {
+    fn check<T>(&mut self, trouble: Trouble, outcome: Result<T>) -> Option<T> {
+        let fail = |error: Error| {
+            // The earlier failure is nearer to the cause.
+            self.collect_failures();
+            self.warn(trouble, &error);
+        };
+        outcome.map_err(fail).ok()
+    }
+
+    fn warn(&mut self, trouble: Trouble, problem: &dyn std::fmt::Display) {
         let consequence = match trouble {
-            Trouble::Folder | Trouble::Remote => "the job goes on without this store",
+            Trouble::Folder | Trouble::Remote => "; the job goes on without this store",
             Trouble::FolderSegment | Trouble::RemoteSegment | Trouble::Import => {
-                "it is skipped and left in place"
+                "; it is skipped and left in place"
             }
-            Trouble::Encoding => "these facts are not saved",
+            Trouble::Encoding => "; these facts are not saved",
+            Trouble::Setting => "",
         };
         if self.warned.insert(trouble) {
-            tracing::warn!("{error}; {consequence}");
-            self.warnings.push(format!("{error}; {consequence}"));
+            tracing::warn!("{problem}{consequence}");
+            self.warnings.push(format!("{problem}{consequence}"));
         }
     }
 
@@ -181,60 +295,17 @@ impl Storage {
         read: Option<Result<Contents>>,
         of_store: Trouble,
         of_segment: Trouble,
-    ) -> Option<Profile> {
+    ) -> Option<Contents> {
         let contents = self.check(of_store, read?)?;
         if let Some(error) = contents.skipped.first() {
             self.warn(of_segment, error);
         }
-        Some(contents.profile)
-    }
-
-    fn encode(&mut self, key: &Key, profile: &Profile) -> Option<Segment> {
-        self.check(Trouble::Encoding, segments::encode(key, profile))
-    }
-
-    fn save_locally(&mut self, key: &Key, segment: &Segment) {
-        let outcome = self.folder.as_ref().map(|folder| folder.put(key, slice::from_ref(segment)));
-        if self.check(Trouble::Folder, outcome.transpose()).is_none() {
-            self.unsaved.push((key.clone(), segment.clone()));
-        }
-    }
-
-    fn save_remotely(&mut self, key: &Key, segment: Segment) {
-        let key = key.clone();
-        if let Some(remote) = self.remote() {
-            remote.submit(move |worker| {
-                worker.queue(key, segment);
-                Ok(())
-            });
-        }
-    }
-
-    fn flush_folder(&mut self) -> Result<()> {
-        while let (Some(folder), Some((key, segment))) = (&self.folder, self.unsaved.last()) {
-            folder.put(key, slice::from_ref(segment))?;
-            self.unsaved.pop();
-        }
-        Ok(())
+        Some(contents)
     }
 }
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        self.abandon_parents_thread();
+        self.abandon_parents_threads();
     }
-}
-
-fn load_remote(remote: &mut Remote, key: &Key) -> Result<Contents> {
-    let (to_read, to_tend) = (key.clone(), key.clone());
-    let contents = remote.call(Wait::Load, move |worker| segments::read(&*worker.store, &to_read));
-    // A load that ran out of time may have met a crowded key too.
-    let is_crowded = contents.as_ref().map_or(true, |contents| contents.names.len() > CROWDED);
-    remote.submit(move |worker| {
-        if is_crowded {
-            segments::compact_unless_claimed(&*worker.store, &to_tend)?;
-        }
-        worker.store.renew(&to_tend)
-    });
-    contents
 }

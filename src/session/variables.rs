@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::config::{Config, check_job};
 use crate::store::RedisUrl;
-use crate::{Error, Result};
+use crate::{Dynamism, Error, Result, SourceLists};
 
 /// The job id of last resort: derived by `shapewise run`, or supplied by a scheduler.
 pub(crate) const DEFAULT_JOB: &str = "_SHAPEWISE_DEFAULT_JOB";
@@ -29,6 +29,23 @@ impl Config {
     /// cannot be used, and names its variable.
     pub fn from_env() -> Result<Self> {
         Ok(Settings::read(&|name| std::env::var_os(name))?.config)
+    }
+}
+
+impl SourceLists {
+    /// The lists in `TORCH_COMPILE_STATIC_SOURCES`, `TORCH_COMPILE_DYNAMIC_SOURCES` and
+    /// `TORCH_COMPILE_UNBACKED_SOURCES`.
+    pub fn from_env() -> Result<Self> {
+        let variables = [
+            (Dynamism::Static, "TORCH_COMPILE_STATIC_SOURCES"),
+            (Dynamism::Dynamic, "TORCH_COMPILE_DYNAMIC_SOURCES"),
+            (Dynamism::Unbacked, "TORCH_COMPILE_UNBACKED_SOURCES"),
+        ];
+        variables.into_iter().try_fold(Self::new(), |lists, (dynamism, name)| {
+            let list = std::env::var_os(name).unwrap_or_default();
+            let list = list.to_str().ok_or_else(|| Error::setting(name, "it is not UTF-8"))?;
+            lists.with_named(dynamism, list, name)
+        })
     }
 }
 
@@ -72,12 +89,15 @@ impl Reader<'_> {
         let named = ["SHAPEWISE_JOB", "TORCH_COMPILE_JOB_ID", "TORCH_COMPILE_STICKY_PGO_KEY"];
         let job = self.parsed("job", &named, |job| Ok(check_job(job).map(|()| job.to_owned())?))?;
         let (group, stock_rank) = self.group()?;
+        let (expiry, doubt) = self.expiry()?;
         let mut config = Config {
             job: if job.is_some() { job } else { self.text("job", &[DEFAULT_JOB])? },
             tag: self.text("tag", &["TORCH_COMPILE_CACHE_KEY_TAG"])?.unwrap_or_default(),
             group,
             stock_rank,
-            expiry: self.parsed("redis expiry", &["SHAPEWISE_REDIS_EXPIRY"], duration)?,
+            expiry,
+            doubt,
+            dir_timeout: self.parsed("dir timeout", &["SHAPEWISE_DIR_TIMEOUT"], duration)?,
             patience: self.parsed("redis timeout", &["SHAPEWISE_REDIS_TIMEOUT"], duration)?,
             sticky_read: self.text("sticky read", &["TORCH_COMPILE_STICKY_PGO_READ"])?,
             sticky_write: self.text("sticky write", &["TORCH_COMPILE_STICKY_PGO_WRITE"])?,
@@ -98,6 +118,23 @@ impl Reader<'_> {
         let dir = self.first("dir", &["SHAPEWISE_DIR"]).map(|(_, dir)| expand_home(dir.into()));
         let default = || dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("shapewise");
         Ok(config.with_dir(dir.unwrap_or_else(default)))
+    }
+
+    /// The expiry, or why it is passed over. A bare number is seconds, but whoever types a small one
+    /// means days or hours, and would lose the profile.
+    fn expiry(&mut self) -> Result<(Option<Duration>, Option<String>)> {
+        const NAME: &str = "SHAPEWISE_REDIS_EXPIRY";
+        let read = |text: &str| match (duration(text)?, text.trim().parse::<f64>()) {
+            (_, Ok(number @ ..3600.0)) => {
+                let cure = format!("write {number}d for days, or {number}s for seconds");
+                Ok((
+                    None,
+                    Some(format!("{NAME}: {number} has no unit, so nothing expires; {cure}")),
+                ))
+            }
+            (expiry, _) => Ok((Some(expiry), None)),
+        };
+        Ok(self.parsed("redis expiry", &[NAME], read)?.unwrap_or_default())
     }
 
     /// The group, and in one this process's rank.

@@ -6,8 +6,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::files::{self, Survives};
-use super::{Key, Segment, Store, Visitor, content_hash};
+use parking_lot::Mutex;
+
+use super::{Key, Segment, Store, Visitor, WaitClock, content_hash};
+use crate::files::{self, Survives};
 use crate::{Error, Result};
 
 const EXTENSION: &str = ".shapes";
@@ -19,11 +21,14 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 #[derive(Debug)]
 pub(crate) struct FolderStore {
     root: PathBuf,
+    clock: WaitClock,
+    /// The key whose folder took the last write, and so is known to exist.
+    written: Mutex<Option<Key>>,
 }
 
 impl FolderStore {
     pub(crate) fn new(root: PathBuf) -> Self {
-        Self { root }
+        Self { root, clock: WaitClock::default(), written: Mutex::default() }
     }
 
     /// The start of the job id is for people; the hash keeps any two keys apart.
@@ -38,12 +43,20 @@ impl FolderStore {
     }
 
     fn write(&self, key: &Key, segment: &Segment, survives: Survives) -> Result<()> {
-        let folder = self.folder(key);
-        if read_key(&folder).as_ref() != Some(key) {
-            fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
-            files::write(&folder.join(KEY_FILE), key.encoded().as_bytes(), Survives::Kill)?;
+        let path = self.segment_path(key, &segment.name);
+        let write = || self.clock.time(|| files::write(&path, &segment.bytes, survives));
+        if self.written.lock().as_ref() == Some(key) && write().is_ok() {
+            return Ok(());
         }
-        files::write(&self.segment_path(key, &segment.name), &segment.bytes, survives)
+        self.clock.time(|| {
+            let folder = self.folder(key);
+            if read_key(&folder).as_ref() == Some(key) {
+                return Ok(());
+            }
+            fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
+            files::write(&folder.join(KEY_FILE), key.encoded().as_bytes(), Survives::Kill)
+        })?;
+        write().inspect(|()| *self.written.lock() = Some(key.clone()))
     }
 }
 
@@ -73,7 +86,7 @@ fn remove_abandoned_files(folder: &Path) {
 
 impl Store for FolderStore {
     fn list(&self, key: &Key) -> Result<Vec<String>> {
-        let names = file_names(&self.folder(key))?;
+        let names = self.clock.time(|| file_names(&self.folder(key)))?;
         let visible = names.iter().filter(|name| !name.starts_with('.'));
         Ok(visible.filter_map(|name| name.strip_suffix(EXTENSION)).map(String::from).collect())
     }
@@ -84,7 +97,7 @@ impl Store for FolderStore {
 
     fn fetch(&self, key: &Key, names: &[String], visit: &mut Visitor<'_>) -> Result<()> {
         for name in names {
-            match files::read_regular(&self.segment_path(key, name)) {
+            match self.clock.time(|| files::read_regular(&self.segment_path(key, name))) {
                 Err(error) if files::is_not_found(&error) => {}
                 bytes => visit(name, bytes),
             }
@@ -99,24 +112,25 @@ impl Store for FolderStore {
     fn replace(&self, key: &Key, joined: &Segment, names: &[String]) -> Result<()> {
         self.write(key, joined, Survives::PowerLoss)?;
         for path in names.iter().map(|name| self.segment_path(key, name)) {
-            match fs::remove_file(&path).map_err(Error::io("delete", &path)) {
+            match self.clock.time(|| fs::remove_file(&path)).map_err(Error::io("delete", &path)) {
                 Err(error) if !files::is_not_found(&error) => return Err(error),
                 _ => {}
             }
         }
-        remove_abandoned_files(&self.folder(key));
+        self.clock.time(|| remove_abandoned_files(&self.folder(key)));
         Ok(())
     }
 
     fn if_unclaimed(&self, key: &Key, work: &mut dyn FnMut() -> Result<()>) -> Result<bool> {
         // The lock dies with its holder. Where folders cannot be locked, everyone goes ahead.
-        let claim = File::open(self.folder(key));
-        if let Ok(Err(TryLockError::WouldBlock)) = claim.as_ref().map(File::try_lock) {
+        let claim = self.clock.time(|| File::open(self.folder(key)));
+        let locked = self.clock.time(|| claim.as_ref().map(File::try_lock));
+        if let Ok(Err(TryLockError::WouldBlock)) = locked {
             return Ok(false);
         }
         let outcome = work();
         // A child forked meanwhile shares the lock, so closing the file would not be enough.
-        _ = claim.and_then(|claim| claim.unlock());
+        _ = self.clock.time(|| claim.and_then(|claim| claim.unlock()));
         outcome.map(|()| true)
     }
 
@@ -127,6 +141,10 @@ impl Store for FolderStore {
 
     fn locate(&self, key: &Key, name: &str) -> String {
         self.segment_path(key, name).display().to_string()
+    }
+
+    fn clock(&self) -> &WaitClock {
+        &self.clock
     }
 }
 

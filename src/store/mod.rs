@@ -1,17 +1,17 @@
 //! Where profiles are kept. A key holds a set of immutable segments, each named by a hash of its
 //! content; the profile is their join. Stores move those bytes and know nothing of what they mean.
 
-pub(crate) mod files;
+mod clock;
 mod folder;
 #[cfg(feature = "redis")]
 mod redis;
 mod redis_url;
-pub(crate) mod segments;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use clock::WaitClock;
 pub(crate) use folder::FolderStore;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 pub(crate) use redis_url::RedisUrl;
@@ -44,18 +44,19 @@ pub(crate) trait Store: fmt::Display + Send + Sync {
 
     /// Where a segment is, for messages.
     fn locate(&self, key: &Key, name: &str) -> String;
+
+    /// Postpones the expiry of `key`, if it has one.
+    fn renew(&self, _key: &Key) -> Result<()> {
+        Ok(())
+    }
+
+    fn clock(&self) -> &WaitClock;
 }
 
 pub(crate) type Visitor<'a> = dyn FnMut(&str, Result<Vec<u8>>) + 'a;
 
 /// A store across a network, which PyTorch may use too.
 pub(crate) trait RemoteStore: Store {
-    /// How long requests have waited for the server in all, the one under way included.
-    fn time_waited(&self) -> Duration;
-
-    /// Postpones the expiry of `key`, if one is set.
-    fn renew(&self, key: &Key) -> Result<()>;
-
     /// Reads plain values, such as PyTorch's.
     fn get_values(&self, names: &[String]) -> Result<Vec<Option<Vec<u8>>>>;
 
@@ -129,6 +130,11 @@ pub(crate) struct Segment {
 impl Segment {
     pub(crate) fn new(bytes: Vec<u8>) -> Self {
         Self { name: content_hash(&bytes), bytes: bytes.into() }
+    }
+
+    /// Its name, unless it is one of the few that are overwritten in place.
+    pub(crate) fn hash(&self) -> String {
+        content_hash(&self.bytes)
     }
 }
 

@@ -133,10 +133,10 @@ fn import_merge_and_diff() {
 }
 
 #[test]
-fn merge_says_when_a_file_is_older_than_a_prune() {
+fn merge_says_when_a_file_is_older_than_a_forget() {
     let transcript = Shell::new().run(&[
         "export --format shapes -o old.shapes",
-        "prune",
+        "forget --function loss",
         "export --format shapes -o new.shapes",
         "merge old.shapes new.shapes -o joined.shapes",
     ]);

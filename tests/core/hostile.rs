@@ -20,7 +20,7 @@ fn check_refused(bytes: &[u8], cause: &str) {
 #[test]
 fn a_shapes_file_past_a_limit_is_refused() {
     assert_eq!(Profile::parse(&framed(1, b"\x94\x00\x90\x90\x90")), Ok(Profile::new()));
-    check_refused(&framed(2, b"anything"), "format 2");
+    check_refused(&framed(3, b"anything"), "format 3");
     check_refused(&framed(1, &[0x91; 100_000]), "levels of nesting");
     check_refused(&framed(1, b"\x94\x00\xdd\xff\xff\xff\xff"), "decoded values");
     check_refused(&framed(1, b"\x94\x00\x90\x92\xfe\xcd\xff\xff\x90"), "dimensions");

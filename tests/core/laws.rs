@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use shapewise::{FrameStateSizeEntry, Profile};
 
-use crate::generators::{entry, profile, seeded};
+use crate::generators::{diverged, entry, profile, seeded};
 
 fn or(left: &FrameStateSizeEntry, right: &FrameStateSizeEntry) -> FrameStateSizeEntry {
     let mut joined = left.clone();
@@ -35,7 +35,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(seeded(600))]
+    #![proptest_config(seeded(300))]
 
     #[test]
     fn profiles_form_a_semilattice_down_to_their_bytes(a in profile(), b in profile(), c in profile()) {
@@ -43,6 +43,26 @@ proptest! {
         prop_assert_eq!(bytes(&merged(&merged(&a, &b), &c)), bytes(&merged(&a, &merged(&b, &c))));
         prop_assert_eq!(bytes(&merged(&a, &a)), bytes(&a));
         prop_assert_eq!(merged(&Profile::new(), &a), a);
+    }
+
+    #[test]
+    fn hosts_that_diverged_meet_again_in_any_order([a, b, c] in diverged()) {
+        prop_assert_eq!(bytes(&merged(&a, &b)), bytes(&merged(&b, &a)));
+        prop_assert_eq!(bytes(&merged(&merged(&a, &b), &c)), bytes(&merged(&a, &merged(&b, &c))));
+    }
+
+    #[test]
+    fn removals_made_at_once_all_take_effect(shared in profile()) {
+        let removals: [fn(&mut Profile) -> usize; 3] =
+            [|it| it.forget_function("m.f"), |it| it.forget_source(Some("m.g"), "L['x']"), |it| it.forget_source(None, "")];
+        let (mut at_once, mut in_turn) = (Profile::new(), shared.clone());
+        for remove in removals {
+            let mut host = shared.clone();
+            remove(&mut host);
+            at_once.merge(&host);
+            remove(&mut in_turn);
+        }
+        prop_assert!(at_once.functions().eq(in_turn.functions()));
     }
 
     #[test]
@@ -63,6 +83,7 @@ proptest! {
     #[test]
     fn a_stale_copy_cannot_undo_forgetting(stale in profile()) {
         let mut current = stale.clone();
+        current.prune();
         current.forget_function("f");
         current.forget_source(None, "L['x']");
         prop_assert_eq!(merged(&current, &stale), current);

@@ -7,12 +7,14 @@ mod format;
 mod generators;
 mod hostile;
 mod laws;
+mod layout;
 mod lists;
 mod matching;
+mod removals;
 mod session;
 mod storage;
 
-use shapewise::{CodeId, FrameStateSizeEntry, Session};
+use shapewise::{CodeId, Config, FrameStateSizeEntry, Session};
 
 /// A contiguous tensor.
 fn tensor(sizes: &[i64]) -> FrameStateSizeEntry {
@@ -29,6 +31,10 @@ fn compile(session: &Session, id: &CodeId, sizes: &[i64]) -> String {
         if decision.entry().is_size_dynamic(dim) { "?".into() } else { size.to_string() }
     };
     sizes.iter().enumerate().map(size).collect::<Vec<String>>().join("x")
+}
+
+fn config(folder: &std::path::Path, job: &str) -> Config {
+    Config::new().with_job(job).unwrap().with_dir(folder)
 }
 
 fn fixture(name: &str) -> std::path::PathBuf {

@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
+use shapewise::Dynamism::{Dynamic, Static};
 use shapewise::{CodeId, Config, Dynamism, FrameStateSizeEntry, Session};
 
 use crate::{compile, tensor};
@@ -72,22 +73,26 @@ fn only_what_this_process_compiled_is_excluded() {
     assert_eq!(compile.observe("x", &tensor(&[9, 25])).excluded_sizes(), None);
 }
 
-#[test]
-fn a_failed_compile_sets_numbers_aside_first_and_that_is_remembered() {
-    let session = taught(|compile| {
+/// A new process in whose profile the number `n` and the tensor `x` have varied.
+fn varied() -> Session {
+    taught(|compile| {
         for n in [2, 3] {
             compile.observe("n", &FrameStateSizeEntry::scalar(n));
             compile.observe("x", &tensor(&[n]));
         }
-    });
-    let ask = |compile: &mut shapewise::Compile| {
-        (
-            compile.observe("n", &FrameStateSizeEntry::scalar(2)).scalar(),
-            compile.observe("x", &tensor(&[2])).size(0),
-        )
-    };
-    use Dynamism::{Dynamic, Static};
+    })
+}
 
+fn ask(compile: &mut shapewise::Compile) -> (Dynamism, Dynamism) {
+    (
+        compile.observe("n", &FrameStateSizeEntry::scalar(2)).scalar(),
+        compile.observe("x", &tensor(&[2])).size(0),
+    )
+}
+
+#[test]
+fn a_failed_compile_sets_numbers_aside_first_and_that_is_remembered() {
+    let session = varied();
     let mut hopeless = session.compile(&id());
     assert_eq!((ask(&mut hopeless), hopeless.should_retry()), ((Dynamic, Dynamic), true));
     assert_eq!((ask(&mut hopeless), hopeless.should_retry()), ((Static, Dynamic), true));
@@ -111,6 +116,8 @@ fn a_compile_that_fails_for_good_leaves_no_trace() {
         let mut failed = session.compile(&id);
         failed.observe("x", &tensor(&[4, 17]));
         failed.observe("y", &tensor(&[1]));
+        session.publish();
+        assert_eq!((session.profile(), session.summary()), before);
         assert!(!failed.should_retry());
     }
     assert_eq!((session.profile(), session.summary()), before);
@@ -132,6 +139,53 @@ fn a_collective_gives_every_rank_the_same_decisions() {
         compile.accept(&exchanged).unwrap();
         let decision = compile.observe("x", &tensor(sizes));
         assert_eq!(decision.entry().to_string(), "tensor size=[?, 16, ?] stride=[S(1), S(2), 1]");
+    }
+}
+
+#[test]
+fn a_failed_compile_takes_nothing_from_one_that_succeeds_meanwhile() {
+    let session = Session::open(Config::new());
+    compile(&session, &id(), &[4, 16]);
+    let mut failed = session.compile(&id());
+    failed.observe("x", &tensor(&[4, 99]));
+    assert_eq!(compile(&session, &id(), &[8, 16]), "?x16");
+    assert!(!failed.should_retry());
+    assert_eq!(compile(&session, &id(), &[5, 16]), "?x16");
+}
+
+/// One compile on each rank, after their exchange about `n` and `x`.
+fn after_exchange(ranks: &[Session]) -> Vec<shapewise::Compile> {
+    let mut compiles: Vec<_> = ranks.iter().map(|session| session.compile(&id())).collect();
+    for compile in &mut compiles {
+        compile.propose("n", &FrameStateSizeEntry::scalar(2));
+        compile.propose("x", &tensor(&[2]));
+    }
+    let exchanged: Vec<_> = compiles.iter().map(|compile| compile.proposals().unwrap()).collect();
+    compiles.iter_mut().for_each(|compile| compile.accept(&exchanged).unwrap());
+    compiles
+}
+
+#[test]
+fn after_a_collective_all_ranks_set_stored_facts_aside_alike() {
+    let ranks = [varied(), Session::open(Config::new())];
+    for mut compile in after_exchange(&ranks) {
+        assert_eq!((ask(&mut compile), compile.should_retry()), ((Dynamic, Dynamic), true));
+        assert_eq!((ask(&mut compile), compile.should_retry()), ((Static, Dynamic), true));
+        assert_eq!((ask(&mut compile), compile.should_retry()), ((Static, Static), false));
+    }
+}
+
+#[test]
+fn ranks_decide_alike_when_one_distrusts_stored_numbers() {
+    let ranks = [varied(), varied(), Session::open(Config::new())];
+    let mut rescued = ranks[0].compile(&id());
+    assert_eq!((ask(&mut rescued), rescued.should_retry()), ((Dynamic, Dynamic), true));
+    ask(&mut rescued);
+    rescued.succeeded();
+    for group in [&ranks[..], &[ranks[0].clone(), Session::open(Config::new())]] {
+        for mut compile in after_exchange(group) {
+            assert_eq!(ask(&mut compile), (Static, Dynamic));
+        }
     }
 }
 

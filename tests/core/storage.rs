@@ -7,12 +7,8 @@ use std::path::{Path, PathBuf};
 use shapewise::{CodeId, Config, Job, Profile, Session};
 use tempfile::tempdir;
 
-use crate::compile;
 use crate::hostile::framed;
-
-fn config(folder: &Path, job: &str) -> Config {
-    Config::new().with_job(job).unwrap().with_dir(folder)
-}
+use crate::{compile, config, fixture};
 
 /// A whole run. Returns what the first batch was compiled for, and the warnings.
 fn run(config: &Config, batches: &[i64]) -> (String, Vec<String>) {
@@ -150,4 +146,59 @@ fn a_sticky_profile_is_joined_with_the_jobs_unless_that_was_forgotten() {
     assert_eq!(run(&reader, &[5]).0, "?");
     Job::open(&reader).unwrap().update(|profile| _ = profile.forget_source(None, "x")).unwrap();
     assert_eq!(run(&reader, &[5]).0, "5");
+}
+
+#[test]
+fn a_sticky_base_lends_only_what_varied_in_it() {
+    let (folder, id) = (tempdir().unwrap(), CodeId::new("f"));
+    let base = Session::open(config(folder.path(), "base"));
+    [[4, 64], [8, 64]].iter().for_each(|sizes| _ = compile(&base, &id, sizes));
+    let job = config(folder.path(), "job");
+    for config in [job.clone().with_sticky_read("base"), job] {
+        assert_eq!(compile(&Session::open(config), &id, &[4, 16]), "?x16");
+    }
+}
+
+#[test]
+fn jobs_that_are_always_killed_leave_few_segments() {
+    let folder = tempdir().unwrap();
+    for edit in 0..12_u8 {
+        let session = Session::open(config(folder.path(), "job"));
+        for function in 0..30 {
+            let id = CodeId::new(&format!("f{function}")).in_file("m.py", &[edit], function);
+            compile(&session, &id, &[4]);
+        }
+        std::mem::forget(session);
+    }
+    assert!(segments(folder.path()).len() < 100);
+    let stored = Job::open(&config(folder.path(), "job")).unwrap().load().unwrap();
+    assert_eq!(stored.profile.functions().count(), 12 * 30);
+}
+
+#[test]
+fn records_of_an_unknown_kind_outlast_a_run_and_its_compaction() {
+    let folder = tempdir().unwrap();
+    let config = config(folder.path(), "job");
+    let future = Profile::parse(&fs::read(fixture("format-2.shapes")).unwrap()).unwrap();
+    let job = Job::open(&config).unwrap();
+    job.update(|profile| _ = profile.merge(&future)).unwrap();
+    assert_eq!(run(&config, &[4, 8]).1, Vec::<String>::new());
+    let mut stored = job.load().unwrap();
+    assert_eq!(stored.segments, 1);
+    assert_eq!(stored.profile.to_json().matches("a later kind").count(), 2);
+    assert!(!stored.profile.merge(&future));
+}
+
+#[test]
+fn short_probes_do_not_evict_a_servers_traffic() {
+    let folder = tempdir().unwrap();
+    let serve = |calls| {
+        let session = Session::open(config(folder.path(), "job"));
+        let counter = session.counter(&CodeId::new("f"), "graph", vec!["n".into()]);
+        (0..calls).for_each(|_| counter.record(&[8], 1));
+    };
+    serve(1000);
+    (0..40).for_each(|_| serve(1));
+    let profile = Session::open(config(folder.path(), "job")).profile();
+    assert_eq!(shapewise::plan::Plan::new(&profile).graphs()[0].calls(), 1015);
 }

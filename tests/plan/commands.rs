@@ -20,7 +20,7 @@ fn profile() -> Profile {
         compiled.record(&hostile, HOSTILE, &FrameStateSizeEntry::scalar(value));
     }
     session.merge(compiled);
-    let kernel = session.counter(&hostile, &format!("{HOSTILE} signature"), vec![HOSTILE.into()]);
+    let kernel = session.counter(&hostile, HOSTILE, vec![HOSTILE.into()]);
     for size in [i64::MIN, i64::MAX] {
         kernel.record_with(&[size], 0, [("flops", 1e9), (HOSTILE, f64::NAN)]);
     }

@@ -1,9 +1,11 @@
 """Real Redis servers on free loopback ports."""
 
+import contextlib
 import os
 import shutil
 import socket
 import subprocess
+import threading
 import time
 
 import redis
@@ -51,3 +53,34 @@ class RedisServer:
         assert self.process.poll() is None, self._log.read_text() if self._log.exists() else ""
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class DistantLink:
+    """A way to one of our own servers on which each request takes `delay` seconds."""
+
+    def __init__(self, port, delay):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._serve, args=[port, delay], daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _serve(self, port, delay):
+        with contextlib.suppress(OSError):
+            while True:
+                near = self._listener.accept()[0]
+                far = socket.create_connection(("127.0.0.1", port))
+                for ends in (near, far, delay), (far, near, 0):
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    @staticmethod
+    def _pump(source, sink, delay):
+        with contextlib.suppress(OSError), source:
+            while data := source.recv(1 << 20):
+                time.sleep(delay)
+                sink.sendall(data)

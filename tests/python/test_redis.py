@@ -149,7 +149,6 @@ def test_a_stale_host_cannot_undo_forget(redis_server, host, project, tmp_path):
     stale.finish()
     for flags, left in [(["--source", "a"], {"b"}), ([], set())]:
         project.shapewise("forget", "--job", "job", "--redis", redis_server.url, *flags)
-        learn(stale, "a", "b")
         stale.finish()
         assert known(Session("job", dir=tmp_path / "stale", redis=redis_server.url)) == left
         assert known(host(redis_server.url)) == left

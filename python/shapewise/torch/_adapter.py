@@ -1,16 +1,17 @@
 """Hands Dynamo's observations to the session, and the session's answers back."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .. import _log, _process
 from .._native import CodeId, Compile, Session
-from . import _artifacts, _scope, _trace
+from . import _artifacts, _trace
 from ._internals import dynamo, formatting
 from ._internals.dynamo import CompileCall
-from ._scope import Scope, Translate, give_up
+from ._scope import Scope, give_up
 
 _adapter: "_Adapter | None" = None
 _install_lock = threading.Lock()
@@ -36,7 +37,10 @@ def session() -> Session:
 def current_function() -> CodeId | None:
     """The function that this thread has traced, and is compiling."""
     scope = _adapter.local.scope if _adapter is not None else None
-    return scope.traced_function() if scope is not None else None
+    if scope is None:
+        return None
+    scope.read_guards()
+    return scope.function
 
 
 class _Local(threading.local):
@@ -61,6 +65,7 @@ class _Adapter:
             load=lambda key, content: _artifacts.load(session(), key, content),
         )
         formatting.repair()
+        _process.before_finish(self._keep_stray)
         self._load_in_trace = 0
 
     def _observe(self, translator: Any, source: str, entry: Any, **options: Any) -> Any:
@@ -76,11 +81,9 @@ class _Adapter:
         except Exception as error:
             give_up(source, error)
             return self._stock_observe(translator, source, entry, **options)
-        if scope.observed is not None:
-            scope.observed.append((source, entry))
         answer = object.__new__(self._answer_class)
         answer.__dict__ = {**entry.__dict__, **fields} if fields else entry.__dict__.copy()
-        answer.origin = (scope.compile, scope.observed, source)
+        answer.origin = (scope.compile, source)
         if fields and "changes" in fields:
             for change in fields["changes"]:
                 _log.logger.info("%s: %s: %s", scope.function, source, change)
@@ -93,6 +96,7 @@ class _Adapter:
         if scope is None or scope.code is not root.f_code:
             scope = self.local.stray
             if scope is None or dynamo.root_translator(scope.translator) is not root:
+                self._keep_stray()
                 scope = self.local.stray = Scope(dynamo.frame_of(root), session)
         scope.translator = translator
         scope.is_automatic = dynamo.is_automatic_dynamic_on()
@@ -102,8 +106,9 @@ class _Adapter:
 
     def _compile_frame(self, call: CompileCall) -> Any:
         outer = self.local.scope
-        scope = self.local.scope = Scope(call.frame, session)
+        self._keep_stray()
         self.local.stray = None
+        scope = self.local.scope = Scope(call.frame, session)
         try:
             if scope.session is None or scope.compile is None:
                 return call()
@@ -111,9 +116,7 @@ class _Adapter:
                 self._load_in_trace = _process.loads
                 _trace.log("get", scope.session)
             facts = scope.session.summary()["new_facts"]
-            result, was_retried = _compile(call, scope, scope.compile)
-            if not was_retried:
-                scope.settle_caller(self._translate)
+            result = _compile(call, scope, scope.compile)
             with _process.saving():
                 scope.compile.succeeded()
             if scope.session.summary()["new_facts"] != facts:
@@ -122,24 +125,32 @@ class _Adapter:
         finally:
             self.local.scope = outer
             scope.translator = None
+            if scope.compile is not None:
+                # Whatever ended it early, Ctrl-C included, it has left no graph.
+                scope.compile._abandon()
 
     def _save(self) -> None:
         # A compile of a frame saves when it has returned.
         if self.local.scope is None:
+            self._keep_stray()
             _process.publish()
         else:
             self.local.scope.read_guards()
 
+    def _keep_stray(self) -> None:
+        if self.local.stray is not None and self.local.stray.compile is not None:
+            self.local.stray.compile._keep()
+
     def _reset(self) -> None:
+        self._keep_stray()
         self.local.stray = None
-        _scope.start_afresh()
         _process.start_afresh()
 
 
-def _compile(call: CompileCall, scope: Scope, compile: Compile) -> tuple[Any, bool]:
+def _compile(call: CompileCall, scope: Scope, compile: Compile) -> Any:
     """Compiles the frame, and again with less of the profile if the profile may have broken it."""
     call.discount(compile._extra_compiles())
-    failure, is_repeat = None, False
+    failure = None
     while True:
         try:
             with dynamo.reusing_collective(dynamo.collective_of(scope.translator)):
@@ -147,31 +158,26 @@ def _compile(call: CompileCall, scope: Scope, compile: Compile) -> tuple[Any, bo
             break
         except Exception as error:
             cause = dynamo.backend_failure(error)
-            # A backend also fails on a full disk or device, which must not be held against the
-            # profile for good. So its failure counts only if it repeats.
-            is_repeat = cause is not None and not is_repeat and compile._is_raised()
-            if is_repeat:
-                continue
-            if not compile.should_retry():
+            retry = compile._failed(cause is not None)
+            if retry == "no":
                 raise
-            cause = cause or error
-            failure = failure or f"{type(cause).__name__}: {cause}".splitlines()[0]
+            if retry == "with less":
+                cause = cause or error
+                failure = failure or f"{type(cause).__name__}: {cause}".splitlines()[0]
     if failure is not None:
         _log.warn_once(
             f"{scope.function} does not compile with what the profile made dynamic ({failure}); "
             "it was compiled without that, as it will be until it is edited or forgotten"
         )
-    return result, failure is not None
+    return result
 
 
-def _answer_class(translate: Translate) -> Any:
+def _answer_class(translate: Callable[[Compile, str, Any], Any]) -> Any:
     """PyTorch's entry, but one that tells the session when `mark_dynamic` changes it in place."""
     stock = dynamo.entry_class()
 
     def __ior__(self: Any, other: Any) -> Any:
-        compile, observed, source = self.origin
-        if observed is not None:
-            observed.append((source, other))
+        compile, source = self.origin
         translate(compile, source, other)
         return stock.__ior__(self, other)
 

@@ -28,7 +28,8 @@ class Caller(NamedTuple):
     holders: tuple[str, ...] = ()
 
 
-def code_id(frame: Frame, caller: Caller) -> CodeId:
+def code_ids(frame: Frame, caller: Caller) -> tuple[CodeId, CodeId]:
+    """The frame's id under its caller, and the one that all callers share."""
     place = dynamo.stock_place(frame.code)
     resumed = dynamo.resumed_from(frame.code)
     if resumed is None:
@@ -38,14 +39,15 @@ def code_id(frame: Frame, caller: Caller) -> CodeId:
         body = _fingerprint.break_place(code, frame.code.co_firstlineno, offset)
     path, file_hash, line, function = place
     # FX's modules with the same code are not edits of one another.
-    description = path if dynamo.is_from_fx(code) else caller.description
-    named = CodeId(_text(_name(code, frame.globals)), caller=_text(description), body=body)
-    return named._in_dynamo(
+    is_from_fx = dynamo.is_from_fx(code)
+    name = _text(_name(code, frame.globals))
+    shared = CodeId(name, caller=_text(path) if is_from_fx else "", body=body)._in_dynamo(
         (_text(path), _text(file_hash), max(line, 0), _text(function)),
         _closure_hash(frame.closure),
         _script(),
         resumed is not None,
     )
+    return shared if is_from_fx else shared._with_caller(_text(caller.description)), shared
 
 
 def _text(text: str) -> str:

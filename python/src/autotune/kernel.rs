@@ -1,6 +1,5 @@
 //! A Python `Trial` as the tuner's `Kernel`.
 
-use std::fmt;
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -11,13 +10,6 @@ use super::values::Elements;
 /// Python keeps the configs themselves.
 pub(super) struct Config {
     pub(super) position: usize,
-    pub(super) label: String,
-}
-
-impl fmt::Debug for Config {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.label)
-    }
 }
 
 pub(super) struct Trial(pub(super) Py<PyAny>);

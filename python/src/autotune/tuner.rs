@@ -25,11 +25,10 @@ impl Tuner {
         labels: Vec<String>,
         settings: &Bound<'_, PyDict>,
     ) -> PyResult<Self> {
-        let configs =
-            labels.into_iter().enumerate().map(|(position, label)| Config { position, label });
+        let configs = labels.into_iter().enumerate();
+        let configs = configs.map(|(position, label)| (label, Config { position }));
         let options = options(settings)?.without_publishing();
-        let tuner =
-            autotune::Tuner::with_options(&session.0, name, source, configs.collect(), options);
+        let tuner = autotune::Tuner::named(&session.0, name, source, configs, options);
         tuner.map(Self).map_err(translate)
     }
 

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::context::{self, Context};
 use super::{Failure, Outcome, output};
+use crate::files::{self, Survives};
 use crate::kernel::cuda::{Compiler, Cubin, Kernel, Program, kernel_names};
 use crate::kernel::{Assumptions, KernelError, Specializer, Target};
-use crate::store::files::{self, Survives};
 use crate::{Config, Error, Session};
 
 /// Compile a job's variants of the CUDA kernels in a file ahead of time; needs no GPU

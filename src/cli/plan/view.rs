@@ -40,6 +40,8 @@ pub(in crate::cli) struct Graph {
     function: String,
     caller: Option<String>,
     pub fingerprint: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    signature: String,
     pub calls: u64,
     pub nanos: u64,
     pub dimensions: Vec<Dimension>,
@@ -189,6 +191,7 @@ impl Graph {
             function: graph.function().into(),
             caller: graph.family.caller.as_deref().map(Into::into),
             fingerprint: graph.fingerprint().into(),
+            signature: graph.key.signature.clone(),
             calls: graph.calls(),
             nanos: graph.time().as_nanos() as u64,
             dimensions: Dimension::all(graph.dimensions(), buckets),

@@ -44,9 +44,7 @@ impl Function {
 }
 
 impl Graph {
-    /// A kernel's fingerprint goes on to its signature, which is too long for a heading.
     pub(in crate::cli) fn heading(&self) -> String {
-        let name = self.fingerprint.split(' ').next().unwrap_or_default();
         let mut parts = Vec::new();
         if self.calls > 0 {
             let plural = if self.calls == 1 { "" } else { "s" };
@@ -55,7 +53,7 @@ impl Graph {
         parts.extend((self.nanos > 0).then(|| time(self.nanos)));
         parts.extend(self.metrics.iter().map(|(metric, sum)| format!("{sum:.3e} {metric}")));
         let colon = if parts.is_empty() { "" } else { ": " };
-        format!("Graph {name}{colon}{}", parts.join(", "))
+        format!("Graph {}{colon}{}", self.fingerprint, parts.join(", "))
     }
 }
 

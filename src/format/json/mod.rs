@@ -12,14 +12,15 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 pub(super) use text::decode_text;
 
+use super::shapes::records::{self, WireTable, WireTombstone};
 use super::shapes::sites::{self, WireSite};
 use super::torch::Envelope;
-use super::{FormatError, limits};
+use super::wide::Wide;
+use super::{FORMAT, FormatError, limits, migrate};
 use crate::lattice::Join;
 use crate::profile::{CodeFields, CodeId, CodeState, Distrust, Family, FamilyId, Place, Profile};
 
-const FORMAT: &str = "shapewise";
-const VERSION: u32 = 1;
+const NAME: &str = "shapewise";
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,8 +28,10 @@ struct JsonProfile {
     format: String,
     version: u32,
     #[serde(default)]
-    generation: u64,
+    generation: Wide<u64>,
     functions: Vec<JsonFamily>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    records: Vec<WireTable>,
 }
 
 /// Enough of a document to tell what it is.
@@ -45,12 +48,16 @@ struct JsonFamily {
     name: String,
     caller: Option<String>,
     #[serde(default)]
-    generation: u64,
+    generation: Wide<u64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    source_generations: BTreeMap<String, u64>,
+    source_generations: BTreeMap<String, Wide<u64>>,
     versions: Vec<JsonVersion>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     sites: Vec<WireSite>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tombstones: Vec<WireTombstone>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    records: Vec<WireTable>,
 }
 
 /// The hashes are strings, since many tools round integers past 53 bits.
@@ -66,8 +73,8 @@ struct JsonVersion {
     closure_hash: Option<String>,
     #[serde(default)]
     script: String,
-    #[serde(default)]
-    revision: u64,
+    #[serde(default, alias = "revision")]
+    recency: Wide<u64>,
     #[serde(default, with = "JsonDistrust")]
     distrust: Distrust,
     entries: Vec<JsonEntry>,
@@ -86,10 +93,11 @@ impl Profile {
     pub fn to_json(&self) -> String {
         let functions = self.families.iter().map(JsonFamily::new).collect();
         let document = JsonProfile {
-            format: FORMAT.into(),
-            version: VERSION,
-            generation: self.generation,
+            format: NAME.into(),
+            version: FORMAT,
+            generation: Wide(self.generation),
             functions,
+            records: records::encode(&self.records),
         };
         serde_json::to_string_pretty(&document).unwrap_or_default()
     }
@@ -100,7 +108,7 @@ fn claims_to_be_ours(text: &str) -> bool {
     struct Claim {
         format: String,
     }
-    serde_json::from_str::<Claim>(text).is_ok_and(|claim| claim.format == FORMAT)
+    serde_json::from_str::<Claim>(text).is_ok_and(|claim| claim.format == NAME)
 }
 
 /// Reads our JSON, or the envelope that PyTorch keeps in Redis.
@@ -119,10 +127,8 @@ pub(super) fn read(text: &str) -> Result<Profile, FormatError> {
         probe => probe.map_err(syntax)?,
     };
     match (probe.format.as_deref(), probe.version, probe.data) {
-        (Some(FORMAT), Some(version), _) if version > VERSION => {
-            Err(FormatError::Newer { version })
-        }
-        (Some(FORMAT), ..) => serde_json::from_str::<JsonProfile>(text).map_err(syntax)?.decode(),
+        (Some(NAME), Some(version), _) if version > FORMAT => Err(FormatError::Newer { version }),
+        (Some(NAME), ..) => serde_json::from_str::<JsonProfile>(text).map_err(syntax)?.decode(),
         (None, _, Some(_)) => serde_json::from_str::<Envelope>(text).map_err(|_| foreign)?.open(),
         _ => Err(foreign),
     }
@@ -133,34 +139,40 @@ impl JsonProfile {
         let versions = || self.functions.iter().flat_map(|family| &family.versions);
         limits::FUNCTIONS.check(self.functions.len().max(versions().count()))?;
         limits::ENTRIES.check(versions().map(|version| version.entries.len()).sum())?;
-        let mut profile = Profile { generation: self.generation, ..Profile::new() };
+        let records = records::decode(self.records)?;
+        let mut profile = Profile { generation: self.generation.0, records, ..Profile::new() };
         for family in self.functions {
             let (id, family) = family.decode()?;
             profile.family_mut(&id).join(&family);
         }
-        Ok(profile)
+        Ok(migrate::from(self.version, profile))
     }
 }
 
 impl JsonFamily {
     fn new((id, family): (&FamilyId, &Family)) -> Self {
-        let forgotten = family.source_generations.iter();
+        let forgotten = records::forgotten_sources(family);
         Self {
             name: id.name.to_string(),
             caller: id.caller.as_deref().map(String::from),
-            generation: family.generation,
-            source_generations: forgotten.map(|(source, at)| (source.to_string(), *at)).collect(),
+            generation: Wide(family.generation),
+            source_generations: forgotten
+                .map(|(source, at)| (source.to_string(), Wide(at)))
+                .collect(),
             versions: family.versions.iter().map(JsonVersion::new).collect(),
             sites: sites::encode(&family.sites),
+            tombstones: records::encode_tombstones(family),
+            records: records::encode(&family.records),
         }
     }
 
     fn decode(self) -> Result<(FamilyId, Family), FormatError> {
         let id = FamilyId { name: self.name.into(), caller: self.caller.map(Arc::from) };
-        let forgotten = self.source_generations.into_iter().filter(|(_, at)| *at > 0);
+        let sources = self.source_generations.into_iter().map(|(source, at)| (source.into(), at.0));
         let mut family = Family {
-            generation: self.generation,
-            source_generations: forgotten.map(|(source, at)| (source.into(), at)).collect(),
+            generation: self.generation.0,
+            tombstones: records::decode_tombstones(sources, self.tombstones)?,
+            records: records::decode(self.records)?,
             sites: sites::decode(self.sites)?,
             versions: BTreeMap::new(),
         };
@@ -185,7 +197,7 @@ impl JsonVersion {
             body: format!("{:016x}", id.body()),
             closure_hash: id.0.closure_hash.map(|hash| hash.to_string()),
             script: id.0.script.to_string(),
-            revision: state.revision,
+            recency: Wide(state.recency),
             distrust: state.distrust,
             entries: state.entries.iter().map(entry).collect(),
         }
@@ -207,7 +219,7 @@ impl JsonVersion {
             file: self.file.into(),
         }));
         let mut state =
-            CodeState { revision: self.revision, distrust: self.distrust, ..CodeState::default() };
+            CodeState { recency: self.recency.0, distrust: self.distrust, ..CodeState::default() };
         for JsonEntry(source, entry) in self.entries {
             state.entries.entry(source).or_insert_with(|| Arc::clone(&entry)).join(&entry);
         }

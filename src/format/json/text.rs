@@ -8,23 +8,21 @@ use crate::format::{FormatError, limits};
 const VERSION_DEPTH: usize = 5;
 const ENTRY_DEPTH: usize = 7;
 
-/// The text of a JSON object in UTF-8 or UTF-16, or `None` if the bytes do not start like one.
+/// The text of a JSON object, in UTF-8 or as its byte order mark says, or `None` if the bytes do
+/// not start like one.
 pub(in crate::format) fn decode_text(bytes: &[u8]) -> Option<Result<Cow<'_, str>, FormatError>> {
-    let is_padding = |byte: &&u8| {
-        matches!(byte, 0 | 0xef | 0xbb | 0xbf | 0xfe | 0xff) || byte.is_ascii_whitespace()
-    };
-    bytes.iter().find(|byte| !is_padding(byte)).filter(|first| **first == b'{')?;
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (units, rest) = bytes.as_chunks();
-        let text: Result<String, _> = char::decode_utf16(units.iter().copied().map(unit)).collect();
-        text.ok().filter(|text| rest.is_empty() && !text.starts_with('\0')).map(Cow::Owned)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] | rest @ [1..=255, 0, ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=255, ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).ok().map(|text| text.trim_start_matches('\u{feff}').into()),
-    };
-    Some(text.ok_or_else(|| FormatError::damaged("its text is neither UTF-8 nor UTF-16")))
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let start = text.trim_start_matches(['\0', ' ', '\t', '\r', '\n']).strip_prefix('{')?;
+    Some(if start.starts_with('\0') || text.starts_with('\0') {
+        Err(FormatError::damaged(
+            "its text has zero bytes, as UTF-16 without a byte order mark does; that encoding is \
+             ambiguous, so save the file as UTF-8",
+        ))
+    } else if is_malformed {
+        Err(FormatError::damaged(format!("its text is not valid {}", encoding.name())))
+    } else {
+        Ok(text)
+    })
 }
 
 /// Measures a document without building anything. Its syntax is the parser's concern.
@@ -38,7 +36,8 @@ pub(super) fn check_limits(text: &str) -> Result<(), FormatError> {
             b'"' => {
                 let (length, least_decoded) = measure_string(rest);
                 // PyTorch's envelope holds a whole pickle in one string.
-                if !(last_string == b"data" && open.len() == 1) {
+                let is_pickle = last_string == b"data" && open.len() == 1;
+                if !is_pickle && last_string != b"payload" {
                     limits::NAME_BYTES.check(least_decoded)?;
                 }
                 last_string = rest.get(..length).unwrap_or(rest);

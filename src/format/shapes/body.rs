@@ -6,6 +6,7 @@ use std::thread;
 use serde::{Deserialize, Serialize};
 
 use super::cursor::{Cursor, missing};
+use super::records::{self, WireTable, WireTombstone};
 use super::sites::{self, WireSite};
 use super::{entries, strings};
 use crate::format::FormatError;
@@ -25,6 +26,7 @@ struct WireBody<'a> {
     strings: Vec<strings::WireString<'a>>,
     entries: Vec<i64>,
     families: Vec<WireFamily>,
+    records: Vec<WireTable>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +37,10 @@ struct WireFamily {
     source_generations: Vec<(Text, u64)>,
     versions: Vec<WireVersion>,
     sites: Vec<WireSite>,
+    #[serde(default)]
+    tombstones: Vec<WireTombstone>,
+    #[serde(default)]
+    records: Vec<WireTable>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,7 +52,7 @@ struct WireVersion {
     body: u64,
     closure_hash: Option<i64>,
     script: Text,
-    revision: u64,
+    recency: u64,
     distrust: u8,
     /// Pairs: how far the source lies past the one before in the string table, and the position of
     /// its entry.
@@ -60,21 +66,24 @@ pub(super) fn encode(profile: &Profile) -> Result<Vec<u8>, FormatError> {
     let mut entries = entries::TableWriter::default();
     let mut families = Vec::with_capacity(profile.families.len());
     for (id, family) in &profile.families {
-        let forgotten = family.source_generations.iter();
+        let forgotten = records::forgotten_sources(family);
         let versions = family.versions.iter();
         families.push(WireFamily {
             name: strings.position(&id.name),
             caller: id.caller.as_deref().map(|caller| strings.position(caller)),
             generation: family.generation,
-            source_generations: forgotten.map(|(name, at)| (strings.position(name), *at)).collect(),
+            source_generations: forgotten.map(|(name, at)| (strings.position(name), at)).collect(),
             versions: versions
                 .map(|(id, state)| encode_version(id, state, &strings, &mut entries))
                 .collect::<Result<_, _>>()?,
             sites: sites::encode(&family.sites),
+            tombstones: records::encode_tombstones(family),
+            records: records::encode(&family.records),
         });
     }
     let (strings, entries) = (strings.wire, entries.tokens);
-    let body = WireBody { generation: profile.generation, strings, entries, families };
+    let records = records::encode(&profile.records);
+    let body = WireBody { generation: profile.generation, strings, entries, families, records };
     rmp_serde::to_vec(&body).map_err(FormatError::damaged)
 }
 
@@ -84,7 +93,8 @@ fn strings_of<'a>((id, family): (&'a FamilyId, &'a Family)) -> impl Iterator<Ite
             .into_iter()
             .chain(state.entries.keys())
     });
-    let names = [&id.name].into_iter().chain(&id.caller).chain(family.source_generations.keys());
+    let forgotten = records::forgotten_sources(family).map(|(source, _)| source);
+    let names = [&id.name].into_iter().chain(&id.caller).chain(forgotten);
     names.chain(versions).map(Arc::as_ref)
 }
 
@@ -109,25 +119,32 @@ fn encode_version<'a>(
         body: id.body(),
         closure_hash: id.0.closure_hash,
         script: strings.position(&id.0.script),
-        revision: state.revision,
+        recency: state.recency,
         distrust: state.distrust as u8,
         facts,
     })
 }
 
-pub(super) fn decode(bytes: &[u8], names: &mut strings::Recent) -> Result<Profile, FormatError> {
+pub(super) fn decode(
+    format: u32,
+    bytes: &[u8],
+    names: &mut strings::Recent,
+) -> Result<Profile, FormatError> {
     let mut cursor = Cursor(bytes);
-    if cursor.array()? != 4 {
-        return Err(FormatError::damaged("its body does not have four parts"));
+    let has_records = format > 1;
+    if cursor.array()? != 4 + usize::from(has_records) {
+        return Err(FormatError::damaged("its body has the wrong number of parts"));
     }
     let generation = rmp::decode::read_int(&mut cursor.0).map_err(|_| missing("a generation"))?;
     let unread = names.pass(&mut cursor)?;
     let read_rest = move || {
         let mut cursor = cursor;
         let entries = entries::decode(&mut cursor)?;
-        let families: Vec<WireFamily> =
-            rmp_serde::from_slice(cursor.0).map_err(FormatError::damaged)?;
-        Ok::<_, FormatError>((entries, families))
+        let mut rest = rmp_serde::Deserializer::from_read_ref(cursor.0);
+        let families = Vec::<WireFamily>::deserialize(&mut rest).map_err(FormatError::damaged)?;
+        let tables = if has_records { Vec::deserialize(&mut rest) } else { Ok(Vec::new()) };
+        let records = records::decode(tables.map_err(FormatError::damaged)?)?;
+        Ok::<_, FormatError>((entries, families, records))
     };
     let is_long = unread.is_some() && bytes.len() > BYTES_WORTH_A_THREAD;
     let (strings, rest) = thread::scope(|scope| {
@@ -136,10 +153,10 @@ pub(super) fn decode(bytes: &[u8], names: &mut strings::Recent) -> Result<Profil
         let rest = helper.flatten().and_then(|helper| helper.join().ok());
         (strings, rest.unwrap_or_else(read_rest))
     });
-    let (strings, (entries, families)) = (strings?, rest?);
+    let (strings, (entries, families, records)) = (strings?, rest?);
     let (tables, count) = (Tables { strings, entries }, families.len());
     let families = families.into_iter().map(|family| tables.family(family));
-    let profile = Profile { generation, families: families.collect::<Result<_, _>>()? };
+    let profile = Profile { generation, families: families.collect::<Result<_, _>>()?, records };
     if profile.families.len() == count { Ok(profile) } else { Err(repeated("function")) }
 }
 
@@ -154,11 +171,17 @@ impl Tables<'_> {
             name: self.strings.get(wire.name)?,
             caller: wire.caller.map(|caller| self.strings.get(caller)).transpose()?,
         };
-        let sites = sites::decode(wire.sites)?;
-        let mut family = Family { generation: wire.generation, sites, ..Family::default() };
-        for (source, generation) in wire.source_generations.into_iter().filter(|(_, at)| *at > 0) {
-            family.source_generations.insert(self.strings.get(source)?, generation);
+        let mut sources = Vec::new();
+        for (source, generation) in wire.source_generations {
+            sources.push((self.strings.get(source)?, generation));
         }
+        let mut family = Family {
+            generation: wire.generation,
+            tombstones: records::decode_tombstones(sources, wire.tombstones)?,
+            sites: sites::decode(wire.sites)?,
+            records: records::decode(wire.records)?,
+            ..Family::default()
+        };
         for version in wire.versions {
             let (id, state) = self.version(&id, &version)?;
             if family.versions.insert(id, state).is_some() {
@@ -205,7 +228,7 @@ impl Tables<'_> {
             distrust.ok_or_else(|| FormatError::damaged("a level of distrust is unknown"))?;
         Ok((
             id,
-            CodeState { entries: entries.into_iter().collect(), revision: wire.revision, distrust },
+            CodeState { entries: entries.into_iter().collect(), recency: wire.recency, distrust },
         ))
     }
 }

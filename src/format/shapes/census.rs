@@ -52,7 +52,9 @@ impl<'a> Census<'a> {
                 Marker::FixStr(length) => length.into(),
                 Marker::Str8 | Marker::Bin8 => self.length(1)?,
                 Marker::Str16 | Marker::Bin16 => self.length(2)?,
-                Marker::Str32 | Marker::Bin32 => self.length(4)?,
+                Marker::Str32 => self.length_within(limits::NAME_BYTES)?,
+                // The names among these are measured with their table.
+                Marker::Bin32 => self.length_within(limits::RECORD_BYTES)?,
                 marker @ (Marker::FixArray(_) | Marker::Array16 | Marker::Array32) => {
                     let items = match marker {
                         Marker::FixArray(items) => items.into(),
@@ -67,7 +69,6 @@ impl<'a> Census<'a> {
                 }
                 other => return Err(FormatError::damaged(format!("its body holds a {other:?}"))),
             };
-            limits::NAME_BYTES.check(payload)?;
             self.take(payload)?;
         }
         Ok(())
@@ -92,6 +93,11 @@ impl<'a> Census<'a> {
             }
             _ => limits::NESTING.check(self.path.len()),
         }
+    }
+
+    fn length_within(&mut self, limit: limits::Limit) -> Result<usize, FormatError> {
+        let length = self.length(4)?;
+        limit.check(length).map(|()| length)
     }
 
     fn length(&mut self, width: usize) -> Result<usize, FormatError> {

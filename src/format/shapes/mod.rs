@@ -4,14 +4,14 @@ mod body;
 mod census;
 mod cursor;
 mod entries;
+pub(super) mod records;
 pub(super) mod sites;
 mod strings;
 
-use super::{FormatError, limits};
+use super::{FORMAT, FormatError, limits, migrate};
 use crate::profile::Profile;
 
 pub(super) const MAGIC: &[u8; 8] = b"\x89SHAPES\n";
-const VERSION: u32 = 1;
 const HEADER_BYTES: usize = 24;
 
 impl Profile {
@@ -22,7 +22,7 @@ impl Profile {
         let body = body::encode(self)?;
         limits::FILE_BYTES.check(HEADER_BYTES + body.len())?;
         census::check(&body)?;
-        Ok(frame(VERSION, &body))
+        Ok(frame(FORMAT, &body))
     }
 
     /// Reads a `.shapes` file.
@@ -40,9 +40,9 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub(crate) fn decode(&mut self, bytes: &[u8]) -> Result<Profile, FormatError> {
-        let body = unframe(bytes)?;
+        let (format, body) = unframe(bytes)?;
         census::check(body)?;
-        body::decode(body, &mut self.names)
+        Ok(migrate::from(format, body::decode(format, body, &mut self.names)?))
     }
 }
 
@@ -51,7 +51,8 @@ fn frame(version: u32, body: &[u8]) -> Vec<u8> {
     [MAGIC, &fields[..], &checksum(&fields, body).to_le_bytes(), body].concat()
 }
 
-fn unframe(bytes: &[u8]) -> Result<&[u8], FormatError> {
+/// The number of the format, and the body.
+fn unframe(bytes: &[u8]) -> Result<(u32, &[u8]), FormatError> {
     limits::FILE_BYTES.check(bytes.len())?;
     if bytes.is_empty() {
         return Err(FormatError::Empty);
@@ -75,7 +76,7 @@ fn unframe(bytes: &[u8]) -> Result<&[u8], FormatError> {
         return Err(FormatError::damaged("its checksum does not match"));
     }
     match version {
-        VERSION => Ok(body),
+        1..=FORMAT => Ok((version, body)),
         0 => Err(FormatError::damaged("its format version is 0")),
         _ => Err(FormatError::Newer { version }),
     }

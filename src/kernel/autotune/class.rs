@@ -1,10 +1,9 @@
 //! Sets of shapes that share a config.
 
 use num_integer::Integer;
-use serde::{Deserialize, Serialize};
 
 /// A box of shapes: the least and greatest size in each dimension.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Region(pub(super) Vec<(i64, i64)>);
 
 impl Region {
@@ -60,10 +59,10 @@ impl Region {
 ///
 /// A config usually breaks on sizes that are too small, too large or not a multiple of its block.
 /// So it is trusted between the sizes that were checked, on multiples of their common divisor.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Checked {
-    within: Region,
-    divisors: Vec<u64>,
+    pub(super) within: Region,
+    pub(super) divisors: Vec<u64>,
 }
 
 impl Checked {

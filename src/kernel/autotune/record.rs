@@ -4,15 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::class::{Checked, Region};
 use super::{Key, Timing};
 use crate::Session;
-use crate::profile::site::{Site, SiteId, Tuning};
-
-/// Stands between the config's text, which is for people, and its [`Evidence`].
-const SEPARATOR: &str = " // ";
+use crate::profile::site::{Site, SiteId, Trust, Tuning};
 
 #[derive(Clone, Debug)]
 pub(super) struct Record {
@@ -22,13 +17,27 @@ pub(super) struct Record {
     stored: Tuning,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(super) struct Evidence {
     pub(super) region: Region,
     pub(super) timed_at: Vec<i64>,
     pub(super) checked: Checked,
     /// Other configs that were right, to compare with where there is no reference.
     pub(super) witnesses: Vec<usize>,
+}
+
+impl From<Trust> for Evidence {
+    fn from(Trust { region, timed_at, checked, divisors, witnesses }: Trust) -> Self {
+        let checked = Checked { within: Region(checked), divisors };
+        Self { region: Region(region), timed_at, checked, witnesses }
+    }
+}
+
+impl From<Evidence> for Trust {
+    fn from(Evidence { region, timed_at, checked, witnesses }: Evidence) -> Self {
+        let Checked { within, divisors } = checked;
+        Self { region: region.0, timed_at, checked: within.0, divisors, witnesses }
+    }
 }
 
 /// The records for calls that differ from one another only in their sizes.
@@ -67,7 +76,8 @@ impl Shelf<'_> {
         let tuning = Tuning {
             generation: replaced.map_or(0, |generation| generation.saturating_add(1)),
             samples: timing.calls as u64,
-            config: self.text(config, evidence),
+            config: self.labels[config].clone(),
+            trust: Some(evidence.clone().into()),
             quantile_nanos: [timing.low, timing.median, timing.high].map(nanos),
         };
         self.save(class, tuning);
@@ -78,15 +88,13 @@ impl Shelf<'_> {
     pub(super) fn widen(&self, record: &Record) {
         let mut evidence = record.evidence.clone();
         evidence.checked.add(&self.key.shape);
-        let (samples, config) =
-            (record.stored.samples.saturating_add(1), self.text(record.config, &evidence));
-        self.save(&record.class, Tuning { samples, config, ..record.stored });
+        let (samples, trust) = (record.stored.samples.saturating_add(1), Some(evidence.into()));
+        self.save(&record.class, Tuning { samples, trust, ..record.stored.clone() });
     }
 
     fn read(&self, class: &str, tuning: &Tuning) -> Option<Record> {
-        let (label, evidence) = tuning.config.rsplit_once(SEPARATOR)?;
-        let config = self.labels.iter().position(|known| known == label)?;
-        let evidence: Evidence = serde_json::from_str(evidence).ok()?;
+        let config = self.labels.iter().position(|known| *known == tuning.config)?;
+        let evidence = Evidence::from(tuning.trust.clone()?);
         let rest = class.strip_prefix(&self.class_name(&evidence.region, 0))?;
         let is_sound = (rest.is_empty() || rest.starts_with(" #"))
             && evidence.region.contains(&evidence.timed_at)
@@ -97,11 +105,6 @@ impl Shelf<'_> {
                 .iter()
                 .all(|other| *other < self.labels.len() && *other != config);
         is_sound.then(|| Record { class: class.into(), config, evidence, stored: tuning.clone() })
-    }
-
-    fn text(&self, config: usize, evidence: &Evidence) -> String {
-        let evidence = serde_json::to_string(evidence).unwrap_or_default();
-        format!("{}{SEPARATOR}{evidence}", self.labels[config])
     }
 
     fn save(&self, class: &str, tuning: Tuning) {
@@ -128,19 +131,18 @@ mod tests {
             tuner.choose(&Key::new().with_size("n", 100), &mut kernel).unwrap();
             tuner.sweeps().len()
         };
-        let damages: [fn(&str) -> String; 5] = [
-            |_| String::new(),
-            |text| format!("3{text}"),
-            |text| text[..text.len() - 2].into(),
-            |text| text.replace("\"witnesses\":[", "\"witnesses\":[7,"),
-            |text| text.replace("\"divisors\":[100]", "\"divisors\":[]"),
+        let damages: [fn(&mut Tuning); 4] = [
+            |tuning| tuning.config.insert(0, '3'),
+            |tuning| tuning.trust = None,
+            |tuning| tuning.trust.as_mut().unwrap().witnesses.push(7),
+            |tuning| tuning.trust.as_mut().unwrap().divisors.clear(),
         ];
         assert_eq!(sweeps_of_a_new_tuner(), 1);
         for damage in damages {
             let mut profile = session.profile();
             let sites = profile.families.values_mut().flat_map(|family| family.sites.values_mut());
             for tuning in sites.flat_map(|site| site.tunings.values_mut()) {
-                tuning.config = damage(&tuning.config);
+                damage(tuning);
                 tuning.generation += 1;
             }
             assert!(session.merge(profile));

@@ -12,7 +12,7 @@ use super::record::Shelf;
 use super::resolve::{History, Question};
 use super::seen::{Heat, Seen};
 use super::sweep::Bench;
-use super::{Compiled, Kernel, Key, Options, Sweep, TuneError, cpu};
+use super::{Compiled, Kernel, Key, Options, Sweep, TopK, TuneError, cpu};
 use crate::plan::Plan;
 use crate::traffic::Counter;
 use crate::{CodeId, Config, Session};
@@ -20,7 +20,7 @@ use crate::{CodeId, Config, Session};
 /// Chooses among one kernel's configs. Threads may share it; their sweeps take turns.
 ///
 /// Results are kept in the session's profile, under the kernel's name and source, the configs'
-/// `Debug` text and the [`Key`]'s device and compiler. A change to any of those means new sweeps.
+/// names and the [`Key`]'s device and compiler. A change to any of those means new sweeps.
 pub struct Tuner<C> {
     name: String,
     fingerprint: String,
@@ -41,6 +41,9 @@ pub struct Tuner<C> {
 impl<C: fmt::Debug> Tuner<C> {
     /// A tuner with the default [`Options`]. `source` is the kernel's text, or anything else that
     /// changes when the kernel does.
+    ///
+    /// Each config is named by its `Debug` text, which suits numbers and strings. For other types
+    /// use [`Tuner::named`]: derived text changes with a field's name, and a map's with each run.
     pub fn new(
         session: &Session,
         name: &str,
@@ -58,23 +61,40 @@ impl<C: fmt::Debug> Tuner<C> {
         configs: Vec<C>,
         options: Options,
     ) -> Result<Self, TuneError> {
+        let named = configs.into_iter().map(|config| (format!("{config:?}"), config));
+        Self::named(session, name, source, named, options)
+    }
+}
+
+impl<C> Tuner<C> {
+    /// A tuner whose configs each come with the name that their results are stored under. A name
+    /// must be the same in every process, and change when its config does.
+    pub fn named(
+        session: &Session,
+        name: &str,
+        source: &str,
+        configs: impl IntoIterator<Item = (String, C)>,
+        options: Options,
+    ) -> Result<Self, TuneError> {
+        let (names, configs): (Vec<_>, Vec<_>) = configs.into_iter().unzip();
         if configs.is_empty() {
             return Err(TuneError::setting("configs", "the list is empty"));
         }
         let options =
             options.resolve(&|name| Some(std::env::var_os(name)?.to_string_lossy().into()))?;
         let mut namesakes = HashMap::new();
-        let label = |config: &C| {
-            let text = format!("{config:?}");
-            match *namesakes.entry(text.clone()).and_modify(|count| *count += 1).or_insert(1) {
-                1 => text,
-                count => format!("{text} #{count}"),
-            }
+        let label = |text: String| match *namesakes
+            .entry(text.clone())
+            .and_modify(|count| *count += 1)
+            .or_insert(1)
+        {
+            1 => text,
+            count => format!("{text} #{count}"),
         };
         Ok(Self {
             name: name.into(),
             fingerprint: digest(source),
-            labels: configs.iter().map(label).collect(),
+            labels: names.into_iter().map(label).collect(),
             configs,
             session: session.clone(),
             results: if options.cache { session.clone() } else { Session::open(Config::new()) },
@@ -85,9 +105,7 @@ impl<C: fmt::Debug> Tuner<C> {
             turn: ReentrantMutex::new(()),
         })
     }
-}
 
-impl<C> Tuner<C> {
     /// The config for one call, which counts as traffic. `kernel` runs only if the shape's class
     /// has no result yet, or if its winner was never checked at a shape like this one.
     pub fn choose(&self, key: &Key, kernel: &mut dyn Kernel<C>) -> Result<&C, TuneError> {
@@ -199,10 +217,7 @@ impl<C> Tuner<C> {
     ) -> Result<(usize, bool), TuneError> {
         let (configs, options, labels) = (&self.configs[..], &self.options, &self.labels[..]);
         let device = if key.device.is_empty() { cpu::cpu_name() } else { &key.device };
-        // A sweep that was cut short must not pass for a full one on other hosts.
-        let cap = options.most_configs.filter(|most| *most < configs.len());
-        let search =
-            digest(&format!("{labels:?} {cap:?} {:?} {}", options.top_k, options.exact_shapes));
+        let search = digest(&search_text(labels, options));
         let environment =
             format!("{device}; {}; configs {search}", key.compiler).replace("; ; ", "; ");
         let subject = format!("{} for [{key}]", self.name);
@@ -226,6 +241,23 @@ impl<C> fmt::Debug for Tuner<C> {
         let mut tuner = out.debug_struct("Tuner");
         tuner.field("name", &self.name).field("configs", &self.labels).finish_non_exhaustive()
     }
+}
+
+/// What a sweep chose among. One that was cut short must not pass for a full one on other hosts.
+///
+/// Stored tunings are found by a hash of this text, so its spelling never changes.
+fn search_text(labels: &[String], options: &Options) -> String {
+    let quoted: Vec<_> = labels.iter().map(|it| serde_json::json!(it).to_string()).collect();
+    let cap = match options.most_configs.filter(|most| *most < labels.len()) {
+        Some(most) => format!("Some({most})"),
+        None => "None".into(),
+    };
+    let top_k = match options.top_k {
+        Some(TopK::Count(count)) => format!("Some(Count({count}))"),
+        Some(TopK::Fraction(share)) => format!("Some(Fraction({}))", serde_json::json!(share)),
+        None => "None".into(),
+    };
+    format!("[{}] {cap} {top_k} {}", quoted.join(", "), options.exact_shapes)
 }
 
 fn digest(text: &str) -> String {

@@ -6,7 +6,7 @@ use serde_bytes::{ByteBuf, Bytes};
 use twox_hash::XxHash3_128;
 
 use super::nvrtc::Output;
-use crate::store::files::{self, Survives};
+use crate::files::{self, Survives};
 
 /// Changes with the layout of a file, so that releases can share a folder.
 const LAYOUT: &[u8] = b"cubin 1";

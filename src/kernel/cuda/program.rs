@@ -34,6 +34,15 @@ impl Program {
         self
     }
 
+    /// The source, entry and options, but not where the file lies. Stored tunings are found by a
+    /// hash of this text, so its spelling never changes.
+    pub(crate) fn identity(&self) -> String {
+        let quoted = |text: &String| serde_json::json!(text).to_string();
+        let options = self.options.iter().map(quoted).collect::<Vec<_>>().join(", ");
+        let (source, entry) = (quoted(&self.source), quoted(&self.entry));
+        format!(r#"Program {{ source: {source}, entry: {entry}, file: "", options: [{options}] }}"#)
+    }
+
     /// Defines a macro.
     pub fn with_define(self, name: &str, value: impl Display) -> Self {
         self.with_option(format!("-D{name}={value}"))

@@ -45,27 +45,12 @@ struct Rule {
     dim: Option<usize>,
 }
 
-const VARIABLES: [(Dynamism, &str); 3] = [
-    (Dynamism::Static, "TORCH_COMPILE_STATIC_SOURCES"),
-    (Dynamism::Dynamic, "TORCH_COMPILE_DYNAMIC_SOURCES"),
-    (Dynamism::Unbacked, "TORCH_COMPILE_UNBACKED_SOURCES"),
-];
 const MOST_PATTERN_BYTES: usize = 1 << 20;
 
 impl SourceLists {
     /// No overrides.
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// The lists in `TORCH_COMPILE_STATIC_SOURCES`, `TORCH_COMPILE_DYNAMIC_SOURCES` and
-    /// `TORCH_COMPILE_UNBACKED_SOURCES`.
-    pub fn from_env() -> Result<Self> {
-        VARIABLES.into_iter().try_fold(Self::new(), |lists, (dynamism, name)| {
-            let list = std::env::var_os(name).unwrap_or_default();
-            let list = list.to_str().ok_or_else(|| Error::setting(name, "it is not UTF-8"))?;
-            lists.with_named(dynamism, list, name)
-        })
     }
 
     /// Adds a list. Fails on an entry that is neither a source's name nor a pattern; look-around

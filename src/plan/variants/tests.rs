@@ -4,7 +4,7 @@ use std::sync::Arc;
 use super::*;
 use crate::plan::GraphPlan;
 use crate::profile::CodeId;
-use crate::profile::site::{Site, SiteId, Snapshot, WriterId};
+use crate::profile::site::{Site, SiteId, SiteKey, Snapshot, WriterId};
 
 const SECOND: u64 = 1_000_000_000;
 const ALONE: Moment = Moment { is_pinned: false, has_peers: false };
@@ -17,7 +17,7 @@ fn selector(rule: Rule, stored: &[(i64, u64)], verdicts: &[(i64, Outcome)]) -> S
     let shapes = stored.iter().map(|&(size, seconds)| (vec![size], spent(seconds))).collect();
     let writer = WriterId { started_unix_micros: 0, nonce: 0 };
     let traffic = BTreeMap::from([(writer, Arc::new(Snapshot { shapes, ..Snapshot::default() }))]);
-    let id = SiteId::new(&CodeId::new("f"), "", vec!["n".into()]);
+    let id = SiteId::new(&CodeId::new("f"), SiteKey::new("", vec!["n".into()]));
     let plan = GraphPlan::new(&id.family, &id.key, &Site { traffic, ..Site::default() });
     let verdict = |&(size, outcome): &(i64, Outcome)| {
         let (generation, samples, generic_nanos, variant_nanos) = (0, 16, 2, 1);

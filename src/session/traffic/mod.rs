@@ -7,7 +7,6 @@ mod sketch;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use dispatch::Dispatch;
 use parking_lot::Mutex;
@@ -17,8 +16,8 @@ use super::Session;
 use crate::format::limits;
 use crate::plan::GraphPlan;
 pub use crate::plan::variants::{Arm, Moment, Rule, Step};
-use crate::profile::CodeId;
-use crate::profile::site::{Site, SiteId, WriterId};
+use crate::profile::site::{Site, SiteId, SiteKey, WriterId};
+use crate::profile::{CodeId, unix_micros};
 
 /// Each save adds a segment, so a process that runs for months compacts now and then.
 const SAVES_BETWEEN_COMPACTIONS: u32 = 16;
@@ -72,8 +71,12 @@ impl Session {
         fingerprint: &str,
         dimensions: Vec<String>,
     ) -> Counter {
+        self.counter_at(SiteId::new(function, SiteKey::new(fingerprint, dimensions)))
+    }
+
+    pub(crate) fn counter_at(&self, id: SiteId) -> Counter {
         self.0.claim();
-        self.0.counters.lock().counter(SiteId::new(function, fingerprint, dimensions))
+        self.0.counters.lock().counter(id)
     }
 
     /// The plan for one graph or kernel, from the stored traffic and this process's so far.
@@ -93,12 +96,15 @@ impl Session {
     pub fn save_traffic(&self) {
         self.0.claim();
         let mut stores = self.0.stores.lock();
-        let is_crowded = self.0.counters.lock().saves >= SAVES_BETWEEN_COMPACTIONS;
-        if is_crowded {
-            self.0.finish(&mut stores);
-            self.0.counters.lock().saves = 0;
-        } else {
-            self.0.publish_traffic(&mut stores);
+        if self.0.queue_all(&mut stores) {
+            stores.storage.write();
+        }
+        self.0.publish(&mut stores);
+        let mut counters = self.0.counters.lock();
+        if counters.saves >= SAVES_BETWEEN_COMPACTIONS {
+            counters.saves = 0;
+            let keys = stores.keys();
+            stores.storage.compact_later(&keys);
         }
     }
 
@@ -118,11 +124,18 @@ pub(super) struct Counters {
     live: BTreeMap<SiteId, Counter>,
     /// How many saves held something new since [`Session::save_traffic`] last compacted.
     saves: u32,
+    saved_unix_micros: u64,
 }
 
 impl Default for Counters {
     fn default() -> Self {
-        Self { writer: new_writer(), process: std::process::id(), live: BTreeMap::new(), saves: 0 }
+        Self {
+            writer: new_writer(),
+            process: std::process::id(),
+            live: BTreeMap::new(),
+            saves: 0,
+            saved_unix_micros: 0,
+        }
     }
 }
 
@@ -130,8 +143,12 @@ impl Counters {
     /// What has been counted since the last call, as changes to the profile.
     pub(super) fn snapshots(&mut self) -> Vec<(SiteId, Site)> {
         self.disown_inherited();
+        // A clock that is set back must not put a later snapshot below an earlier one.
+        let now = self.saved_unix_micros.max(unix_micros());
+        self.saved_unix_micros = now;
         let change = |(id, counter): (&SiteId, &Counter)| {
-            let snapshot = counter.sketch.lock().unsaved_snapshot()?;
+            let mut snapshot = counter.sketch.lock().unsaved_snapshot()?;
+            snapshot.saved_unix_micros = now;
             let traffic = BTreeMap::from([(self.writer, Arc::new(snapshot))]);
             Some((id.clone(), Site { traffic, ..Site::default() }))
         };
@@ -167,14 +184,13 @@ impl Counters {
 
 /// A site that no file can hold serves this process only.
 fn is_storable(id: &SiteId) -> bool {
-    let mut names = id.key.dimensions.iter().chain([&id.key.fingerprint]);
+    let mut names = id.key.dimensions.iter().chain([&id.key.fingerprint, &id.key.signature]);
     limits::DIMENSIONS.check(id.key.dimensions.len()).is_ok()
         && names.all(|name| limits::NAME_BYTES.check(name.len()).is_ok())
 }
 
 fn new_writer() -> WriterId {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     // Forked children share the state of the generator, and not the process id.
-    let nonce = fastrand::u64(..) ^ u64::from(std::process::id());
-    WriterId { started_unix_micros: now.as_micros() as u64, nonce }
+    let nonce = fastrand::u32(..) ^ std::process::id();
+    WriterId { started_unix_micros: unix_micros(), nonce: nonce.into() }
 }

@@ -103,6 +103,7 @@ impl Sketch {
         shapes.truncate(SHAPES_KEPT);
         Some(Snapshot {
             calls: self.total.calls,
+            saved_unix_micros: 0,
             nanos: self.total.nanos,
             compile_nanos: self.compile_nanos,
             spreads: histograms.into_iter().map(Histogram::into_spread).collect(),

@@ -4,13 +4,12 @@
 mod link;
 
 use std::fmt;
-use std::time::{Duration, Instant};
 
 use link::Link;
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, RedisError, RedisResult, cmd};
 
-use super::{Key, RemoteSettings, RemoteStore, Segment, Store, Visitor};
+use super::{Key, RemoteSettings, RemoteStore, Segment, Store, Visitor, WaitClock};
 use crate::{Error, Result};
 
 const PROFILE_PREFIX: &str = "shapewise:profile:";
@@ -18,17 +17,18 @@ const CLAIM_PREFIX: &str = "shapewise:merging:";
 /// How long a claim outlives a holder that was killed.
 const CLAIM_MILLISECONDS: u64 = 10_000;
 const SEGMENTS_PER_REQUEST: usize = 64;
+/// Once the size of a key's segments is known, a read asks for about this much at a time.
+const BYTES_PER_REQUEST: usize = 8 << 20;
 
 pub(super) struct RedisStore {
     settings: RemoteSettings,
     link: Mutex<Link>,
-    /// The time of finished requests, and the start of the one under way.
-    waited: Mutex<(Duration, Option<Instant>)>,
+    clock: WaitClock,
 }
 
 impl RedisStore {
     pub(super) fn new(settings: RemoteSettings) -> Self {
-        Self { link: Mutex::new(Link::new(&settings)), settings, waited: Mutex::default() }
+        Self { link: Mutex::new(Link::new(&settings)), settings, clock: WaitClock::default() }
     }
 
     fn request<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
@@ -37,12 +37,7 @@ impl RedisStore {
 
     fn with_link<T>(&self, work: impl FnOnce(&mut Link) -> RedisResult<T>) -> Result<T> {
         let mut link = self.link.lock();
-        let start = Instant::now();
-        self.waited.lock().1 = Some(start);
-        let outcome = work(&mut link);
-        let mut waited = self.waited.lock();
-        *waited = (waited.0 + start.elapsed(), None);
-        outcome.map_err(|error| Error::Store {
+        self.clock.time(|| work(&mut link)).map_err(|error| Error::Store {
             store: self.to_string(),
             cause: self.settings.url.redact(describe(&error)),
         })
@@ -79,9 +74,14 @@ impl Store for RedisStore {
     }
 
     fn fetch(&self, key: &Key, names: &[String], visit: &mut Visitor<'_>) -> Result<()> {
-        for batch in names.chunks(SEGMENTS_PER_REQUEST) {
+        let (mut rest, mut count, mut largest) = (names, SEGMENTS_PER_REQUEST, 1);
+        while let Some(batch) = rest.split_off(..count.min(rest.len())).filter(|it| !it.is_empty())
+        {
             let values: Vec<Option<Vec<u8>>> =
                 self.request(cmd("HMGET").arg(hash_name(key)).arg(batch))?;
+            let sizes = values.iter().flatten().map(Vec::len);
+            largest = largest.max(sizes.sum::<usize>() / batch.len());
+            count = (BYTES_PER_REQUEST / largest).clamp(SEGMENTS_PER_REQUEST, 4096);
             for (name, bytes) in batch.iter().zip(values) {
                 if let Some(bytes) = bytes {
                     visit(name, Ok(bytes));
@@ -134,12 +134,9 @@ impl Store for RedisStore {
     fn locate(&self, key: &Key, name: &str) -> String {
         format!("{self}, field {name:?} of {}", hash_name(key))
     }
-}
 
-impl RemoteStore for RedisStore {
-    fn time_waited(&self) -> Duration {
-        let (finished, under_way) = *self.waited.lock();
-        finished + under_way.map_or(Duration::ZERO, |start| start.elapsed())
+    fn clock(&self) -> &WaitClock {
+        &self.clock
     }
 
     fn renew(&self, key: &Key) -> Result<()> {
@@ -147,7 +144,9 @@ impl RemoteStore for RedisStore {
         let milliseconds = expiry.as_millis().max(1) as u64;
         self.request::<u64>(cmd("PEXPIRE").arg(hash_name(key)).arg(milliseconds)).map(drop)
     }
+}
 
+impl RemoteStore for RedisStore {
     fn get_values(&self, names: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
         self.request(cmd("MGET").arg(names))
     }

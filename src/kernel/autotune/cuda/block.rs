@@ -40,15 +40,18 @@ impl Block {
             sizes.fold(program.clone(), |program, (name, size)| program.with_define(name, size));
         self.defines.iter().fold(sized, |program, (name, value)| program.with_define(name, value))
     }
+
+    /// What its results are stored under.
+    pub(super) fn name(&self) -> String {
+        let [x, y, z] = self.threads;
+        let shared = (self.shared_bytes > 0).then(|| format!(" shared={}", self.shared_bytes));
+        let defines = self.defines.iter().map(|(name, value)| format!(" {name}={value}"));
+        [format!("{x}x{y}x{z}")].into_iter().chain(shared).chain(defines).collect()
+    }
 }
 
 impl fmt::Debug for Block {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [x, y, z] = self.threads;
-        write!(out, "{x}x{y}x{z}")?;
-        if self.shared_bytes > 0 {
-            write!(out, " shared={}", self.shared_bytes)?;
-        }
-        self.defines.iter().try_for_each(|(name, value)| write!(out, " {name}={value}"))
+        out.write_str(&self.name())
     }
 }

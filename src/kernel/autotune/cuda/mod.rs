@@ -57,9 +57,8 @@ impl TunedKernel {
         key: &[&str],
         options: Options,
     ) -> Result<Self, TuneError> {
-        // Its options count too, but not where its file lies.
-        let source = format!("{:?}", program.clone().in_file(""));
-        let tuner = Tuner::with_options(session, program.entry(), &source, blocks, options)?;
+        let named = blocks.into_iter().map(|block| (block.name(), block));
+        let tuner = Tuner::named(session, program.entry(), &program.identity(), named, options)?;
         let kernel = |block: &Block| {
             cuda::Kernel::new(session, compiler, block.apply(program)).map(Arc::new)
         };

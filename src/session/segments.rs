@@ -2,15 +2,22 @@
 //!
 //! A segment is deleted only after a segment strictly above it was written. So every fact that was
 //! ever stored is, at every instant, in some segment.
+//!
+//! One segment has a fixed name and outlives compactions: the notice, a copy of the tombstones. It
+//! is rewritten after each removal, so a running job hears of one by reading this segment alone.
 
 use std::collections::BTreeSet;
 
-use super::{Key, Segment, Store};
 use crate::format::Decoder;
 use crate::profile::Profile;
+use crate::store::{Key, Segment, Store, content_hash};
 use crate::{Error, Result};
 
 const MOST_LISTINGS: usize = 200;
+const NOTICE: &str = "removals";
+
+/// A key with more segments than this was left by killed jobs.
+const CROWDED: usize = 64;
 
 /// What a key held.
 #[derive(Debug, Default)]
@@ -19,12 +26,43 @@ pub(crate) struct Contents {
     /// The segments that `profile` is the join of.
     pub(crate) names: Vec<String>,
     pub(crate) bytes: usize,
+    /// The hash of the notice, which is not among `names`.
+    pub(crate) notice: Option<String>,
     /// Why each of the others was left out. They are never deleted.
     pub(crate) skipped: Vec<Error>,
 }
 
 pub(crate) fn encode(key: &Key, profile: &Profile) -> Result<Segment> {
     profile.to_bytes().map(Segment::new).map_err(Error::format(format!("the profile of {key}")))
+}
+
+/// The profile as a segment, and its notice if it has tombstones. The notice is written second.
+pub(crate) fn encode_with_notice(
+    key: &Key,
+    profile: &Profile,
+) -> Result<(Segment, Option<Segment>)> {
+    let tombstones = Some(profile.tombstones()).filter(|it| !it.is_empty());
+    let notice = tombstones.map(|it| encode(key, &it)).transpose()?;
+    Ok((encode(key, profile)?, notice.map(|it| Segment { name: NOTICE.into(), ..it })))
+}
+
+/// The hash of the key's notice, if it has one.
+pub(super) fn notice(store: &dyn Store, key: &Key) -> Result<Option<String>> {
+    let mut hash = None;
+    store.fetch(key, &[NOTICE.into()], &mut |_, bytes| {
+        hash = bytes.ok().map(|it| content_hash(&it))
+    })?;
+    Ok(hash)
+}
+
+/// Makes one segment of those in `pending`, which this release has encoded.
+pub(super) fn fold(key: &Key, pending: &mut Vec<Segment>) {
+    let mut joined = Profile::new();
+    pending.iter().flat_map(|it| Profile::from_bytes(&it.bytes)).for_each(|it| joined.absorb(it));
+    if let Ok(joined) = encode(key, &joined) {
+        pending.retain(|segment| segment.name == NOTICE);
+        pending.insert(0, joined);
+    }
 }
 
 /// Joins every fact that was stored under `key` before the call.
@@ -74,15 +112,35 @@ impl Contents {
     ) {
         let decoded = bytes.and_then(|bytes| {
             self.bytes += bytes.len();
+            if name == NOTICE {
+                self.notice = Some(content_hash(&bytes));
+            }
             decoder.decode(&bytes).map_err(|cause| Error::Format { origin: locate(), cause })
         });
         match decoded {
             Ok(profile) => {
                 self.profile.absorb(profile);
-                self.names.push(name.to_owned());
+                self.names.extend((name != NOTICE).then(|| name.to_owned()));
             }
             Err(error) => self.skipped.push(error),
         }
+    }
+
+    pub(super) fn compaction_if_crowded(&self, key: &Key) -> Option<Compaction> {
+        let joined = (self.names.len() > CROWDED).then(|| encode(key, &self.profile))?.ok()?;
+        Some(Compaction { joined, names: self.names.clone() })
+    }
+}
+
+/// The join of segments that were read, ready to take their place.
+pub(super) struct Compaction {
+    joined: Segment,
+    names: Vec<String>,
+}
+
+impl Compaction {
+    pub(super) fn unless_claimed(self, store: &dyn Store, key: &Key) -> Result<()> {
+        store.if_unclaimed(key, &mut || replace(store, key, &self.joined, &self.names)).map(drop)
     }
 }
 
@@ -105,7 +163,7 @@ pub(crate) fn compact_unless_claimed(store: &dyn Store, key: &Key) -> Result<()>
     // Whoever finds the claim taken relies on its holder to look again afterwards.
     let mut unreadable = 0;
     for _ in 0..3 {
-        if store.list(key)?.len() <= 1 + unreadable {
+        if store.list(key)?.iter().filter(|name| *name != NOTICE).count() <= 1 + unreadable {
             break;
         }
         let claimed = store.if_unclaimed(key, &mut || {
@@ -130,7 +188,7 @@ mod tests {
     use parking_lot::Mutex;
 
     use super::*;
-    use crate::store::{FolderStore, Visitor};
+    use crate::store::{FolderStore, Visitor, WaitClock};
     use crate::{CodeId, FrameStateSizeEntry};
 
     /// A real folder whose first listings are scripted, as if they had raced a compaction.
@@ -160,6 +218,9 @@ mod tests {
         }
         fn locate(&self, key: &Key, name: &str) -> String {
             self.0.locate(key, name)
+        }
+        fn clock(&self) -> &WaitClock {
+            self.0.clock()
         }
     }
 

@@ -1,0 +1,116 @@
+//! Turns what a compile observed into stored facts.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::journal::Lesson;
+use super::knowledge::{Attempt, Entry, Function, Knowledge};
+use crate::format::limits;
+use crate::lattice::{Covers, Join};
+use crate::profile::{CodeId, CodeState, Distrust, Loan, Profile, Record, Records};
+
+impl Knowledge {
+    /// Keeps what `attempt` has observed so far. It can go on afterwards.
+    pub(super) fn commit(&mut self, attempt: &mut Attempt) {
+        self.refresh(attempt);
+        let function = &mut self.functions[attempt.function];
+        keep_widened(function, attempt);
+        let profile = self.ledger.profile();
+        let stored = profile.get(&function.id);
+        let (mut seen, mut news, mut loans) = (Vec::new(), Vec::new(), Records::default());
+        for (name, source) in &function.sources {
+            if source.seen_in != attempt.serial {
+                continue;
+            }
+            // What the process saw before a `forget` still guides it, and is not stored again.
+            let entry = if profile.removed_at(&function.id, name) > source.since_unix_micros {
+                Arc::clone(&source.seen)
+            } else {
+                source.known.clone().unwrap_or_else(|| function.raise(name, &source.own))
+            };
+            // An entry that no file can hold serves this process only.
+            if limits::NAME_BYTES.check(name.len()).and(limits::check_entry(&entry)).is_err() {
+                continue;
+            }
+            seen.push((Arc::clone(name), Arc::clone(&source.seen)));
+            if !stored.and_then(|state| state.get(name)).is_some_and(|old| old.covers(&entry)) {
+                if let Some(job) = self.ledger.base_job() {
+                    let unaided = function.evidence.apply(name, &source.own);
+                    note_loan(&mut loans, job, name, &entry, &unaided);
+                }
+                news.push((Arc::clone(name), entry));
+            }
+        }
+        if attempt.agreed.is_some() {
+            function.sources.values_mut().for_each(|source| source.known = None);
+        }
+        self.attempts += 1;
+        attempt.serial = self.attempts;
+
+        let is_new_distrust = attempt.reliance.distrust > function.distrust;
+        function.distrust = function.distrust.max(attempt.reliance.distrust);
+        if seen.is_empty() && !is_new_distrust {
+            return;
+        }
+        if !mem::replace(&mut function.is_counted, true) {
+            self.summary.functions_seen += 1;
+            self.summary.functions_found +=
+                usize::from(function.evidence.found || function.lent.found);
+        }
+        self.summary.symbols_up_front += mem::take(&mut attempt.symbols_up_front);
+        self.summary.new_facts += news.len();
+
+        let distrust = if is_new_distrust { function.distrust } else { Distrust::Nothing };
+        let recency = function.evidence.recency;
+        let state = |entries: Vec<_>| CodeState {
+            entries: entries.into_iter().collect(),
+            recency,
+            distrust,
+        };
+        let lesson = Lesson::new(version(&function.id, state(seen), Records::default()), None);
+        // The path alone, as after a move, is not worth a write.
+        let is_news =
+            !news.is_empty() || is_new_distrust || stored.is_some_and(|it| it.recency < recency);
+        let facts =
+            if is_news { version(&function.id, state(news), loans) } else { Profile::new() };
+        self.ledger.learn(facts, lesson);
+    }
+}
+
+fn keep_widened(function: &mut Function, attempt: &mut Attempt) {
+    if function.sources.is_empty() {
+        return mem::swap(&mut function.sources, &mut attempt.widened);
+    }
+    for (name, mut source) in attempt.widened.drain() {
+        // Another thread's compile may have widened it meanwhile.
+        if function.sources.get(&name).is_some_and(|kept| source.own.join(&kept.own)) {
+            source.known = None;
+        }
+        function.sources.insert(name, source);
+    }
+}
+
+fn version(id: &CodeId, state: CodeState, records: Records) -> Profile {
+    let mut profile = Profile::new();
+    let family = profile.family_mut(id.family());
+    family.versions.insert(id.clone(), state);
+    family.records = records;
+    profile
+}
+
+/// Notes which parts of `entry` are dynamic only because the base `job` says so.
+fn note_loan(records: &mut Records, job: &str, source: &str, entry: &Entry, unaided: &Entry) {
+    let is_lent = |dim: &usize| {
+        (entry.is_size_dynamic(*dim) && !unaided.is_size_dynamic(*dim))
+            || (entry.is_stride_dynamic(*dim) && !unaided.is_stride_dynamic(*dim))
+    };
+    let loan = Loan {
+        job: job.into(),
+        dimensions: (0..entry.sizes.atoms().len()).filter(is_lent).collect(),
+        value: entry.is_scalar_dynamic() && !unaided.is_scalar_dynamic(),
+    };
+    let parts = loan.dimensions.len() + usize::from(loan.value);
+    if let Some(record) = Record::encode(parts as u64, &loan).filter(|_| parts > 0) {
+        records.put(Loan::KIND, source, record);
+    }
+}
