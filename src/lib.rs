@@ -9,6 +9,7 @@
 //!   a [`Profile`] is all that is known about a job.
 //! - A tool that inspects or edits a stored profile uses a [`Job`], and [`plan`] turns a profile
 //!   into decisions.
+//! - A frontend that gives each compile a [`Cause`] gets the record that [`plan::Why`] explains.
 //! - A kernel author uses [`kernel`].
 //!
 //! The features `cli`, `cuda` and `redis` are on by default. Without them the crate needs neither
@@ -31,15 +32,21 @@ pub mod plan;
 mod profile;
 mod session;
 mod store;
+mod text;
 
 pub use error::{Error, Result};
 pub use format::FormatError;
 pub use lattice::{Change, Dims, FrameStateSizeEntry, Number, Scalar, Size, Span, Stride};
 pub use plan::lists::{Dynamism, SourceLists, TorchRelease, Whitelist};
-pub use profile::{CodeId, CodeState, Profile};
+pub use profile::{Cause, CauseKind, CodeId, CodeState, Profile};
 pub use session::{Compile, Config, Decision, Job, Loaded, Session, Summary};
 #[doc(hidden)]
-pub use session::{Retry, Stage, traffic, variables::Settings};
+pub use {
+    plan::graphs::Miss,
+    profile::Outcome,
+    session::record::{Frame, Watch},
+    session::{Retry, Stage, traffic, variables::Settings},
+};
 
 /// Runs the manual's examples.
 #[cfg(all(doctest, feature = "cuda"))]

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import functools
-import json
 import os
 import sys
 import threading
@@ -19,9 +18,10 @@ _open: tuple[Session, Settings] | None = None
 _starts_afresh = False
 # How many times a profile has been loaded.
 loads = 0
-# The process that last used the session, and what an inherited session had counted by then.
+# The process that last used the session, and what it last told `shapewise run`.
 _user: int | None = None
-_inherited_counts: dict[str, int] = {}
+_reported = b""
+_open_to_record: Callable[[], Session] | None = None
 _finishers: list[Callable[[], None]] = []
 
 
@@ -41,7 +41,7 @@ def session(overrides: dict[str, str | None] | None = None) -> Session:
             _open = (_open[0], now)
             loads += 1
         _starts_afresh = False
-        _claim(_open[0])
+        _claim()
         _report_warnings(_open[0])
         return _open[0]
 
@@ -84,13 +84,30 @@ def saving() -> Iterator[None]:
         yield
         if _open is not None:
             _report_warnings(_open[0])
-            _report_to_run(*_open)
+            _report_to_run(_open[0])
 
 
 def publish() -> None:
     with saving():
         if _open is not None:
             _open[0].publish()
+
+
+def record_failure_with(open_session: Callable[[], Session]) -> None:
+    """Has an uncaught error put on record, even one that comes before the first compile."""
+    global _open_to_record
+    _open_to_record = open_session
+
+
+def _exit() -> None:
+    # Test runners and notebooks leave errors here too, which they caught further up.
+    traceback = getattr(sys, "last_traceback", None)
+    has_failed = traceback is not None and traceback.tb_frame.f_back is None
+    # `shapewise run` sees for itself how a command ends that compiled nothing.
+    is_of_use = _user == os.getpid() or "_SHAPEWISE_RUN" not in os.environ
+    if has_failed and is_of_use and _open_to_record is not None and not hasattr(sys, "ps1"):
+        _open_to_record()._note_failure()
+    _finish()
 
 
 def _finish() -> None:
@@ -105,12 +122,11 @@ def _run_finishers() -> None:
         finisher()
 
 
-def _claim(session: Session) -> None:
-    global _user, _inherited_counts
+def _claim() -> None:
+    global _user, _reported
     if _user == os.getpid():
         return
-    _user = os.getpid()
-    _inherited_counts = session.summary()
+    _user, _reported = os.getpid(), b""
     # A forked child of `multiprocessing` runs that module's finalizers, and not `atexit`.
     if (util := sys.modules.get("multiprocessing.util")) is not None:
         util.Finalize(None, _finish_in_worker, exitpriority=0)
@@ -126,18 +142,21 @@ def _report_warnings(session: Session) -> None:
         _log.logger.warning("%s", warning)
 
 
-def _report_to_run(session: Session, settings: Settings) -> None:
+def _report_to_run(session: Session) -> None:
     """Leaves the figures for the last line of `shapewise run`, even if this process is killed."""
+    global _reported
     folder = os.environ.get("_SHAPEWISE_REPORTS")
-    if not folder:
-        return
-    counts = {name: n - _inherited_counts.get(name, 0) for name, n in session.summary().items()}
-    path = os.path.join(folder, f"{os.getpid()}.json")
-    with contextlib.suppress(OSError), open(path, "w", encoding="utf-8") as report:
-        json.dump({"job": settings.job, **counts}, report)
+    standing = session._standing() if folder else None
+    # Padded and written in place: a file that is truncated goes to the disk when it is closed.
+    if folder and standing and (padded := standing.encode().ljust(len(_reported))) != _reported:
+        _reported = padded
+        with contextlib.suppress(OSError):
+            report = os.open(os.path.join(folder, f"{os.getpid()}.json"), os.O_WRONLY | os.O_CREAT)
+            with open(report, "wb", buffering=0) as file:
+                file.write(padded)
 
 
-atexit.register(_finish)
+atexit.register(_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire,

@@ -1,9 +1,11 @@
 //! The native half of the `shapewise` Python package. It translates and decides nothing.
 
 mod autotune;
+mod compile;
 mod entry;
 mod kernel;
 mod profile;
+mod record;
 mod session;
 mod specialize;
 mod torch;
@@ -44,10 +46,11 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<entry::Entry>()?;
     module.add_class::<profile::CodeId>()?;
     module.add_class::<profile::Profile>()?;
-    module.add_class::<session::Compile>()?;
+    module.add_class::<compile::Compile>()?;
     module.add_class::<session::Session>()?;
     module.add_class::<session::Settings>()?;
     module.add_class::<torch::Vocabulary>()?;
+    record::register(module)?;
     specialize::register(module)?;
     kernel::register(module)?;
     autotune::register(module)

@@ -1,15 +1,15 @@
-//! `Session`, `Compile` and the settings.
+//! `Session` and the settings.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use shapewise::{Retry, Stage};
 
-use crate::entry::Entry;
+use crate::compile::Compile;
 use crate::profile::{CodeId, Profile};
 use crate::raise;
+use crate::record::Why;
 
 /// The settings in the environment, with some variables replaced or, by `None`, unset.
 #[pyclass(module = "shapewise._native", frozen)]
@@ -133,6 +133,23 @@ impl Session {
         self.0.adopt(&other.0)
     }
 
+    fn _facts(&self) -> Profile {
+        Profile(self.0.facts())
+    }
+
+    /// This process's compiles, or else those of the job's newest run.
+    fn _why(&self) -> Why {
+        Why(self.0.why().or_else(|| self.0.profile().why()))
+    }
+
+    fn _standing(&self) -> Option<String> {
+        self.0.standing()
+    }
+
+    fn _note_failure(&self) {
+        self.0.note_failure();
+    }
+
     /// What the profile has done so far.
     fn summary(&self) -> HashMap<&'static str, usize> {
         let summary = self.0.summary();
@@ -147,73 +164,5 @@ impl Session {
     /// The warnings about the stores since the last call.
     fn take_warnings(&self, py: Python<'_>) -> Vec<String> {
         py.detach(|| self.0.take_warnings())
-    }
-}
-
-/// A compile under way. Ask it about each input, then call `succeeded`.
-#[pyclass(module = "shapewise")]
-pub(crate) struct Compile(Option<shapewise::Compile>);
-
-impl Compile {
-    pub(crate) fn open(&mut self) -> PyResult<&mut shapewise::Compile> {
-        self.0
-            .as_mut()
-            .ok_or_else(|| raise("this compile has ended; begin another with Session.compile"))
-    }
-}
-
-#[pymethods]
-impl Compile {
-    /// Records one input, and returns all that is known about it.
-    fn observe(&mut self, source: &str, entry: &Entry) -> PyResult<Entry> {
-        Ok(Entry(self.open()?.observe(source, &entry.0).entry().clone()))
-    }
-
-    /// After a failure: sets stored facts aside, and says whether to compile again.
-    fn should_retry(&mut self) -> PyResult<bool> {
-        Ok(self.open()?.should_retry())
-    }
-
-    /// Saves the new facts.
-    fn succeeded(&mut self, py: Python<'_>) {
-        if let Some(compile) = self.0.take() {
-            py.detach(|| compile.succeeded());
-        }
-    }
-
-    /// `no`, `unchanged` or `with less`.
-    fn _failed(&mut self, is_in_backend: bool) -> PyResult<&'static str> {
-        let stage = if is_in_backend { Stage::Backend } else { Stage::Tracing };
-        Ok(match self.open()?.failed(stage) {
-            Retry::No => "no",
-            Retry::Unchanged => "unchanged",
-            Retry::WithLess => "with less",
-        })
-    }
-
-    fn _abandon(&mut self) {
-        if let Some(compile) = self.0.take() {
-            compile.abandon();
-        }
-    }
-
-    fn _keep(&mut self) -> PyResult<()> {
-        self.open().map(shapewise::Compile::keep)
-    }
-
-    fn _function(&mut self) -> PyResult<CodeId> {
-        Ok(CodeId(self.open()?.function().clone()))
-    }
-
-    fn _is_caller_open(&mut self) -> PyResult<bool> {
-        Ok(self.open()?.is_caller_open())
-    }
-
-    fn _set_caller_guarded(&mut self, is_guarded: bool) -> PyResult<()> {
-        self.open().map(|compile| compile.set_caller_guarded(is_guarded))
-    }
-
-    fn _extra_compiles(&mut self) -> PyResult<u32> {
-        Ok(self.open()?.extra_compiles())
     }
 }

@@ -5,8 +5,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyString, PyTuple, PyType};
 use shapewise::{Decision, Dims, FrameStateSizeEntry, Scalar, Size, Stride};
 
+use crate::compile::Compile;
 use crate::entry::{Entry, number, python_number};
-use crate::session::Compile;
 
 /// The objects that PyTorch builds its entries from.
 #[pyclass(module = "shapewise._native", frozen)]

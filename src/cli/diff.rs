@@ -45,6 +45,10 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
             && profile.functions().all(|(id, _)| id.caller().is_none())
     };
     let by_place = is_stock(&old) || is_stock(&new);
+    let mut titles = BTreeMap::new();
+    for (id, family) in old.families.iter().chain(&new.families) {
+        titles.extend(family.title().map(|title| (id.to_string(), title)));
+    }
     let (old, new) = (entries(&old, by_place), entries(&new, by_place));
     let mut differences = Vec::new();
     for key @ (function, source) in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
@@ -60,7 +64,8 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
         output::json(out, &differences)?;
     } else {
         for function in differences.chunk_by(|a, b| a.function == b.function) {
-            writeln!(out, "{}", printable(function[0].function))?;
+            let name = function[0].function;
+            writeln!(out, "{}", printable(titles.get(name).unwrap_or(&name)))?;
             let rows = function.iter().flat_map(|Difference { source, old, new, .. }| {
                 let row = |sign, entry: &Option<String>| {
                     Some([format!("{sign} {source}"), entry.clone()?])

@@ -97,6 +97,7 @@ fn listed(settings: &Settings, context: &Context) -> Vec<Setting> {
         ("sticky read", config.sticky_read.clone(), "none"),
         ("sticky write", config.sticky_write.clone(), "none"),
         ("torch cache", config.torch_cache.as_deref().map(path), "not read"),
+        ("remedies", config.forbids_remedies.then(|| "off".into()), "on"),
         ("hot after", settings.hot_after.map(|calls| format!("{calls} calls")), "the cost rule"),
         ("log", Some(settings.log.clone()), ""),
     ];
@@ -140,9 +141,10 @@ fn check_pytorch(context: &Context) -> Check {
         None => (true, "not installed for this Python".into()),
         Some(installed) => {
             let found = format!("{} for {}", installed.version, installed.python.display());
-            match installed.obstacle(context) {
-                None => (true, format!("{found} can be hooked")),
-                Some(obstacle) => (false, format!("{found} cannot be hooked: {obstacle}")),
+            match installed.try_hooks(context) {
+                Ok(None) => (true, format!("{found} can be hooked")),
+                Ok(Some(lacks)) => (true, format!("{found} can be hooked; {lacks}")),
+                Err(obstacle) => (false, format!("{found} cannot be hooked: {obstacle}")),
             }
         }
     };

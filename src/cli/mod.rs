@@ -1,5 +1,6 @@
 //! The command. Results go to standard output, and all else to standard error.
 
+mod check;
 #[cfg(feature = "cuda")]
 mod compile;
 mod context;
@@ -13,12 +14,14 @@ mod import;
 mod list;
 mod memory;
 mod merge;
+mod names;
 mod output;
 mod plan;
 mod pytorch;
 mod report;
 mod run;
 mod show;
+mod why;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
@@ -28,7 +31,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use context::{Context, JobFlags};
 pub use memory::Allocator;
 
-/// Remembers which tensor dimensions vary, so that compiled jobs restart without recompiling.
+/// Remembers which tensor dimensions vary, so that restarted jobs compile fewer graphs, and says why
+/// they compiled the rest.
 #[derive(Parser)]
 #[command(name = "shapewise", bin_name = "shapewise", version, max_term_width = 100)]
 #[command(after_help = "Example:\n  shapewise run -- python train.py")]
@@ -42,6 +46,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Why(why::Args),
+    Check(check::Args),
     List(list::Args),
     Show(show::Args),
     Explain(explain::Args),
@@ -99,7 +105,8 @@ pub fn main(arguments: Vec<OsString>, wheel: Option<Wheel>) -> u8 {
     let mut out = BufWriter::new(io::stdout());
     let outcome =
         dispatch(cli.command, &Context::new(cli.job, wheel), &mut out).and_then(|status| {
-            out.flush()?;
+            // An answer of 1 stands, even if its reader has gone.
+            out.flush().or_else(|error| if status == 0 { Err(error) } else { Ok(()) })?;
             Ok(status)
         });
     match outcome {
@@ -115,6 +122,8 @@ pub fn main(arguments: Vec<OsString>, wheel: Option<Wheel>) -> u8 {
 fn dispatch(command: Command, context: &Context, out: &mut dyn Write) -> Outcome {
     match command {
         Command::Run(args) => run::main(args, context),
+        Command::Why(args) => why::main(args, context, out),
+        Command::Check(args) => check::main(args, context, out),
         Command::List(args) => list::main(args, context, out),
         Command::Show(args) => show::main(args, context, out),
         Command::Explain(args) => explain::main(args, context, out),

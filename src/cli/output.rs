@@ -1,5 +1,6 @@
 //! How the commands print.
 
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 
@@ -7,6 +8,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 use crate::Profile;
+pub(super) use crate::text::{counted, printable};
 
 /// One line on standard error, which may be closed.
 pub(super) fn note(message: impl Display) {
@@ -15,24 +17,6 @@ pub(super) fn note(message: impl Display) {
 
 pub(super) fn warn(message: impl Display) {
     note(format_args!("warning: {message}"));
-}
-
-/// Names come from files and from users' dict keys, and must not drive the terminal.
-pub(super) fn printable(text: impl Display) -> String {
-    let mut plain = String::new();
-    for letter in text.to_string().chars() {
-        if letter.is_control() { plain.extend(letter.escape_default()) } else { plain.push(letter) }
-    }
-    plain
-}
-
-/// `1 function`, `2 functions`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    match (count, noun.strip_suffix('y')) {
-        (1, _) => format!("1 {noun}"),
-        (_, Some(stem)) => format!("{count} {stem}ies"),
-        (_, None) => format!("{count} {noun}s"),
-    }
 }
 
 /// How much a profile holds.
@@ -49,8 +33,34 @@ pub(super) fn table<const COLUMNS: usize>(
 ) -> io::Result<()> {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(printable)));
+    lines(out, indent, table)
+}
+
+pub(super) fn lines(out: &mut dyn Write, indent: &str, mut table: Table) -> io::Result<()> {
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.lines().try_for_each(|line| writeln!(out, "{indent}{}", line.trim_end()))
+}
+
+/// Prints each source with what there is to say of it, and once for all sources that share that.
+pub(super) fn by_source<'a>(
+    out: &mut dyn Write,
+    rows: impl IntoIterator<Item = (&'a str, String)>,
+) -> io::Result<()> {
+    let (mut groups, mut positions) = (Vec::<(String, Vec<&str>)>::new(), HashMap::new());
+    for (source, text) in rows {
+        let position = *positions.entry(text.clone()).or_insert(groups.len());
+        match groups.get_mut(position) {
+            Some((_, sources)) => sources.push(source),
+            None => groups.push((text, vec![source])),
+        }
+    }
+    let (single, shared): (Vec<_>, Vec<_>) = groups.into_iter().partition(|it| it.1.len() == 1);
+    table(out, "  ", single.into_iter().map(|(text, sources)| [sources[0].into(), text]))?;
+    for (text, sources) in shared {
+        writeln!(out, "  {}, in each of:", printable(text))?;
+        writeln!(out, "{}", crate::text::wrapped("    ", &sources.join(", ")))?;
+    }
+    Ok(())
 }
 
 pub(super) fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {

@@ -15,10 +15,12 @@ print(runpy.run_path(os.path.join(folder, 'version.py'))['__version__'])";
 const HOOK_SCRIPT: &str = "\
 try:
     from shapewise.torch._internals.dynamo import missing_hook
+    from shapewise.torch._internals.switches import lacking
 except Exception as error:
     print(f'the shapewise package cannot be used: {error}')
 else:
-    print(f'it lacks {missing_hook()}' if missing_hook() else '')";
+    off = '; '.join(f'{feature} is off, for lack of {name}' for feature, name in lacking().items())
+    print(f'it lacks {missing_hook()}' if missing_hook() else f'ok {off}')";
 
 pub(super) struct Installed {
     pub(super) python: PathBuf,
@@ -39,18 +41,17 @@ pub(super) fn release(context: &Context) -> Option<TorchRelease> {
 }
 
 impl Installed {
-    /// Why the adapter cannot hook this PyTorch, if it cannot.
-    pub(super) fn obstacle(&self, context: &Context) -> Option<String> {
+    /// Which features this PyTorch lacks the switches for, if any; or why it cannot be hooked.
+    pub(super) fn try_hooks(&self, context: &Context) -> Result<Option<String>, String> {
         let mut command = Command::new(&self.python);
         // `run` lends its own package to a Python that has none.
         let script = format!("import sys; sys.path += sys.argv[1:]\n{HOOK_SCRIPT}");
         command
             .args(["-c", &script])
             .args(context.wheel.as_ref().and_then(|wheel| wheel.package.parent()));
-        match answer(&mut command) {
-            Some(obstacle) => Some(obstacle).filter(|obstacle| !obstacle.is_empty()),
-            None => Some("importing it fails".into()),
-        }
+        let line = answer(&mut command).ok_or("importing it fails")?;
+        let lacks = line.strip_prefix("ok ").ok_or(line.as_str())?;
+        Ok((!lacks.is_empty()).then(|| lacks.into()))
     }
 }
 

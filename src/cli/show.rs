@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::context::{Context, select};
+use super::names::Names;
 use super::output::{self, counted};
 use super::{Outcome, pytorch};
 use crate::{Profile, TorchRelease, Whitelist};
@@ -68,7 +69,7 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
 /// The functions and, within each, the entries: those that vary first.
 fn functions(profile: &Profile, all: bool) -> Vec<Function<'_>> {
     let current: BTreeSet<_> = profile.current_functions().map(|(id, _)| id).collect();
-    let mut functions = Vec::new();
+    let (names, mut functions) = (Names::of(profile), Vec::new());
     for (id, state) in profile.functions().filter(|(id, _)| all || current.contains(id)) {
         let entry = |(source, entry): (_, &crate::FrameStateSizeEntry)| Entry {
             source,
@@ -79,7 +80,8 @@ fn functions(profile: &Profile, all: bool) -> Vec<Function<'_>> {
         entries.sort_by_key(|entry| !entry.dynamic);
         let (name, caller, file, line) = (id.name(), id.caller(), id.file(), id.line());
         let superseded = !current.contains(id);
-        let title = format!("{id}{}", if superseded { " (superseded)" } else { "" });
+        let title =
+            format!("{}{}", names.version(id), if superseded { " (superseded)" } else { "" });
         functions.push(Function { name, caller, file, line, superseded, entries, title });
     }
     functions.sort_by_key(|function| !function.entries.first().is_some_and(|entry| entry.dynamic));
@@ -106,11 +108,10 @@ fn print(out: &mut dyn Write, functions: &[Function<'_>], all: bool) -> io::Resu
     writeln!(out, "Dynamic: {dynamic} of {among}, in {within}.")?;
     for function in functions {
         let shown = function.entries.iter().filter(|entry| all || entry.dynamic);
-        let rows: Vec<_> =
-            shown.map(|entry| [entry.source.into(), entry.rendered.clone()]).collect();
+        let rows: Vec<_> = shown.map(|entry| (entry.source, entry.rendered.clone())).collect();
         if all || !rows.is_empty() {
             writeln!(out, "\n{}", output::printable(&function.title))?;
-            output::table(out, "  ", rows)?;
+            output::by_source(out, rows)?;
         }
     }
     if !all && dynamic < total {

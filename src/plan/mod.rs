@@ -5,14 +5,19 @@ mod check;
 mod dimension;
 mod function;
 mod graph;
+pub(crate) mod graphs;
 pub(crate) mod lists;
+pub(crate) mod remedies;
+pub(crate) mod runs;
 pub(crate) mod variants;
+pub(crate) mod why;
 
 pub use buckets::Buckets;
 pub use check::Uncovered;
 pub use dimension::Dimension;
 pub use function::FunctionPlan;
 pub use graph::{GraphPlan, HotShape};
+pub use why::{CauseTotal, Why};
 
 use crate::profile::Profile;
 

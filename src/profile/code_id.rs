@@ -187,6 +187,11 @@ impl CodeId {
 }
 
 impl FamilyId {
+    /// What stands for it in the record of a run.
+    pub(crate) fn digest(&self) -> u64 {
+        super::digest([&*self.name].into_iter().chain(self.caller.as_deref()))
+    }
+
     /// The name of the function, which its continuations share.
     fn function_name(&self) -> &str {
         self.name.strip_suffix(CONTINUATION_SUFFIX).unwrap_or(&self.name)

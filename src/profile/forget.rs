@@ -6,6 +6,7 @@
 //! which of its facts it learned afterwards, and [rebase](Profile::rebased) those.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
@@ -76,20 +77,19 @@ impl Profile {
         Self { families, ..self.blank() }
     }
 
-    /// When this source of this version was last removed, or 0.
-    pub(crate) fn removed_at(&self, id: &CodeId, source: &str) -> u64 {
+    /// Says when each source of this version was last removed, or 0.
+    pub(crate) fn removal_times(&self, id: &CodeId) -> impl Fn(&Arc<str>) -> u64 {
         let family = self.families.get(id.family()).filter(|family| family.has_tombstones());
-        let within = family.map_or(0, |family| {
-            let version = id.digest();
-            [
-                Part::Source(source.into()),
-                Part::Version(version),
-                Part::Entry(version, source.into()),
-            ]
-            .iter()
-            .fold(family.generation, |latest, part| latest.max(family.generation_of(part)))
-        });
-        within.max(self.generation)
+        let version = family.map_or(0, |_| id.digest());
+        move |source| {
+            let Some(family) = family else { return self.generation };
+            let [of_all, of_one] = [source.clone(), source.clone()];
+            [Part::Source(of_all), Part::Version(version), Part::Entry(version, of_one)]
+                .iter()
+                .fold(family.generation.max(self.generation), |it, part| {
+                    it.max(family.generation_of(part))
+                })
+        }
     }
 
     /// The facts of `other`, which has generations of its own or none, as a change to `self`. Those
@@ -142,7 +142,7 @@ impl Profile {
     /// [`Profile::forget_function`].
     pub fn only(&self, name: &str) -> Self {
         let selection = Selection::new(self, Some(name));
-        let mut part = self.blank();
+        let mut part = Self { records: self.records.clone(), ..self.blank() };
         for (family_id, family) in &self.families {
             if selection.holds_family(family_id) {
                 part.family_mut(family_id).join(family);
@@ -229,21 +229,24 @@ impl Family {
 }
 
 /// The functions that a user's query means, and the imported records that stand for them.
-struct Selection<'a> {
-    query: Option<&'a str>,
+struct Selection {
+    /// `None` for all.
+    families: Option<HashSet<FamilyId>>,
     places: HashSet<Place>,
 }
 
-impl<'a> Selection<'a> {
-    fn new(profile: &Profile, query: Option<&'a str>) -> Self {
-        let mut selection = Self { query, places: HashSet::default() };
+impl Selection {
+    fn new(profile: &Profile, query: Option<&str>) -> Self {
+        let named = |query| profile.families.keys().filter(move |id| profile.answers_to(id, query));
+        let families = query.map(|query| named(query).cloned().collect());
+        let mut selection = Self { families, places: HashSet::default() };
         let named = profile.functions().filter(|(id, _)| selection.holds_family(id.family()));
         selection.places = named.map(|(id, _)| id.place().clone()).collect();
         selection
     }
 
     fn holds_family(&self, family: &FamilyId) -> bool {
-        self.query.is_none_or(|query| family.answers_to(query))
+        self.families.as_ref().is_none_or(|families| families.contains(family))
     }
 
     fn holds(&self, id: &CodeId) -> bool {

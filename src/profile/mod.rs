@@ -1,13 +1,17 @@
 //! Everything that is stored about a job, and how two such records join.
 
+mod cause;
 mod code_id;
 mod code_state;
 mod family;
 mod forget;
 mod loan;
 mod matching;
+mod process;
 mod record;
+mod remedy;
 pub(crate) mod site;
+mod title;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -15,6 +19,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use cause::{Cause, CauseKind};
+pub(crate) use cause::{Detail, clipped};
 pub use code_id::CodeId;
 pub(crate) use code_id::{CodeFields, FamilyId, Place};
 pub use code_state::CodeState;
@@ -22,7 +28,13 @@ pub(crate) use code_state::Distrust;
 pub(crate) use family::{Family, Part};
 pub(crate) use loan::Loan;
 pub(crate) use matching::{Evidence, PlaceIndex};
+pub use process::Outcome;
+pub(crate) use process::{
+    CompileRecord, Constant, Ending, FunctionName, Launch, Process, RemedyOutcome,
+};
 pub(crate) use record::{Record, Records, Table};
+pub(crate) use remedy::{DROPPED_REMEDY, Dropped, REMEDY};
+pub(crate) use title::TITLE;
 use twox_hash::XxHash3_64;
 
 use crate::lattice::{FrameStateSizeEntry, Join};

@@ -49,6 +49,13 @@ impl Records {
         self.0.get(kind)?.rows.get(key)
     }
 
+    /// Whether every record of `other` would lose or tie in a join.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        let mut rows =
+            other.0.iter().flat_map(|(kind, it)| it.rows.iter().map(move |row| (kind, row)));
+        rows.all(|(kind, (key, record))| self.get(kind, key) >= Some(record))
+    }
+
     /// Joins one record.
     pub(crate) fn put(&mut self, kind: &str, key: &str, record: Record) -> bool {
         self.join_table(kind, &Table { floor: 0, rows: BTreeMap::from([(key.into(), record)]) })

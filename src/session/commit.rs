@@ -18,12 +18,13 @@ impl Knowledge {
         let profile = self.ledger.profile();
         let stored = profile.get(&function.id);
         let (mut seen, mut news, mut loans) = (Vec::new(), Vec::new(), Records::default());
-        for (name, source) in &function.sources {
-            if source.seen_in != attempt.serial {
-                continue;
-            }
+        let removed_at = profile.removal_times(&function.id);
+        let mut sources: Vec<_> =
+            function.sources.iter().filter(|it| it.1.seen_in == attempt.serial).collect();
+        sources.sort_unstable_by_key(|(name, _)| *name);
+        for (name, source) in sources {
             // What the process saw before a `forget` still guides it, and is not stored again.
-            let entry = if profile.removed_at(&function.id, name) > source.since_unix_micros {
+            let entry = if removed_at(name) > source.since_unix_micros {
                 Arc::clone(&source.seen)
             } else {
                 source.known.clone().unwrap_or_else(|| function.raise(name, &source.own))
@@ -41,6 +42,7 @@ impl Knowledge {
                 news.push((Arc::clone(name), entry));
             }
         }
+        drop(removed_at);
         if attempt.agreed.is_some() {
             function.sources.values_mut().for_each(|source| source.known = None);
         }

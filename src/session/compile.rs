@@ -2,11 +2,12 @@
 
 use super::collective::Proposals;
 use super::knowledge::Attempt;
+use super::record::Report;
 use super::retry::{Retry, Stage};
 use super::{Decision, Session};
 use crate::format::FormatError;
 use crate::lattice::FrameStateSizeEntry;
-use crate::profile::CodeId;
+use crate::profile::{CodeId, Outcome};
 
 /// A compile under way, from [`Session::compile`]. Ask it about each input, then call
 /// [`Compile::succeeded`], or [`Compile::should_retry`] if it failed.
@@ -15,13 +16,16 @@ use crate::profile::CodeId;
 /// a success, and is saved at the next publish.
 #[derive(Debug)]
 pub struct Compile {
-    session: Session,
+    pub(super) session: Session,
     id: CodeId,
-    attempt: Attempt,
+    pub(super) attempt: Attempt,
+    pub(super) report: Option<Box<Report>>,
     /// This rank's side of a compiler collective.
     proposals: Proposals,
     open_caller: Option<OpenCaller>,
-    has_failed: bool,
+    /// The record that all callers share, if the code has a caller.
+    shared: Option<CodeId>,
+    pub(super) has_failed: bool,
 }
 
 /// Kept while the observations may belong to either the caller's record or the shared one.
@@ -49,6 +53,8 @@ impl Session {
             attempt: self.knowledge().begin(id),
             proposals: Proposals::default(),
             open_caller: None,
+            shared: None,
+            report: None,
             has_failed: false,
         }
     }
@@ -61,6 +67,7 @@ impl Session {
         let (own, shared) = (own.clone(), shared.clone());
         let open = OpenCaller { own, shared, is_guarded, observations: Vec::new() };
         let mut compile = self.compile(open.record());
+        compile.shared = Some(open.shared.clone());
         compile.open_caller = (is_guarded != Some(true)).then_some(open);
         compile
     }
@@ -70,6 +77,14 @@ impl Compile {
     /// Records one input, and says how to compile it. Nothing is allocated if the process has seen
     /// the like before.
     pub fn observe(&mut self, source: &str, observed: &FrameStateSizeEntry) -> Decision {
+        let decision = self.decide(source, observed);
+        if let Some(report) = &mut self.report {
+            report.note(source, observed, &decision);
+        }
+        decision
+    }
+
+    pub(super) fn decide(&mut self, source: &str, observed: &FrameStateSizeEntry) -> Decision {
         if let Some(open) = &mut self.open_caller {
             open.observations.push((source.into(), observed.clone()));
         }
@@ -108,19 +123,29 @@ impl Compile {
     /// does not make a function dynamic for good.
     #[must_use]
     pub fn should_retry(&mut self) -> bool {
-        self.failed(Stage::Tracing) != Retry::No
+        let may_retry = self.failed(Stage::Tracing) != Retry::No;
+        if !may_retry {
+            self.give_up(Outcome::Failed, "");
+        }
+        may_retry
     }
 
     /// [`Compile::should_retry`], for a frontend that knows where the compile failed.
     #[doc(hidden)]
     pub fn failed(&mut self, stage: Stage) -> Retry {
         self.has_failed = true;
-        let retry = self.session.knowledge().fail(&mut self.attempt, stage);
+        let remedies = self.report.as_mut().map(|report| &mut report.remedies);
+        let retry = self.attempt.reliance.after_failure(stage, remedies);
+        let mut knowledge = self.session.knowledge();
         match retry {
-            Retry::No => self.attempt = self.session.knowledge().begin(&self.id),
-            // What was set aside is remembered in this record, so the compile stays with it.
-            Retry::WithLess => self.open_caller = None,
+            Retry::No => self.attempt = knowledge.begin(&self.id),
             Retry::Unchanged => {}
+            Retry::WithLess | Retry::WithoutRemedy => {
+                knowledge.restart(&mut self.attempt);
+                self.report.iter_mut().for_each(|report| report.restart());
+                // What was set aside is remembered in this record, so the compile stays with it.
+                self.open_caller.take_if(|_| retry == Retry::WithLess);
+            }
         }
         retry
     }
@@ -128,16 +153,24 @@ impl Compile {
     /// Saves the new facts, and remembers if the compile worked only with stored facts set aside.
     pub fn succeeded(mut self) {
         if let Some(open) = self.open_caller.take().filter(|open| *open.record() != self.id) {
-            self.attempt = self.session.knowledge().begin(open.record());
-            open.observations.iter().for_each(|(source, entry)| _ = self.observe(source, entry));
+            self.id = open.record().clone();
+            self.attempt = self.session.knowledge().begin(&self.id);
+            open.observations.iter().for_each(|(source, entry)| _ = self.decide(source, entry));
         }
-        self.has_failed = false;
-        let session = self.session.clone();
-        drop(self);
-        session.publish();
+        self.keep();
+        if let Some(report) = self.report.take() {
+            let is_shared = self.is_shared();
+            self.session.knowledge().record(*report, &self.attempt, is_shared, Outcome::Graph, "");
+        }
+        self.session.publish();
+        self.abandon();
     }
 
-    /// Ends the compile and keeps nothing.
+    pub(super) fn is_shared(&self) -> bool {
+        self.shared.as_ref() == Some(&self.id)
+    }
+
+    /// Ends the compile and keeps nothing more.
     #[doc(hidden)]
     pub fn abandon(mut self) {
         self.has_failed = true;
@@ -169,13 +202,6 @@ impl Compile {
             open.is_guarded = Some(is_guarded);
             self.session.knowledge().callers.set_guarded(&open.shared, is_guarded);
         }
-    }
-
-    /// How many compiles of this code were more static than they would have been with one record
-    /// for all callers. A frontend with a recompile limit should not count them.
-    #[doc(hidden)]
-    pub fn extra_compiles(&self) -> u32 {
-        self.session.knowledge().extra_compiles(&self.attempt)
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::plan::lists::SourceLists;
+use crate::profile::Launch;
 use crate::store::{Key, RedisUrl, RemoteSettings};
 use crate::{Error, Result};
 
@@ -38,6 +39,11 @@ pub struct Config {
     /// In a group, the one rank whose stock profile is this process's.
     pub(crate) stock_rank: Option<u64>,
     pub(crate) source_lists: SourceLists,
+    /// The folder that the settings name, even if a switch has turned it off.
+    pub(crate) home: Option<PathBuf>,
+    pub(crate) launch: Launch,
+    pub(crate) forbids_remedies: bool,
+    pub(crate) ignores_stock: bool,
     /// A warning about a variable that was passed over.
     pub(crate) doubt: Option<String>,
 }
@@ -110,6 +116,11 @@ impl Config {
     /// The job id.
     pub fn job(&self) -> Option<&str> {
         self.job.as_deref()
+    }
+
+    /// For a session that only records a run.
+    pub(crate) fn for_supervisor(self) -> Self {
+        Self { sticky_read: None, sticky_write: None, ignores_stock: true, ..self }
     }
 
     pub(crate) fn key(&self) -> Option<Key> {

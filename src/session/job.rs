@@ -66,6 +66,7 @@ impl Job {
         change(&mut changed);
         // Only what lies below the result may be deleted, whatever `change` did.
         loaded.profile.absorb(changed);
+        loaded.profile.trim_runs();
         if !loaded.profile.is_empty() {
             let (joined, notice) = segments::encode_with_notice(&self.key, &loaded.profile)?;
             for (store, held) in self.stores.iter().zip(held) {

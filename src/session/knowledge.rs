@@ -11,7 +11,8 @@ use foldhash::{HashMap, HashSet};
 use super::callers::Callers;
 use super::collective::Proposals;
 use super::ledger::Ledger;
-use super::retry::{Reliance, Retry, Stage};
+use super::record::{Constants, Recorder, Remedies};
+use super::retry::Reliance;
 use super::{Decision, Summary};
 use crate::lattice::{Covers, FrameStateSizeEntry, Join};
 use crate::plan::lists::{Overrides, SourceLists};
@@ -23,6 +24,8 @@ pub(super) type Entry = Arc<FrameStateSizeEntry>;
 pub(super) struct Knowledge {
     pub(super) ledger: Ledger,
     pub(super) callers: Callers,
+    pub(super) recorder: Recorder,
+    pub(super) remedies: Remedies,
     pub(super) source_lists: SourceLists,
     pub(super) summary: Summary,
     pub(super) functions: Vec<Function>,
@@ -43,6 +46,7 @@ pub(super) struct Function {
     pub(super) distrust: Distrust,
     pub(super) is_counted: bool,
     pub(super) sources: HashMap<Arc<str>, Source>,
+    pub(super) constants: Constants,
 }
 
 #[derive(Clone, Debug)]
@@ -137,16 +141,12 @@ impl Knowledge {
         Decision { entry, previous, overrides: source.overrides.clone() }
     }
 
-    /// Sets stored facts aside if they played a part in the failure.
-    pub(super) fn fail(&mut self, attempt: &mut Attempt, stage: Stage) -> Retry {
-        let retry = attempt.reliance.after_failure(stage);
-        if retry == Retry::WithLess {
-            attempt.symbols_up_front = 0;
-            let kept = self.functions[attempt.function].sources.values_mut();
-            // The failed try left no compiled code for an exclusion to fall through to.
-            kept.chain(attempt.widened.values_mut()).for_each(|source| source.answer = None);
-        }
-        retry
+    /// Prepares `attempt` for a try with less.
+    pub(super) fn restart(&mut self, attempt: &mut Attempt) {
+        attempt.symbols_up_front = 0;
+        let kept = self.functions[attempt.function].sources.values_mut();
+        // The failed try left no compiled code for an exclusion to fall through to.
+        kept.chain(attempt.widened.values_mut()).for_each(|source| source.answer = None);
     }
 
     /// `observed` joined with this process's observations, and that raised by the evidence.
@@ -182,11 +182,12 @@ impl Knowledge {
     /// Forgets this process's observations. Attempts under way stay valid.
     pub(super) fn start_afresh(&mut self) {
         for function in &mut self.functions {
-            function.sources = HashMap::default();
+            (function.sources, function.constants) = Default::default();
             function.distrust = Distrust::Nothing;
         }
         self.sightings = HashSet::default();
         self.callers.start_afresh();
+        self.remedies.start_afresh();
     }
 
     /// Gathers the evidence, at first and again once the profile has changed under the session.
@@ -272,6 +273,7 @@ impl Knowledge {
             distrust: Distrust::Nothing,
             is_counted: false,
             sources: HashMap::default(),
+            constants: Constants::default(),
         });
         position
     }

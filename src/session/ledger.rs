@@ -2,7 +2,7 @@
 
 use super::journal::{Journal, Lesson};
 use crate::profile::site::{Site, SiteId};
-use crate::profile::{CodeId, Evidence, PlaceIndex, Profile, digest};
+use crate::profile::{CodeId, Evidence, PlaceIndex, Profile, Records, digest};
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -98,11 +98,20 @@ impl Ledger {
 
     /// Stores traffic, verdicts or tunings.
     pub(super) fn learn_site(&mut self, id: &SiteId, site: Site) {
-        let names = [&*id.family.name, id.family.caller.as_deref().unwrap_or_default()];
-        let total = (!site.traffic.is_empty()).then(|| digest(names) ^ id.key.digest());
+        let total = (!site.traffic.is_empty()).then(|| id.family.digest() ^ id.key.digest());
         let mut facts = Profile::new();
         facts.family_mut(&id.family).sites.insert(id.key.clone(), site);
         self.learn(facts.clone(), Lesson::new(facts, total));
+    }
+
+    /// Stores records of the job that are a running total, and returns them as a change. The caller
+    /// saves that.
+    pub(super) fn learn_total(&mut self, name: &str, records: Records) -> Profile {
+        let facts = Profile { records, ..Profile::new() };
+        let change = Profile { generation: self.profile.generation, ..facts.clone() };
+        self.profile.merge(&change);
+        self.lessons.add(Lesson::new(facts, Some(digest([name]))));
+        change
     }
 
     pub(super) fn take_unsaved(&mut self) -> (Option<Profile>, Journal) {

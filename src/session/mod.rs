@@ -11,6 +11,7 @@ pub(crate) mod job;
 mod journal;
 mod knowledge;
 mod ledger;
+pub(crate) mod record;
 mod retry;
 pub(crate) mod segments;
 pub(crate) mod stock;
@@ -29,6 +30,8 @@ pub use decision::Decision;
 pub use job::{Job, Loaded};
 use knowledge::Knowledge;
 use parking_lot::{Mutex, MutexGuard};
+use record::Recorder;
+use record::unrecorded::Note;
 pub use retry::{Retry, Stage};
 use storage::Storage;
 
@@ -80,6 +83,9 @@ struct Stores {
     key: Option<Key>,
     /// The sticky write key, and what it holds.
     sticky: Option<(Key, Profile)>,
+    note: Option<Note>,
+    /// The settings that the process's record was begun under.
+    config: Option<Config>,
 }
 
 /// What the profile has done for this process.
@@ -116,6 +122,7 @@ impl Session {
     pub fn flush(&self) -> Result<()> {
         self.0.claim();
         let mut stores = self.0.stores.lock();
+        self.0.queue_record(&mut stores, false);
         self.0.queue_all(&mut stores);
         let outcome = stores.storage.flush();
         if self.0.catch_up(&mut stores) { stores.storage.flush().and(outcome) } else { outcome }
@@ -191,6 +198,14 @@ impl Session {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Queued {
+    Nothing,
+    /// The stores have it all already, unless a removal has taken it.
+    Lessons,
+    Facts,
+}
+
 impl Shared {
     fn claim(&self) {
         self.user.store(std::process::id(), Ordering::Relaxed);
@@ -202,7 +217,7 @@ impl Shared {
 
     fn load(&self, stores: &mut Stores, config: Config) {
         stores.storage.configure(&config);
-        stores.key = config.key();
+        (stores.key, stores.note) = (config.key(), Note::of(&config));
         let mut load = |key: Key| {
             let profile = stores.storage.load(&key, &config);
             (key, profile)
@@ -214,7 +229,14 @@ impl Shared {
         stores.storage.watch_only(stores.keys());
 
         let mut knowledge = self.knowledge.lock();
-        knowledge.source_lists = config.source_lists;
+        knowledge.source_lists = config.source_lists.clone();
+        knowledge.remedies.are_on = !config.forbids_remedies;
+        // A process is one run of a job, however often it starts afresh.
+        let place = |it: &Config| (it.key(), it.dir.clone(), it.redis.clone(), it.launch.clone());
+        if stores.config.as_ref().map(place) != Some(place(&config)) {
+            knowledge.recorder = Recorder::new(config.launch.clone());
+        }
+        stores.config = Some(config);
         knowledge.ledger.replace(own.map(|(_, profile)| profile).unwrap_or_default());
         if let Some((key, base)) = sticky_read {
             knowledge.ledger.set_base(key.job, base);
@@ -234,25 +256,28 @@ impl Shared {
         if self.is_inherited() {
             return;
         }
-        if self.queue(stores) {
-            stores.storage.write();
+        // The record of a compile is not worth a wait.
+        match (self.queue_record(stores, false), self.queue(stores)) {
+            (_, Queued::Facts) | (false, Queued::Lessons) => stores.storage.write(),
+            (true, _) => stores.storage.write_soon(),
+            (false, Queued::Nothing) => {}
         }
         if self.catch_up(stores) {
             stores.storage.write();
         }
     }
 
-    /// Hands what was learned since the last call to the stores' next write, if there is anything.
-    fn queue(&self, stores: &mut Stores) -> bool {
+    /// Hands what was learned since the last call to the stores' next write.
+    fn queue(&self, stores: &mut Stores) -> Queued {
         let (change, lessons) = self.knowledge.lock().ledger.take_unsaved();
-        let Some(key) = &stores.key else { return false };
+        let Some(key) = &stores.key else { return Queued::Nothing };
         stores.storage.note_lessons(&lessons);
-        let is_news = change.is_some() || !lessons.is_empty();
-        if let Some(change) = change {
-            stores.storage.queue(key, &change, None);
-            stores.queue_sticky(change);
-        }
-        is_news
+        let Some(change) = change else {
+            return if lessons.is_empty() { Queued::Nothing } else { Queued::Lessons };
+        };
+        stores.storage.queue(key, &change, None);
+        stores.queue_sticky(change);
+        Queued::Facts
     }
 
     /// Traffic has segments of its own, so that identical ranks' other segments stay identical.
@@ -264,7 +289,7 @@ impl Shared {
             knowledge.ledger.learn_site(&id, site);
         }
         drop(knowledge);
-        self.queue(stores) | had_facts
+        self.queue(stores).max(had_facts) > Queued::Nothing
     }
 
     /// Acts on what the last write has shown: removals made elsewhere, or a remote store out of
@@ -276,7 +301,7 @@ impl Shared {
         for (key, removals) in removals {
             if key == own {
                 self.knowledge.lock().ledger.join_removals(removals, &journal);
-                has_queued |= self.queue(stores);
+                has_queued |= self.queue(stores) > Queued::Nothing;
             } else if let Some((_, sticky)) = stores.sticky.as_mut().filter(|it| it.0 == key) {
                 sticky.merge(&removals);
                 let kept = journal.replay(sticky);
@@ -292,6 +317,8 @@ impl Shared {
         if self.is_inherited() {
             return;
         }
+        self.knowledge.lock().judge_remedies(true);
+        self.queue_record(stores, true);
         self.queue_all(stores);
         let keys = stores.keys();
         if keys.is_empty() {
@@ -301,6 +328,7 @@ impl Shared {
         if self.catch_up(stores) {
             stores.storage.finish(&keys);
         }
+        self.note_if_unrecorded(stores);
     }
 }
 

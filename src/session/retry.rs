@@ -1,5 +1,6 @@
-//! What to do when a compile fails that stored facts may have broken.
+//! What to do when a compile fails that stored facts or a remedy may have broken.
 
+use super::record::Use;
 use crate::lattice::FrameStateSizeEntry;
 use crate::profile::Distrust;
 
@@ -11,6 +12,8 @@ pub enum Stage {
     /// A backend also fails on a full disk or device, which must not be held against the profile
     /// for good. So its failure counts only if it repeats.
     Backend,
+    /// A backend that may have exchanged something with other ranks, who will not do so again.
+    BackendInLockstep,
 }
 
 #[doc(hidden)]
@@ -21,6 +24,8 @@ pub enum Retry {
     Unchanged,
     /// Some stored facts have been set aside.
     WithLess,
+    /// A remedy has been set aside.
+    WithoutRemedy,
 }
 
 /// How far one compile relies on stored facts, over all its tries.
@@ -47,17 +52,30 @@ impl Reliance {
         self.raised_tensors |= !observed.is_number();
     }
 
-    /// Numbers are set aside first, since most code that cannot take a symbol wants a plain integer.
-    pub(super) fn after_failure(&mut self, stage: Stage) -> Retry {
-        let distrust = match (self.raised_numbers, self.raised_tensors) {
-            (true, _) => Distrust::Numbers,
-            (false, true) => Distrust::Everything,
-            (false, false) => return Retry::No,
-        };
+    /// A remedy's symbols are set aside first. Then stored numbers, since most code that cannot take
+    /// a symbol wants a plain integer, and then all stored facts. Last goes the allowance: without
+    /// it the function would have run uncompiled, and not failed.
+    pub(super) fn after_failure(&mut self, stage: Stage, remedies: Option<&mut Use>) -> Retry {
+        let has_symbols = remedies.as_ref().is_some_and(|used| used.has_symbols());
+        if stage == Stage::BackendInLockstep {
+            return Retry::No;
+        }
+        if !(has_symbols || self.raised_numbers || self.raised_tensors) {
+            let had_allowance = remedies.is_some_and(Use::set_allowance_aside);
+            return if had_allowance { Retry::WithoutRemedy } else { Retry::No };
+        }
         if stage == Stage::Backend && !std::mem::replace(&mut self.is_repeat, true) {
             return Retry::Unchanged;
         }
+        let (distrust, retry) = match remedies.filter(|_| has_symbols) {
+            Some(used) => {
+                used.set_symbols_aside();
+                (self.distrust, Retry::WithoutRemedy)
+            }
+            None if self.raised_numbers => (Distrust::Numbers, Retry::WithLess),
+            None => (Distrust::Everything, Retry::WithLess),
+        };
         *self = Self { distrust, ..Self::default() };
-        Retry::WithLess
+        retry
     }
 }

@@ -126,8 +126,9 @@ impl Contents {
         }
     }
 
-    pub(super) fn compaction_if_crowded(&self, key: &Key) -> Option<Compaction> {
-        let joined = (self.names.len() > CROWDED).then(|| encode(key, &self.profile))?.ok()?;
+    pub(super) fn compaction_if_crowded(&mut self, key: &Key) -> Option<Compaction> {
+        (self.names.len() > CROWDED).then(|| self.profile.trim_runs())?;
+        let joined = encode(key, &self.profile).ok()?;
         Some(Compaction { joined, names: self.names.clone() })
     }
 }
@@ -167,11 +168,12 @@ pub(crate) fn compact_unless_claimed(store: &dyn Store, key: &Key) -> Result<()>
             break;
         }
         let claimed = store.if_unclaimed(key, &mut || {
-            let contents = read(store, key)?;
+            let mut contents = read(store, key)?;
             unreadable = contents.skipped.len();
             if contents.names.len() < 2 {
                 return Ok(());
             }
+            contents.profile.trim_runs();
             replace(store, key, &encode(key, &contents.profile)?, &contents.names)
         })?;
         if !claimed {

@@ -86,7 +86,7 @@ impl Storage {
     /// The profile under `key`. A job that has no facts and no tombstones starts from PyTorch's.
     pub(super) fn load(&mut self, key: &Key, config: &Config) -> Profile {
         let mut profile = self.load_ours(key);
-        if profile.generation > 0 || !profile.families.is_empty() {
+        if config.ignores_stock || profile.generation > 0 || !profile.families.is_empty() {
             return profile;
         }
         let (rank, workers) = (config.stock_rank, self.workers());
@@ -189,6 +189,19 @@ impl Storage {
         workers.remote().map(Worker::flush_later);
         let outcome = workers.folder.as_ref().map(Worker::flush_now);
         self.check(Trouble::Folder, outcome.transpose());
+    }
+
+    /// The same, without waiting for the folder.
+    pub(super) fn write_soon(&mut self) {
+        let workers = self.workers();
+        workers.remote().map(Worker::flush_later);
+        workers.folder.as_ref().map(Worker::flush_soon);
+    }
+
+    /// Whether there is a store, and none is in trouble.
+    pub(super) fn is_healthy(&self) -> bool {
+        let mut workers = self.workers.iter().flat_map(Workers::each).peekable();
+        workers.peek().is_some() && workers.all(|(_, worker)| !worker.is_in_trouble())
     }
 
     /// Waits until every store has all that is queued.

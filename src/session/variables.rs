@@ -1,15 +1,18 @@
 //! Reads the settings from variables, ours and PyTorch's, and remembers where each came from.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::config::{Config, check_job};
+use crate::profile::{Launch, digest};
 use crate::store::RedisUrl;
 use crate::{Dynamism, Error, Result, SourceLists};
 
 /// The job id of last resort: derived by `shapewise run`, or supplied by a scheduler.
 pub(crate) const DEFAULT_JOB: &str = "_SHAPEWISE_DEFAULT_JOB";
+/// Tells one `shapewise run` from another.
+pub(crate) const RUN: &str = "_SHAPEWISE_RUN";
 const LOG_LEVELS: [&str; 6] = ["off", "error", "warn", "warning", "info", "debug"];
 
 /// A [`Config`], and the settings that only the command and the Python package use.
@@ -95,6 +98,10 @@ impl Reader<'_> {
             tag: self.text("tag", &["TORCH_COMPILE_CACHE_KEY_TAG"])?.unwrap_or_default(),
             group,
             stock_rank,
+            launch: self.launch(),
+            forbids_remedies: self.parsed("remedies", &["SHAPEWISE_REMEDIES"], switch)?
+                == Some(false),
+            home: Some(self.folder()),
             expiry,
             doubt,
             dir_timeout: self.parsed("dir timeout", &["SHAPEWISE_DIR_TIMEOUT"], duration)?,
@@ -115,9 +122,32 @@ impl Reader<'_> {
             return Ok(config);
         }
         config.torch_cache = Some(self.torch_cache());
-        let dir = self.first("dir", &["SHAPEWISE_DIR"]).map(|(_, dir)| expand_home(dir.into()));
+        self.first("dir", &["SHAPEWISE_DIR"]);
+        Ok(config.with_dir(self.folder()))
+    }
+
+    fn folder(&self) -> PathBuf {
         let default = || dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("shapewise");
-        Ok(config.with_dir(dir.unwrap_or_else(default)))
+        let dir = self.get("SHAPEWISE_DIR").map_or_else(default, |dir| expand_home(dir.into()));
+        // Spelled one way, whatever dots and slashes were typed.
+        std::path::absolute(&dir).unwrap_or(dir).components().collect()
+    }
+
+    fn launch(&self) -> Launch {
+        let text = |name| self.get(name).unwrap_or_default().to_string_lossy().into_owned();
+        // Each torchrun agent makes a folder, and in it `attempt_N/RANK/error.json`.
+        let error_file = text("TORCHELASTIC_ERROR_FILE");
+        let agent = Path::new(&error_file).ancestors().nth(3).and_then(Path::to_str);
+        let host = text("GROUP_RANK");
+        let agent = agent.map(|folder| digest([folder, &host]));
+        let run = self.get(RUN).map(|_| digest([&*text(RUN)]));
+        let place = ["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"].map(text);
+        let has_hosts = agent.is_some() && text("GROUP_WORLD_SIZE") != "1";
+        Launch {
+            ids: run.into_iter().chain(agent).collect(),
+            meeting: has_hosts
+                .then(|| (digest(place.iter().map(String::as_str)), count(&host).unwrap_or(0))),
+        }
     }
 
     /// The expiry, or why it is passed over. A bare number is seconds, but whoever types a small one

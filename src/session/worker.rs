@@ -76,7 +76,7 @@ impl Worker {
         self.watch(key, None);
         let (to_read, requests) = (key.clone(), self.requests.clone());
         let contents = self.call(Wait::Running, move |link| {
-            let contents = segments::read(&*link.store, &to_read)?;
+            let mut contents = segments::read(&*link.store, &to_read)?;
             let compaction = contents.compaction_if_crowded(&to_read);
             _ = requests.send(in_background(move |link| {
                 compaction.map_or(Ok(()), |it| it.unless_claimed(&*link.store, &to_read))?;
@@ -115,9 +115,17 @@ impl Worker {
 
     /// Has the thread flush in a moment.
     pub(super) fn flush_later(&self) {
+        self.flush_after(BATCH_WINDOW);
+    }
+
+    pub(super) fn flush_soon(&self) {
+        self.flush_after(Duration::ZERO);
+    }
+
+    fn flush_after(&self, delay: Duration) {
         let mut state = self.link.state.lock();
         if state.due.is_none() {
-            state.due = Some(Instant::now() + BATCH_WINDOW);
+            state.due = Some(Instant::now() + delay);
             _ = self.requests.send(Box::new(|_| ()));
         }
     }

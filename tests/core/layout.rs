@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 /// Imports point down this list, never up.
-const LAYERS: [&str; 9] =
-    ["cli", "kernel", "session", "store", "files", "format", "plan", "profile", "lattice"];
+const LAYERS: [&str; 10] =
+    ["cli", "kernel", "session", "store", "files", "format", "plan", "profile", "lattice", "text"];
 
 /// What a layer must not know, beyond the layers above it.
 const FORBIDDEN: [(&str, &[&str]); 6] = [

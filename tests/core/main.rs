@@ -11,6 +11,8 @@ mod layout;
 mod lists;
 mod matching;
 mod removals;
+#[cfg(all(unix, feature = "cli"))]
+mod runs;
 mod session;
 mod storage;
 

@@ -21,6 +21,7 @@ class Project:
         shutil.copytree(ROOT / "tests" / "workloads", self.folder)
 
     def write(self, name, text):
+        (self.folder / name).parent.mkdir(exist_ok=True)
         (self.folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
 
     def edit(self, name, old, new):

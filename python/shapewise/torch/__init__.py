@@ -3,10 +3,10 @@
 from typing import Any
 
 from .. import _log
-from .._native import Settings
+from .._native import Settings, Why
 from ._presets import compile, options
 
-__all__ = ["compile", "install", "options", "sync"]
+__all__ = ["compile", "install", "options", "sync", "why"]
 
 
 def install() -> bool:
@@ -42,3 +42,17 @@ def sync(group: Any = None) -> None:
     from . import _sync
 
     _sync.sync(group)
+
+
+def why() -> object:
+    """Why this process has compiled so far, what that cost, and what to change.
+
+    It is a table in a notebook, and prints as `shapewise why` does. Before the first compile
+    it is about the job's newest run. It calls `install`.
+    """
+    if not install():
+        return Why()
+
+    from . import _adapter
+
+    return _adapter.session()._why()

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -12,6 +12,9 @@ from . import _artifacts, _trace
 from ._internals import dynamo, formatting
 from ._internals.dynamo import CompileCall
 from ._scope import Scope, give_up
+
+if TYPE_CHECKING:
+    from ._frame import FrameCompile
 
 _adapter: "_Adapter | None" = None
 _install_lock = threading.Lock()
@@ -45,12 +48,19 @@ def current_function() -> CodeId | None:
 
 class _Local(threading.local):
     scope: Scope | None = None
+    frame: "FrameCompile | None" = None
+    is_in_stock = False
     # For tracing that does not go through Dynamo's compile of a frame, such as export's.
     stray: Scope | None = None
 
 
 class _Adapter:
     def __init__(self) -> None:
+        # These import names that a release without the hooks may lack.
+        from . import _frame
+        from ._internals import switches, traced
+
+        self._frames = _frame
         self.local = _Local()
         self._translate = dynamo.vocabulary().observe
         self._answer_class = _answer_class(self._translate)
@@ -59,13 +69,17 @@ class _Adapter:
             compile_frame=self._compile_frame,
             save=self._save,
             reset=self._reset,
+            view=self._view,
         )
+        traced.hook_backend(around_graph=self._compile_graph, count=self._count_graph)
+        switches.hook_constants(integer=self._wants_integer, weight=self._wants_weight)
         dynamo.hook_cache_artifacts(
             export=lambda: _artifacts.export(session()),
             load=lambda key, content: _artifacts.load(session(), key, content),
         )
         formatting.repair()
         _process.before_finish(self._keep_stray)
+        _process.record_failure_with(session)
         self._load_in_trace = 0
 
     def _observe(self, translator: Any, source: str, entry: Any, **options: Any) -> Any:
@@ -75,12 +89,12 @@ class _Adapter:
         if not scope.is_automatic:
             return entry
         if scope.compile is None:
-            return self._stock_observe(translator, source, entry, **options)
+            return self._observe_in_stock(translator, source, entry, **options)
         try:
             fields = self._translate(scope.compile, source, entry)
         except Exception as error:
             give_up(source, error)
-            return self._stock_observe(translator, source, entry, **options)
+            return self._observe_in_stock(translator, source, entry, **options)
         answer = object.__new__(self._answer_class)
         answer.__dict__ = {**entry.__dict__, **fields} if fields else entry.__dict__.copy()
         answer.origin = (scope.compile, source)
@@ -89,6 +103,36 @@ class _Adapter:
                 _log.logger.info("%s: %s: %s", scope.function, source, change)
                 dynamo.log_dynamic(source, change)
         return answer
+
+    def _observe_in_stock(self, *arguments: Any, **options: Any) -> Any:
+        self.local.is_in_stock = True
+        try:
+            return self._stock_observe(*arguments, **options)
+        finally:
+            self.local.is_in_stock = False
+
+    def _view(self) -> bytes | None:
+        if self.local.scope is not None or self.local.is_in_stock:
+            return None
+        self._keep_stray()
+        return session()._facts()._to_torch_pickle(torch.__version__)
+
+    def _wants_integer(self, source: str, value: int) -> bool:
+        return self.local.frame is not None and self.local.frame.wants_integer(source, value)
+
+    def _wants_weight(self, translator: Any, source: str, tensor: Any) -> bool:
+        frame = self.local.frame
+        is_ours = frame is not None and self._scope_of(translator) is self.local.scope
+        return frame is not None and is_ours and frame.wants_weight(source, tensor)
+
+    def _compile_graph(self, translator: Any, graph: Any, compile: Callable[[], Any]) -> Any:
+        frame = self.local.frame
+        is_ours = frame is not None and self._scope_of(translator) is self.local.scope
+        return frame.compile_graph(graph, compile) if frame is not None and is_ours else compile()
+
+    def _count_graph(self) -> None:
+        if self.local.frame is not None:
+            self.local.frame.count_graph()
 
     def _scope_of(self, translator: Any) -> Scope:
         root = dynamo.root_translator(translator)
@@ -105,10 +149,11 @@ class _Adapter:
         return scope
 
     def _compile_frame(self, call: CompileCall) -> Any:
-        outer = self.local.scope
+        outer = self.local.scope, self.local.frame
         self._keep_stray()
         self.local.stray = None
         scope = self.local.scope = Scope(call.frame, session)
+        self.local.frame = None
         try:
             if scope.session is None or scope.compile is None:
                 return call()
@@ -116,14 +161,13 @@ class _Adapter:
                 self._load_in_trace = _process.loads
                 _trace.log("get", scope.session)
             facts = scope.session.summary()["new_facts"]
-            result = _compile(call, scope, scope.compile)
-            with _process.saving():
-                scope.compile.succeeded()
+            self.local.frame = self._frames.FrameCompile(call, scope, scope.compile)
+            result = self.local.frame.run()
             if scope.session.summary()["new_facts"] != facts:
                 _trace.log("put", scope.session)
             return result
         finally:
-            self.local.scope = outer
+            self.local.scope, self.local.frame = outer
             scope.translator = None
             if scope.compile is not None:
                 # Whatever ended it early, Ctrl-C included, it has left no graph.
@@ -136,6 +180,8 @@ class _Adapter:
             _process.publish()
         else:
             self.local.scope.read_guards()
+            if self.local.frame is not None:
+                self.local.frame.read_trace()
 
     def _keep_stray(self) -> None:
         if self.local.stray is not None and self.local.stray.compile is not None:
@@ -144,32 +190,8 @@ class _Adapter:
     def _reset(self) -> None:
         self._keep_stray()
         self.local.stray = None
+        self._frames.start_afresh()
         _process.start_afresh()
-
-
-def _compile(call: CompileCall, scope: Scope, compile: Compile) -> Any:
-    """Compiles the frame, and again with less of the profile if the profile may have broken it."""
-    call.discount(compile._extra_compiles())
-    failure = None
-    while True:
-        try:
-            with dynamo.reusing_collective(dynamo.collective_of(scope.translator)):
-                result = call()
-            break
-        except Exception as error:
-            cause = dynamo.backend_failure(error)
-            retry = compile._failed(cause is not None)
-            if retry == "no":
-                raise
-            if retry == "with less":
-                cause = cause or error
-                failure = failure or f"{type(cause).__name__}: {cause}".splitlines()[0]
-    if failure is not None:
-        _log.warn_once(
-            f"{scope.function} does not compile with what the profile made dynamic ({failure}); "
-            "it was compiled without that, as it will be until it is edited or forgotten"
-        )
-    return result
 
 
 def _answer_class(translate: Callable[[Compile, str, Any], Any]) -> Any:

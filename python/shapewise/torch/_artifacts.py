@@ -18,7 +18,7 @@ _ANY_JOB = "mast:shapewise"
 
 def export(session: Session) -> tuple[str, bytes] | None:
     """The key and content of the artifact, if there is anything to carry."""
-    profile, settings = session.profile(), _process.settings()
+    profile, settings = session._facts(), _process.settings()
     if profile == Profile() or dynamo.are_caches_disabled():
         return None
     job, tag, _ = settings.key

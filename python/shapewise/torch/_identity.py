@@ -40,19 +40,19 @@ def code_ids(frame: Frame, caller: Caller) -> tuple[CodeId, CodeId]:
     path, file_hash, line, function = place
     # FX's modules with the same code are not edits of one another.
     is_from_fx = dynamo.is_from_fx(code)
-    name = _text(_name(code, frame.globals))
-    shared = CodeId(name, caller=_text(path) if is_from_fx else "", body=body)._in_dynamo(
-        (_text(path), _text(file_hash), max(line, 0), _text(function)),
+    name = text(_name(code, frame.globals))
+    shared = CodeId(name, caller=text(path) if is_from_fx else "", body=body)._in_dynamo(
+        (text(path), text(file_hash), max(line, 0), text(function)),
         _closure_hash(frame.closure),
         _script(),
         resumed is not None,
     )
-    return shared if is_from_fx else shared._with_caller(_text(caller.description)), shared
+    return shared if is_from_fx else shared._with_caller(text(caller.description)), shared
 
 
-def _text(text: str) -> str:
+def text(raw: str) -> str:
     """A path that is not UTF-8 reaches Python with lone surrogates in it."""
-    return text.encode(errors="backslashreplace").decode()
+    return raw.encode(errors="backslashreplace").decode()
 
 
 def _module(name: object) -> str:
@@ -80,7 +80,7 @@ def caller_of(frame: Frame) -> Caller:
         if type(extra) is tuple and extra:
             values.append((code.co_varnames[named], extra[0]))
     for name, cell in zip(code.co_freevars, frame.closure, strict=False):
-        values += [(name, value) for value in _contents((cell,))]
+        values += [(name, value) for value in contents((cell,))]
 
     parts: dict[str, str] = {}
     seen = {id(code)}
@@ -92,10 +92,10 @@ def caller_of(frame: Frame) -> Caller:
         if found or id(value) in seen:
             holders.append(name)
         parts |= found
-    text = " ".join(parts)
-    if len(text) > _MOST_CALLER_LETTERS:
-        text = f"{text[:_MOST_CALLER_LETTERS]}#{_fingerprint.digest([text]):016x}"
-    return Caller(text, tuple(holders))
+    words = " ".join(parts)
+    if len(words) > _MOST_CALLER_LETTERS:
+        words = f"{words[:_MOST_CALLER_LETTERS]}#{_fingerprint.digest([words]):016x}"
+    return Caller(words, tuple(holders))
 
 
 def _describe(value: Any, seen: set[int], depth: int) -> Iterator[str]:
@@ -114,7 +114,7 @@ def _describe(value: Any, seen: set[int], depth: int) -> Iterator[str]:
     elif kind is FunctionType and id(value.__code__) not in seen:
         seen.add(id(value))
         code = value.__code__
-        cells = _contents(value.__closure__ or ())
+        cells = contents(value.__closure__ or ())
         wrapped = [part for cell in cells for part in _describe(cell, seen, depth - 1)]
         # A decorator's wrapper says nothing that the function inside it does not.
         if not (wrapped and code.co_flags & inspect.CO_VARARGS):
@@ -144,7 +144,7 @@ def _describe_owner(owner: Any, seen: set[int]) -> Iterator[str]:
     yield f"{_class_name(kind)}#{_fingerprint.digest(classes) >> 32:08x}"
 
 
-def _contents(closure: tuple[CellType, ...]) -> Iterator[Any]:
+def contents(closure: tuple[CellType, ...]) -> Iterator[Any]:
     for cell in closure:
         with contextlib.suppress(ValueError):  # The variable is not bound yet.
             yield cell.cell_contents
@@ -158,7 +158,7 @@ def _closure_hash(closure: tuple[CellType, ...]) -> int | None:
     """
     if not closure or sys.version_info < (3, 12):
         return None
-    holds_code = any(type(value) in (FunctionType, MethodType) for value in _contents(closure))
+    holds_code = any(type(value) in (FunctionType, MethodType) for value in contents(closure))
     return None if holds_code else hash((None,) * len(closure))
 
 
@@ -170,6 +170,6 @@ def _script() -> tuple[str, int] | None:
         if not os.path.isfile(path):
             return None
         with open(path, "rb") as script:
-            return _text(os.path.basename(path)), zlib.crc32(script.read())
+            return text(os.path.basename(path)), zlib.crc32(script.read())
     except (KeyError, OSError, TypeError):
         return None

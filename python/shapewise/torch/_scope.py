@@ -1,4 +1,4 @@
-"""One compile of one frame, and the session's record of it."""
+"""One trace of one frame, and the session's record of what it observes."""
 
 from collections.abc import Callable
 from typing import Any

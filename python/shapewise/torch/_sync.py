@@ -18,7 +18,7 @@ def sync(group: Any) -> None:
     session = _adapter.session()
     # Whatever goes wrong on one rank, it must make the same collective calls as its peers.
     try:
-        mine = session.profile().to_bytes()
+        mine = session._facts().to_bytes()
     except Error as error:
         _log.warn_once(f"this rank's profile is not shared: {error}")
         mine = Profile().to_bytes()

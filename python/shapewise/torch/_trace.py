@@ -11,7 +11,7 @@ def log(action: str, session: Session) -> None:
     """Logs the profile as it is after a `get` or a `put`, once for each store."""
     if not dynamo.is_tracing_to_log():
         return
-    profile = session.profile()
+    profile = session._facts()
     text = str(profile)
     if sources := profile._dynamic_sources(torch.__version__):
         text += f'\nWithout Shapewise: export TORCH_COMPILE_DYNAMIC_SOURCES="{sources}"'

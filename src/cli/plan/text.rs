@@ -19,7 +19,7 @@ pub(super) fn print(out: &mut dyn Write, view: &View, all: bool) -> io::Result<(
         writeln!(out, "\n{}", printable(&section.title))?;
         for function in &section.functions {
             let shown: Vec<_> = function.dimensions.iter().filter(|it| all || it.dynamic).collect();
-            if let Some(place) = function.place().filter(|_| !shown.is_empty()) {
+            if let Some(place) = function.place.as_ref().filter(|_| !shown.is_empty()) {
                 writeln!(out, "  {}", printable(place))?;
             }
             table(out, "  ", Dimension::COLUMNS, shown.into_iter().map(Dimension::cells))?;

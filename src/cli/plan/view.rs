@@ -6,14 +6,21 @@ use std::num::NonZeroUsize;
 
 use serde::Serialize;
 
+use crate::cli::names::Names;
 use crate::plan::{self, Plan};
 use crate::profile::site::{Outcome, Site};
 use crate::profile::{FamilyId, Profile};
+use crate::session::record::history::History;
 
 #[derive(Serialize)]
 pub(in crate::cli) struct View {
     pub functions: Vec<Function>,
     pub graphs: Vec<Graph>,
+    #[serde(skip)]
+    titles: BTreeMap<FamilyId, String>,
+    /// The first run and the latest ones, oldest first.
+    #[serde(skip)]
+    pub runs: Vec<plan::Why>,
 }
 
 /// All that is shown under one name and caller.
@@ -28,8 +35,10 @@ pub(in crate::cli) struct Section<'a> {
 pub(in crate::cli) struct Function {
     name: String,
     caller: Option<String>,
-    pub file: String,
-    pub line: u32,
+    file: String,
+    line: u32,
+    #[serde(skip)]
+    pub place: Option<String>,
     pub dimensions: Vec<Dimension>,
     #[serde(skip)]
     family: FamilyId,
@@ -104,6 +113,7 @@ pub(in crate::cli) struct Tuning {
 
 impl View {
     pub(super) fn new(plan: &Plan, profile: &Profile, buckets: Option<NonZeroUsize>) -> Self {
+        let (names, history) = (Names::of(profile), History::of(profile));
         let function = |function: &plan::FunctionPlan| {
             let id = function.id();
             Function {
@@ -111,12 +121,15 @@ impl View {
                 caller: id.caller().map(Into::into),
                 file: id.file().into(),
                 line: id.line(),
+                place: names.place(id),
                 dimensions: Dimension::all(function.dimensions(), buckets),
                 family: id.family().clone(),
             }
         };
         let graphs = plan.graphs().iter().zip(profile.sites());
         Self {
+            titles: profile.families.keys().map(|id| (id.clone(), names.family(id))).collect(),
+            runs: history.kept().into_iter().map(|run| history.why(run)).collect(),
             functions: plan.functions().iter().map(function).collect(),
             graphs: graphs.map(|(graph, (.., site))| Graph::new(graph, site, buckets)).collect(),
         }
@@ -138,7 +151,7 @@ impl View {
         let mut sections = Vec::new();
         for (family, mut section) in by_family {
             section.graphs.sort_by_key(|graph| Reverse((graph.nanos, graph.calls)));
-            sections.push(Section { title: family.to_string(), ..section });
+            sections.push(Section { title: self.titles[family].clone(), ..section });
         }
         sections.sort_by_cached_key(|it| Reverse((it.nanos(), it.calls(), !it.is_static())));
         sections

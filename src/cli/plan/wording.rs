@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::view::{Dimension, Function, Graph, HotShape, Tuning, Verdict};
+use super::view::{Dimension, Graph, HotShape, Tuning, Verdict};
 
 /// How many of a graph's shapes are shown unless all are asked for.
 pub(in crate::cli) const SHAPES_SHOWN: usize = 8;
@@ -35,12 +35,6 @@ pub(in crate::cli) fn percent(share: f64) -> String {
 
 fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
-}
-
-impl Function {
-    pub(in crate::cli) fn place(&self) -> Option<String> {
-        (!self.file.is_empty()).then(|| format!("{}:{}", self.file, self.line))
-    }
 }
 
 impl Graph {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::page::Text;
 use crate::cli::plan::view::Dimension;
 use crate::cli::plan::wording::grouped;
+use crate::text::Html;
 
 const WIDTH: f64 = 400.0;
 const BASELINE: f64 = 110.0;
@@ -40,7 +40,7 @@ impl Display for Chart<'_> {
         }
         let most = bars.values().map(|bar| bar.calls).max().unwrap_or(1);
 
-        let name = Text(name);
+        let name = Html(name);
         writeln!(out, r#"<svg viewBox="-2 0 404 128" role="img" aria-label="Calls by {name}">"#)?;
         for (position, Bar { least, greatest, calls }) in bars {
             let height = (TALLEST * calls as f64 / most as f64).max(1.5);

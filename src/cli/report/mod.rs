@@ -10,7 +10,7 @@ use super::context::Context;
 use super::plan::Subject;
 use super::{Outcome, files};
 
-/// Write the plan, histograms and measured gains as one self-contained web page
+/// Write compile times, the plan, histograms and measured gains as one self-contained web page
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  shapewise report --job ranker -o ranker.html")]
 pub(super) struct Args {

@@ -3,35 +3,22 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::chart::Chart;
-use crate::cli::output::{counted, printable};
 use crate::cli::plan::view::{
     Dimension, Function, Graph, HotShape, Section, Tuning, Verdict, View,
 };
 use crate::cli::plan::wording::{NO_TRAFFIC, SHAPES_SHOWN, grouped, time};
+use crate::cli::why::labels;
+use crate::plan::Why;
+use crate::text::{Html, counted, seconds};
 
 pub(super) struct Page<'a> {
     pub(super) title: &'a str,
     pub(super) view: &'a View,
 }
 
-/// Whatever comes from a profile goes through this, since a name may hold any dict key.
-pub(super) struct Text<'a>(pub(super) &'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        printable(self.0).chars().try_for_each(|letter| match letter {
-            '&' => out.write_str("&amp;"),
-            '<' => out.write_str("&lt;"),
-            '>' => out.write_str("&gt;"),
-            '"' => out.write_str("&quot;"),
-            _ => letter.fmt(out),
-        })
-    }
-}
-
 impl Display for Page<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let (title, style) = (Text(self.title), include_str!("style.css"));
+        let (title, style) = (Html(self.title), include_str!("style.css"));
         writeln!(
             out,
             r#"<!doctype html>
@@ -44,6 +31,7 @@ impl Display for Page<'_> {
 {style}</style>
 <h1>Shapes of {title}</h1>"#
         )?;
+        compiles(out, &self.view.runs)?;
         let sections = self.view.sections();
         if !self.view.has_traffic() {
             writeln!(
@@ -53,13 +41,33 @@ impl Display for Page<'_> {
         }
         overview(out, &sections)?;
         for (number, section) in sections.iter().enumerate() {
-            writeln!(out, "<section id=\"f{number}\">\n<h2>{}</h2>", Text(&section.title))?;
+            writeln!(out, "<section id=\"f{number}\">\n<h2>{}</h2>", Html(&section.title))?;
             section.functions.iter().try_for_each(|it| function(out, it))?;
             section.graphs.iter().try_for_each(|it| graph(out, it))?;
             writeln!(out, "</section>")?;
         }
         writeln!(out, "</html>")
     }
+}
+
+fn compiles(out: &mut Formatter<'_>, runs: &[Why]) -> fmt::Result {
+    let Some(newest) = runs.last() else { return Ok(()) };
+    writeln!(out, "<h3>Compile time by run</h3>")?;
+    open_table(out, "runs", &["Run", "Graphs", "Time", "", "Outcome"])?;
+    let longest = runs.iter().map(|run| run.figures().seconds).fold(f64::MIN_POSITIVE, f64::max);
+    for (run, label) in runs.iter().zip(labels(runs)) {
+        let (time, graphs) = (run.figures().seconds, run.compiles());
+        let (class, outcome) = match (run.fell_back().is_empty(), run.finished) {
+            (false, _) => ("alarm", "fell back"),
+            (true, false) => ("alarm", "did not finish"),
+            (true, true) => ("", "finished"),
+        };
+        write!(out, "<tr><td>{label}<td>{graphs}<td>{}", seconds(time))?;
+        let bar = format!("<progress value=\"{:.3}\"></progress>", time / longest);
+        writeln!(out, "<td>{bar}<td class=\"{class}\">{outcome}")?;
+    }
+    writeln!(out, "</table></div>\n<h3>Compile time by cause, in the newest run</h3>")?;
+    writeln!(out, "<div class=\"scroll\">{}</div>\n<h3>Functions</h3>", newest.to_html())
 }
 
 fn overview(out: &mut Formatter<'_>, sections: &[Section<'_>]) -> fmt::Result {
@@ -82,7 +90,7 @@ fn overview(out: &mut Formatter<'_>, sections: &[Section<'_>]) -> fmt::Result {
             None => if verdicts().next().is_some() { "none" } else { "-" }.into(),
         };
         let calls = if section.calls() == 0 { "-".into() } else { grouped(section.calls()) };
-        let (class, title) = (if best.is_some() { "won" } else { "" }, Text(&section.title));
+        let (class, title) = (if best.is_some() { "won" } else { "" }, Html(&section.title));
         write!(out, "<tr class=\"{class}\"><td><a href=\"#f{number}\">{title}</a>")?;
         cells(out, &[dynamic.len().to_string(), calls, time(section.nanos()), gain])?;
     }
@@ -90,8 +98,8 @@ fn overview(out: &mut Formatter<'_>, sections: &[Section<'_>]) -> fmt::Result {
 }
 
 fn function(out: &mut Formatter<'_>, function: &Function) -> fmt::Result {
-    if let Some(place) = function.place() {
-        writeln!(out, "<p class=\"place\">{}</p>", Text(&place))?;
+    if let Some(place) = &function.place {
+        writeln!(out, "<p class=\"place\">{}</p>", Html(place))?;
     }
     let (dynamic, fixed): (Vec<_>, Vec<_>) = function.dimensions.iter().partition(|it| it.dynamic);
     let rows = |dimensions: Vec<&Dimension>| -> Vec<_> {
@@ -102,13 +110,13 @@ fn function(out: &mut Formatter<'_>, function: &Function) -> fmt::Result {
 }
 
 fn graph(out: &mut Formatter<'_>, graph: &Graph) -> fmt::Result {
-    writeln!(out, "<h3>{}</h3>", Text(&graph.heading()))?;
+    writeln!(out, "<h3>{}</h3>", Html(&graph.heading()))?;
     let dimensions = graph.dimensions.iter().map(|dimension| ("", dimension.cells())).collect();
     table(out, "dimensions", Dimension::COLUMNS, dimensions)?;
     writeln!(out, "<div class=\"charts\">")?;
     for dimension in graph.dimensions.iter().filter(|it| it.dynamic && !it.histogram.is_empty()) {
         let caption = dimension.padding().unwrap_or_else(|| format!("Calls by {}", dimension.name));
-        let (chart, caption) = (Chart(dimension), Text(&caption));
+        let (chart, caption) = (Chart(dimension), Html(&caption));
         writeln!(out, "<figure>{chart}<figcaption>{caption}</figcaption></figure>")?;
     }
     writeln!(out, "</div>")?;
@@ -168,6 +176,6 @@ fn open_table(out: &mut Formatter<'_>, class: &str, columns: &[&str]) -> fmt::Re
 }
 
 fn cells(out: &mut Formatter<'_>, cells: &[String]) -> fmt::Result {
-    cells.iter().try_for_each(|cell| write!(out, "<td>{}", Text(cell)))?;
+    cells.iter().try_for_each(|cell| write!(out, "<td>{}", Html(cell)))?;
     writeln!(out)
 }

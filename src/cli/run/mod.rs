@@ -1,21 +1,24 @@
 //! `shapewise run`.
 
+mod closing;
 mod job_name;
 mod supervise;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs, io};
+use std::{env, fs, io, thread};
 
-use serde::Deserialize;
+use closing::Supervisor;
 use tempfile::TempDir;
 
 use super::Outcome;
 use super::context::Context;
-use super::output::{self, counted};
+use super::output;
 use crate::Settings;
-use crate::session::variables::DEFAULT_JOB;
+use crate::profile::{digest, unix_micros};
+use crate::session::record::unrecorded::Note;
+use crate::session::variables::{DEFAULT_JOB, RUN};
 
 /// Run a command, unchanged, with Shapewise in every Python process that it starts
 #[derive(clap::Args)]
@@ -35,24 +38,24 @@ pub(super) struct Args {
     command: Vec<OsString>,
 }
 
-/// What one Python process says that the profile did for it.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Report {
-    job: Option<String>,
-    functions_seen: usize,
-    functions_found: usize,
-    symbols_up_front: usize,
-    new_facts: usize,
-}
-
 pub(super) fn main(args: Args, context: &Context) -> Outcome {
     let settings = context.job_settings()?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     let is_quiet = matches!(settings.log.as_str(), "off" | "error");
-    let mut hook = None;
-    if !settings.disabled {
+    let (mut hook, mut supervisor) = (None, None);
+    if settings.disabled {
+        // The off switch must work whatever else is wrong.
+        if let Some(note) = context.settings().ok().and_then(|it| Note::of(&it.config)) {
+            note.leave(unix_micros());
+        }
+    } else {
+        let (mut config, run) = (settings.config.clone(), format!("{:x}", fastrand::u128(..)));
+        // An agent of torchrun's may have started this command.
+        let agent =
+            config.launch.ids.pop().filter(|_| env::var_os("TORCHELASTIC_ERROR_FILE").is_some());
+        config.launch.ids = [digest([run.as_str()])].into_iter().chain(agent).collect();
+        command.env(RUN, run);
         pass_settings(&mut command, context, &settings);
         command.envs(args.specialize.then_some(("_SHAPEWISE_SPECIALIZE", "1")));
         command.envs(args.hot_after.map(|calls| ("SHAPEWISE_HOT_AFTER", calls.to_string())));
@@ -61,8 +64,11 @@ pub(super) fn main(args: Args, context: &Context) -> Outcome {
             if !is_quiet {
                 output::note(format_args!("job {job} (from the command; --job chooses another)"));
             }
-            command.env(DEFAULT_JOB, job);
+            command.env(DEFAULT_JOB, &job);
+            config.job = Some(job);
         }
+        // The command does not wait for the stores.
+        supervisor = thread::Builder::new().spawn(|| Supervisor::start(config)).ok();
         let installed = install_hook(&mut command, context);
         hook = installed
             .inspect_err(|error| output::warn(format_args!("running without Shapewise: {error}")))
@@ -70,8 +76,13 @@ pub(super) fn main(args: Args, context: &Context) -> Outcome {
     }
 
     let ending = supervise::run(&mut command);
-    if let Some(hook) = hook.filter(|_| ending.is_ok() && !is_quiet) {
-        output::note(summary(&read_reports(hook.path())));
+    let standings = hook.take().map(|hook| closing::read_standings(hook.path()));
+    if let Some(standings) = standings.as_ref().filter(|_| ending.is_ok() && !is_quiet) {
+        closing::print(standings);
+    }
+    if let Some(supervisor) = supervisor.and_then(|thread| thread.join().ok()) {
+        let has_succeeded = ending.as_ref().is_ok_and(|status| status.success());
+        supervisor.finish(&standings.unwrap_or_default(), has_succeeded);
     }
     Ok(match ending {
         Ok(status) => supervise::pass_on(status),
@@ -112,31 +123,4 @@ fn install_hook(command: &mut Command, context: &Context) -> io::Result<TempDir>
         command.env("_SHAPEWISE_PACKAGE", &wheel.package);
     }
     Ok(folder)
-}
-
-fn read_reports(folder: &Path) -> Vec<Report> {
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let reports =
-        paths.filter(|path| path.extension().is_some_and(|extension| extension == "json"));
-    reports.filter_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok()).collect()
-}
-
-fn summary(reports: &[Report]) -> String {
-    let sum = |field: fn(&Report) -> usize| reports.iter().map(field).sum::<usize>();
-    let mut jobs: Vec<&str> = reports.iter().filter_map(|report| report.job.as_deref()).collect();
-    jobs.sort_unstable();
-    jobs.dedup();
-    format!(
-        "{}{} of {} found in the profile, {} dynamic up front, {}{}",
-        if jobs.is_empty() { String::new() } else { format!("job {}: ", jobs.join(", ")) },
-        sum(|report| report.functions_found),
-        counted(sum(|report| report.functions_seen), "function"),
-        counted(sum(|report| report.symbols_up_front), "dimension"),
-        counted(sum(|report| report.new_facts), "new fact"),
-        match reports.len() {
-            0 => " (nothing was compiled)".into(),
-            1 => String::new(),
-            processes => format!(" (summed over {processes} processes)"),
-        },
-    )
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use entry::JsonEntry;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-pub(super) use text::decode_text;
+pub(crate) use text::decode_text;
 
 use super::shapes::records::{self, WireTable, WireTombstone};
 use super::shapes::sites::{self, WireSite};

@@ -10,7 +10,7 @@ const ENTRY_DEPTH: usize = 7;
 
 /// The text of a JSON object, in UTF-8 or as its byte order mark says, or `None` if the bytes do
 /// not start like one.
-pub(in crate::format) fn decode_text(bytes: &[u8]) -> Option<Result<Cow<'_, str>, FormatError>> {
+pub(crate) fn decode_text(bytes: &[u8]) -> Option<Result<Cow<'_, str>, FormatError>> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     let start = text.trim_start_matches(['\0', ' ', '\t', '\r', '\n']).strip_prefix('{')?;
     Some(if start.starts_with('\0') || text.starts_with('\0') {

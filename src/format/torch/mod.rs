@@ -1,5 +1,6 @@
 //! PyTorch's own profiles: the pickle, and the JSON envelope that holds it in Redis.
 
+pub(super) mod artifacts;
 mod census;
 mod instructions;
 mod machine;

@@ -43,7 +43,14 @@ impl Whitelist {
         for (id, state) in profile.current_functions() {
             for (source, entry) in state.entries() {
                 uses.entry(source).or_default().push((id, entry));
-                if entry.is_dynamic() {
+                let family = &profile.families[id.family()];
+                if family.has_dropped_remedy(source, state.recency) {
+                    let function = id.family();
+                    list.warnings.push(format!(
+                        "{source} in {function} gains nothing from a symbol; it is left out"
+                    ));
+                    untraceable.insert(source);
+                } else if entry.is_dynamic() {
                     list.add(id, state.distrust, source, entry);
                     untraceable.extend((!state.distrust.permits(entry)).then_some(source));
                 }

@@ -14,6 +14,8 @@ from torch._subclasses.fake_tensor import FakeTensorConverter, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 from torch.utils._python_dispatch import _disable_current_modes
 
+from .traced import name_of
+
 Compiler = Callable[[Any, Sequence[Any]], Callable[..., Any]]
 
 _Inductor = torch._TorchCompileInductorWrapper
@@ -74,9 +76,8 @@ def example(node: Any) -> Any:
 
 def source_name(placeholder: Any) -> str | None:
     """Such as `L['x']`. The pieces that DDP's optimizer cuts a graph into have inputs with none."""
-    name = getattr(getattr(placeholder, "_dynamo_source", None), "name", None)
-    # A method up to 2.9.
-    return name() if callable(name) else name
+    source = getattr(placeholder, "_dynamo_source", None)
+    return None if source is None else name_of(source)
 
 
 def expression(number: Any) -> Any:

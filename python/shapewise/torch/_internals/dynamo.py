@@ -7,6 +7,7 @@ import importlib
 import inspect
 import logging
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CellType, CodeType
 from typing import Any, NamedTuple
@@ -33,6 +34,10 @@ _REQUIRED = {
         "auto_dynamic",
     ],
     "torch._dynamo.convert_frame": ["_compile", "put_code_state", "DistributedState"],
+    "torch._dynamo.cache_size": ["exceeds_recompile_limit"],
+    "torch._dynamo.output_graph": ["OutputGraph.call_user_compiler"],
+    "torch._dynamo.repro.after_dynamo": ["WrapBackendDebug"],
+    "torch._dynamo.source": ["TensorProperty", "TensorPropertySource"],
     "torch._dynamo.resume_execution": [
         "ContinueExecutionCache.cache",
         "ContinueExecutionCache.generated_code_metadata",
@@ -42,14 +47,25 @@ _REQUIRED = {
     "torch._inductor.runtime.cache_dir_utils": ["default_cache_dir"],
     "torch.compiler.config": ["job_id", "cache_key_tag"],
 }
-_COMPILE_PARAMETERS = ("code", "globals", "locals", "closure", "cache_size", "skip")
+_COMPILE_PARAMETERS = ("code", "globals", "locals", "closure", "cache_size", "compile_id", "skip")
+COUNTED_GRAPHS = "num_cache_entries_with_same_id_matched_objs"
 
 
 def missing_hook() -> str | None:
     """What this release lacks of what the adapter needs, if anything."""
     if tuple(int(part) for part in torch.__version__.split(".")[:2]) < OLDEST_RELEASE:
         return "the hooks of 2.8"
-    for module, names in _REQUIRED.items():
+    if missing := missing_name(_REQUIRED):
+        return missing
+    parameters = inspect.signature(torch._dynamo.convert_frame._compile).parameters
+    for name in _COMPILE_PARAMETERS:
+        if name not in parameters:
+            return f"the parameter {name} of torch._dynamo.convert_frame._compile"
+    return None
+
+
+def missing_name(names_by_module: Mapping[str, Iterable[str]]) -> str | None:
+    for module, names in names_by_module.items():
         for name in names:
             try:
                 found = importlib.import_module(module)
@@ -57,10 +73,6 @@ def missing_hook() -> str | None:
                     found = getattr(found, part)
             except (ImportError, AttributeError):
                 return f"{module}.{name}"
-    parameters = inspect.signature(torch._dynamo.convert_frame._compile).parameters
-    for name in _COMPILE_PARAMETERS:
-        if name not in parameters:
-            return f"the parameter {name} of torch._dynamo.convert_frame._compile"
     return None
 
 
@@ -81,16 +93,58 @@ class CompileCall:
         self._arguments = arguments
         named = arguments.arguments
         self.frame = Frame(named["code"], named["globals"], named["locals"], named["closure"] or ())
-        # Keeps our three frames out of the stacks that Dynamo logs.
-        named["skip"] = named.get("skip", 0) + 3
+        # Keeps our four frames out of the stacks that Dynamo logs.
+        named["skip"] = named.get("skip", 0) + 4
+        self.arguments = named
+        self.is_export = bool(named.get("export"))
+        # Whether PyTorch's precompile is to save the graph.
+        self.is_saved = named.get("package") is not None
+        self.frame_number: int = named["compile_id"].frame_id or 0
+        self.graph_number: int = named["compile_id"].frame_compile_id or 0
+        self._size = named["cache_size"]
+        # How many graphs count against the recompile limit.
+        self.counted_graphs: int = getattr(self._size, COUNTED_GRAPHS, 0)
 
-    def discount(self, compiles: int) -> None:
-        """Leaves that many earlier compiles out of the count against the recompile limit."""
-        field = "num_cache_entries_with_same_id_matched_objs"
-        size = self._arguments.arguments["cache_size"]
-        if compiles and (count := getattr(size, field, 0)):
-            fewer = {field: max(1, count - compiles)}
-            self._arguments.arguments["cache_size"] = dataclasses.replace(size, **fewer)
+    @property
+    def graphs_left(self) -> int:
+        return max(0, int(torch._dynamo.config.recompile_limit) - self.counted_graphs)
+
+    @property
+    def backend_options(self) -> dict[str, Any]:
+        """The options that `torch.compile` was given for Inductor."""
+        backend = self.arguments.get("compiler_fn")
+        for _ in range(8):
+            # The first name is the newer.
+            names = ("_torchdynamo_orig_backend", "_torchdynamo_orig_callable", "__self__")
+            inner = (getattr(backend, name, None) for name in names)
+            backend = next(
+                (it for it in inner if it is not None),
+                getattr(backend, "backend_compile_fn", backend),
+            )
+        options = getattr(backend, "config", None) or getattr(backend, "kwargs", {}).get("options")
+        return options if type(options) is dict else {}
+
+    def discount(self, graphs: int) -> None:
+        """Leaves that many earlier graphs out of the count against the recompile limit."""
+        self.arguments["cache_size"] = self._size
+        if graphs and self.counted_graphs:
+            fewer = {COUNTED_GRAPHS: max(1, self.counted_graphs - graphs)}
+            self.arguments["cache_size"] = dataclasses.replace(self._size, **fewer)
+
+    def outcome(self, error: Exception) -> str:
+        """What becomes of the function, now that its compile has raised `error`."""
+        config, named = torch._dynamo.config, self.arguments
+        must_raise = named.get("one_graph") or config.fail_on_recompile_limit_hit
+        if isinstance(error, torch._dynamo.exc.RecompileError):
+            return "failed"
+        if torch._dynamo.cache_size.exceeds_recompile_limit(
+            named["cache_size"], named["compile_id"]
+        )[0]:
+            return "limit error" if must_raise else "limit"
+        # Code that cannot be traced is a graph break, which the program has not asked to avoid.
+        is_break = isinstance(error, torch._dynamo.exc.Unsupported)
+        is_suppressed = config.suppress_errors and not (is_break or named.get("one_graph"))
+        return "failed to eager" if is_suppressed else "failed"
 
     def __call__(self) -> Any:
         return self._function(*self._arguments.args, **self._arguments.kwargs)
@@ -102,8 +156,11 @@ def hook(
     compile_frame: Callable[[CompileCall], Any],
     save: Callable[[], None],
     reset: Callable[[], None],
+    view: Callable[[], bytes | None],
 ) -> Callable[..., Any]:
-    """Puts these functions in the place of PyTorch's PGO, and returns its own `observe`."""
+    """Puts these functions in the place of PyTorch's PGO, and returns its own `observe`.
+
+    `view` gives the profile as PyTorch's pickle, or `None` if it is PyTorch itself that asks."""
     pgo, convert_frame = torch._dynamo.pgo, torch._dynamo.convert_frame
     stock_observe: Callable[..., Any] = pgo.update_automatic_dynamic
     stock_compile, stock_reset = convert_frame._compile, torch._dynamo.reset_code_state
@@ -119,8 +176,12 @@ def hook(
         stock_state.clear()
         reset()
 
+    def get_code_state() -> dict[Any, Any]:
+        # We wrote the pickle a moment ago.
+        return stock_state if (pickled := view()) is None else pickle.loads(pickled)
+
     pgo.update_automatic_dynamic = observe
-    pgo.get_code_state = lambda: stock_state
+    pgo.get_code_state = get_code_state
     pgo.put_code_state = convert_frame.put_code_state = save
     pgo.reset_code_state = torch._dynamo.reset_code_state = reset_code_state
     convert_frame._compile = _compile

@@ -1,16 +1,21 @@
 //! `shapewise explain`.
 
-use std::io::Write;
+mod outcomes;
+
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::context::{Context, select};
+use super::names::Names;
 use super::output::{self, printable};
 use super::{Failure, Outcome};
 use crate::lattice::DimList;
 use crate::profile::{Distrust, Loan};
-use crate::{FrameStateSizeEntry, Size};
+use crate::session::record::history::History;
+use crate::{CodeId, FrameStateSizeEntry, Profile, Size};
+use outcomes::Outcomes;
 
 /// Say why each dimension is dynamic: the function, the source and the values seen
 #[derive(clap::Args)]
@@ -38,8 +43,13 @@ struct Row<'a> {
     source: &'a str,
     #[serde(flatten)]
     reason: Reason,
+    /// What `least` and `greatest` are over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    range_from: Option<&'static str>,
+    #[serde(flatten)]
+    outcome: outcomes::Outcome,
     #[serde(skip)]
-    title: String,
+    id: &'a CodeId,
 }
 
 #[derive(Default, Serialize)]
@@ -57,7 +67,8 @@ struct Reason {
 
 pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcome {
     let profile = select(context.profile(args.file.as_deref())?, args.function.as_deref())?;
-    let mut rows = Vec::new();
+    let history = History::of(&profile);
+    let (outcomes, mut rows) = (Outcomes::new(&profile, &history), Vec::new());
     for (id, state) in profile.current_functions() {
         for (source, entry) in state.entries() {
             let is_wanted =
@@ -69,7 +80,12 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
             }
             rows.extend(reasons.into_iter().map(|reason| {
                 let (function, caller, file, line) = (id.name(), id.caller(), id.file(), id.line());
-                Row { function, caller, file, line, source, reason, title: id.to_string() }
+                let outcome = match reason.kind {
+                    "size" | "value" => outcomes.of(id, state, source, reason.dimension),
+                    _ => outcomes::Outcome::default(),
+                };
+                let range_from = reason.least.is_some().then_some("compiles");
+                Row { function, caller, file, line, source, reason, range_from, outcome, id }
             }));
         }
     }
@@ -79,32 +95,58 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
     }
     if args.json {
         output::json(out, &rows)?;
-    } else if rows.is_empty() {
-        writeln!(out, "Nothing is dynamic.")?;
     } else {
-        for (position, function) in rows.chunk_by(|a, b| a.title == b.title).enumerate() {
-            writeln!(
-                out,
-                "{}{}",
-                if position == 0 { "" } else { "\n" },
-                printable(&function[0].title)
-            )?;
-            output::table(
-                out,
-                "  ",
-                function.iter().map(|row| [row.source.into(), row.reason.why.clone()]),
-            )?;
-        }
+        print(out, &profile, &rows, &outcomes)?;
     }
     Ok(0)
+}
+
+fn print(
+    out: &mut dyn Write,
+    profile: &Profile,
+    rows: &[Row<'_>],
+    outcomes: &Outcomes<'_>,
+) -> io::Result<()> {
+    let names = Names::of(profile);
+    if rows.is_empty() {
+        writeln!(out, "Nothing is dynamic.")?;
+    }
+    for (position, function) in rows.chunk_by(|a, b| a.id == b.id).enumerate() {
+        let gap = if position == 0 { "" } else { "\n" };
+        writeln!(out, "{gap}{}", printable(names.version(function[0].id)))?;
+        output::by_source(out, function.iter().map(|row| (row.source, row.sentence())))?;
+    }
+    for (digest, sentence) in outcomes.allowances() {
+        if let Some(id) = profile.families.keys().find(|id| id.digest() == digest) {
+            writeln!(out, "\n{}: {sentence}.", printable(names.family(id)))?;
+        }
+    }
+    Ok(())
+}
+
+impl Row<'_> {
+    fn sentence(&self) -> String {
+        let mut parts = vec![self.reason.why.clone()];
+        if self.range_from.is_some() {
+            let (range, rest) =
+                parts[0].split_at(parts[0].find("; not applied").unwrap_or(parts[0].len()));
+            parts[0] = format!("{range} over compiles{rest}");
+        }
+        parts.extend(
+            self.outcome.calls.map(|(least, most)| format!("from {least} to {most} over calls")),
+        );
+        parts.extend(
+            self.reason.base.iter().map(|job| format!("the sticky base {job:?} made it dynamic")),
+        );
+        parts.extend(self.outcome.notes.iter().cloned());
+        parts.join("; ")
+    }
 }
 
 impl Reason {
     fn credit(&mut self, loan: &Loan) {
         let is_lent = self.dimension.map_or(loan.value, |dim| loan.dimensions.contains(&dim));
         if is_lent && self.kind != "static" {
-            self.why +=
-                &format!(", counting the sticky base {:?}, which made it dynamic", loan.job);
             self.base = Some(loan.job.clone());
         }
     }

@@ -1,0 +1,193 @@
+//! Gathers the records of processes into runs, and says which records a profile can do without.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+
+use crate::profile::{CauseKind, Ending, Outcome, Process};
+
+/// How many runs are kept besides the first.
+pub(crate) const RUNS_KEPT: usize = 8;
+
+/// How many processes of one run keep their compiles, if they differ in them.
+const PROCESSES_KEPT: usize = 16;
+
+/// A host whose agent starts this long after the others' last record is of another launch.
+const LATEST_JOIN_MICROS: u64 = 600 * 1_000_000;
+
+/// The record of one process, as it is stored.
+#[derive(Debug)]
+pub(crate) struct Stored {
+    pub(crate) key: String,
+    pub(crate) generation: u64,
+    /// Of a process that another of its run stands for, only the ending is left.
+    pub(crate) process: Result<Process, Ending>,
+}
+
+impl Stored {
+    fn launch(&self) -> &str {
+        self.key.split('-').next().unwrap_or_default()
+    }
+
+    pub(crate) fn ending(&self) -> Ending {
+        self.process.as_ref().map_or_else(|ending| *ending, |process| process.ending)
+    }
+}
+
+/// All processes under one `shapewise run` or one torchrun launch, else one process.
+#[derive(Debug, Default)]
+pub(crate) struct Run {
+    pub(crate) started_unix_micros: u64,
+    pub(crate) records: Vec<Stored>,
+}
+
+/// The runs, oldest first.
+pub(crate) fn gather(records: Vec<Stored>) -> Vec<Run> {
+    let (mut whole, folded): (Vec<_>, Vec<_>) =
+        records.into_iter().partition(|it| it.process.is_ok());
+    whole.sort_by_key(|it| it.process.as_ref().map_or(0, |process| process.started_unix_micros));
+
+    // Each record is linked to the earliest that it shares a launch or a meeting with.
+    let mut leaders: Vec<usize> = (0..whole.len()).collect();
+    let mut by_launch = HashMap::<u64, usize>::default();
+    let mut meetings = HashMap::<u64, Meeting>::default();
+    for (position, record) in whole.iter().enumerate() {
+        let Ok(process) = &record.process else { continue };
+        for id in &process.launch.ids {
+            link(&mut leaders, position, *by_launch.entry(*id).or_insert(position));
+        }
+        if let Some((place, host)) = process.launch.meeting {
+            let agent = process.launch.ids.last().copied().unwrap_or_default();
+            let meeting = meetings.entry(place).or_default();
+            let is_over =
+                process.started_unix_micros.saturating_sub(meeting.written) > LATEST_JOIN_MICROS;
+            if meeting.agents.get(&host).map_or(is_over, |known| *known != agent)
+                || meeting.agents.is_empty()
+            {
+                *meeting = Meeting { first: position, ..Meeting::default() };
+            }
+            meeting.agents.insert(host, agent);
+            meeting.written = meeting.written.max(record.generation);
+            link(&mut leaders, position, meeting.first);
+        }
+    }
+
+    let mut runs = BTreeMap::<usize, Run>::new();
+    let mut run_of_launch = HashMap::default();
+    for (position, record) in whole.into_iter().enumerate() {
+        let leader = leader(&leaders, position);
+        run_of_launch.insert(record.launch().to_owned(), leader);
+        let started_unix_micros = record.process.as_ref().map_or(0, |it| it.started_unix_micros);
+        let new = || Run { started_unix_micros, records: Vec::new() };
+        runs.entry(leader).or_insert_with(new).records.push(record);
+    }
+    for record in folded {
+        let run = run_of_launch.get(record.launch()).and_then(|leader| runs.get_mut(leader));
+        run.into_iter().next().map(|run| run.records.push(record));
+    }
+    runs.into_values().collect()
+}
+
+#[derive(Default)]
+struct Meeting {
+    first: usize,
+    /// By the host's rank.
+    agents: HashMap<u64, u64>,
+    written: u64,
+}
+
+fn leader(leaders: &[usize], mut position: usize) -> usize {
+    while leaders[position] != position {
+        position = leaders[position];
+    }
+    position
+}
+
+fn link(leaders: &mut [usize], left: usize, right: usize) {
+    let [left, right] = [left, right].map(|position| leader(leaders, position));
+    leaders[left.max(right)] = left.min(right);
+}
+
+/// A process's graphs by function, kind, source and outcome. Ranks mostly have the same.
+type Signature<'a> = BTreeMap<(&'a str, CauseKind, &'a str, Outcome), u64>;
+
+fn signature(process: &Process) -> Signature<'_> {
+    let mut signature = Signature::new();
+    for compile in &process.compiles {
+        let (title, cause) = (process.title(compile.function), &compile.cause);
+        let graphs =
+            signature.entry((title, cause.kind, &cause.source, compile.outcome)).or_default();
+        *graphs = graphs.saturating_add(compile.graphs);
+    }
+    signature
+}
+
+impl Run {
+    /// The processes whose compiles are on record.
+    pub(crate) fn processes(&self) -> impl Iterator<Item = &Process> {
+        let whole = self.records.iter().filter_map(|record| record.process.as_ref().ok());
+        whole.filter(|process| !process.compiles.is_empty())
+    }
+
+    /// The one with most graphs, and of those the slowest.
+    pub(crate) fn worst(&self) -> Option<&Process> {
+        self.processes().max_by_key(|process| (process.graphs(), process.nanos()))
+    }
+
+    /// How many processes compiled, or began to.
+    pub(crate) fn size(&self) -> usize {
+        self.records.len() - self.supervisors().count()
+    }
+
+    pub(crate) fn last_written(&self) -> u64 {
+        self.records.iter().map(|record| record.generation).max().unwrap_or(0)
+    }
+
+    /// Programs kill their workers, so a command that succeeded vouches for processes that left no
+    /// ending. It does not for one that ended on an error.
+    pub(crate) fn has_finished(&self) -> bool {
+        let vouched: BTreeSet<_> = self.supervisors().map(|(record, _)| record.launch()).collect();
+        let supervisors_finished =
+            self.supervisors().all(|(it, _)| it.ending() == Ending::Finished);
+        supervisors_finished
+            && self.records.iter().all(|record| match record.ending() {
+                Ending::Finished => true,
+                Ending::Open => vouched.contains(record.launch()),
+                Ending::Failed => false,
+            })
+    }
+
+    /// Whether every process that `shapewise run` saw compile is on record.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.supervisors().map(|(_, expected)| expected).fold(0, usize::saturating_add)
+            <= self.size()
+    }
+
+    fn supervisors(&self) -> impl Iterator<Item = (&Stored, usize)> {
+        self.records.iter().filter_map(|it| Some((it, it.process.as_ref().ok()?.supervised?)))
+    }
+
+    /// The records whose compiles add nothing to the run's figures, so that a profile does not grow
+    /// with the world size. Of processes that compiled alike the slowest stays, and of those that
+    /// differ, the worst few and the slowest. Each comes with whether it must still name its launch.
+    pub(crate) fn redundant(&self) -> Vec<(&Stored, &Process, bool)> {
+        let whole = self.records.iter().filter_map(|it| Some((it, it.process.as_ref().ok()?)));
+        let (mut ranked, idle): (Vec<_>, Vec<_>) =
+            whole.partition(|(_, it)| !it.compiles.is_empty());
+        ranked.sort_by_cached_key(|(record, process)| {
+            let badness = (process.fall_backs().count().min(1), process.graphs(), process.nanos());
+            std::cmp::Reverse((badness, &record.key))
+        });
+        let slowest = ranked.iter().map(|(record, it)| (it.nanos(), &record.key)).max();
+        let largest =
+            ranked.iter().map(|(record, it)| (it.graphs(), it.nanos(), &record.key)).max();
+        let mut signatures = BTreeSet::new();
+        let (kept, folded): (Vec<_>, Vec<_>) = ranked.into_iter().partition(|(record, process)| {
+            (signatures.len() < PROCESSES_KEPT && signatures.insert(signature(process)))
+                || slowest.is_some_and(|it| *it.1 == record.key)
+                || largest.is_some_and(|it| *it.2 == record.key)
+        });
+        let mut named: BTreeSet<_> = idle.iter().chain(&kept).map(|(it, _)| it.launch()).collect();
+        folded.into_iter().map(|(it, process)| (it, process, named.insert(it.launch()))).collect()
+    }
+}

@@ -1,0 +1,74 @@
+//! What to change, for each cause. `tests/python/test_advice.py` follows each piece of advice, and
+//! checks that the compiles go.
+
+use crate::profile::{Cause, CauseKind, Detail};
+
+pub(super) const SUPPRESSED: &str =
+    "Turn torch._dynamo.config.suppress_errors off to see the error.";
+
+pub(super) fn advice(cause: &Cause, has_remedy: bool) -> String {
+    use {CauseKind as Kind, Detail::*};
+    let advice = match (cause.kind, cause.detail) {
+        (Kind::First, _) => "Nothing to change: every process compiles a function once.",
+        (Kind::Size | Kind::Number, Weight | ModuleInteger) if has_remedy => {
+            "Nothing to change: it is a symbol now, and the job's next run starts with it as one."
+        }
+        (Kind::Size | Kind::Number, Weight | ModuleInteger | Constant) => {
+            "PyTorch compiles this in as a constant; to make it a symbol, add its name to \
+             TORCH_COMPILE_DYNAMIC_SOURCES."
+        }
+        (Kind::Size | Kind::Number, Static) => {
+            "dynamic=False, mark_static or a list of static sources asks for a graph for each \
+             value; remove that, or keep to a few values."
+        }
+        (Kind::Size | Kind::Number, Branch) => {
+            "The code or the compiler branches on this, and each side needs a graph; keep the calls \
+             on one side, as by padding."
+        }
+        (Kind::Number | Kind::Pinned, Float) => {
+            "Each value of this float can need a graph; hold it in a tensor, and update that in place."
+        }
+        (Kind::Size | Kind::Number, _) => {
+            "Nothing to change: it is in the profile now, and the job's next run starts with it dynamic."
+        }
+        (Kind::SizeZeroOrOne, _) => {
+            "Sizes 0 and 1 get graphs of their own, so pad such inputs to 2; or, at a risk, use \
+             mark_unbacked (a call that broadcasts a size of 1 can then fail) or \
+             backed_size_oblivious (squeeze can then give a wrong result)."
+        }
+        (Kind::Pinned, _) => {
+            "This line needs the value itself, as int(), range() and a list index do, so each value \
+             gets a graph; use tensor operations there, or keep to a few values."
+        }
+        (Kind::Stride, _) => "Call .contiguous() on it before the compiled function.",
+        (Kind::Rank, _) => {
+            "Give it the same number of dimensions in every call, as with .unsqueeze(0)."
+        }
+        (Kind::Dtype, _) => "Convert it to one dtype with .to() before the compiled function.",
+        (Kind::Device, _) => "Move it to one device with .to() before the compiled function.",
+        (Kind::Grad, _) => {
+            "Each mix of grad mode, autocast and requires_grad needs a graph; warm up in the mode \
+             that you serve in, and .detach() inputs that need no gradient."
+        }
+        (Kind::Value, Switch) => {
+            "Each value gets a graph; warm up with the value that you serve with, or test it outside \
+             the compiled function."
+        }
+        (Kind::Value, _) => {
+            "Each string gets a graph; look it up outside the compiled function and pass what you \
+             found, or raise torch._dynamo.config.recompile_limit if there are only a few."
+        }
+        (Kind::Structure, _) => {
+            "Each length, set of keys and type gets a graph; pass the same ones every time, or stack \
+             the tensors into one."
+        }
+        (Kind::Other, Identity) => {
+            "Each function, class or object gets a graph; make it once and pass the same one every time."
+        }
+        (Kind::Other, Alias) => {
+            "Passing one tensor for two inputs needs a graph of its own; pass a .clone() for one of them."
+        }
+        (Kind::Other, _) => "Run with TORCH_LOGS=recompiles to see the guard in PyTorch's words.",
+    };
+    advice.into()
+}

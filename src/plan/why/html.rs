@@ -1,0 +1,45 @@
+//! A run's causes in a page or a notebook.
+
+use std::fmt::{self, Write};
+
+use super::{Why, graphs};
+use crate::text::{Html, seconds};
+
+impl Why {
+    /// A fragment with no script and no style of its own.
+    #[doc(hidden)]
+    pub fn to_html(&self) -> String {
+        let mut html = String::new();
+        _ = self.write_html(&mut html);
+        html
+    }
+
+    fn write_html(&self, out: &mut String) -> fmt::Result {
+        for it in &self.fall_backs {
+            let [function, what, advice] =
+                [&it.function, &it.what, &it.advice].map(|text| Html(text));
+            writeln!(out, "<p class=\"alarm\"><strong>{function}</strong> {what}. {advice}</p>")?;
+        }
+        writeln!(out, "<p>{}. {}</p>", self.headline(), self.caveat().unwrap_or_default())?;
+        writeln!(out, "<table class=\"causes\">")?;
+        writeln!(
+            out,
+            "<tr><th>Function<th>Cause<th>Graphs<th>Time<th>What happened, and what to change"
+        )?;
+        for total in
+            self.causes.iter().chain(&self.causes_in_other_processes).filter(|it| it.is_notable())
+        {
+            let (function, place) = (Html(&total.function), Html(&total.place));
+            write!(out, "<tr><td title=\"{place}\">{function}<td>{}", total.kind.name())?;
+            write!(out, "<td>{}<td>{}", graphs(total.compiles), seconds(total.seconds))?;
+            writeln!(out, "<td>{}<br><small>{}</small>", Html(&total.what()), Html(&total.advice))?;
+        }
+        writeln!(out, "</table>")?;
+        for remedy in &self.remedies {
+            writeln!(out, "<p>Remedy for {}: {}.</p>", Html(&remedy.function), Html(&remedy.what))?;
+        }
+        self.remedies_off
+            .iter()
+            .try_for_each(|it| writeln!(out, "<p>Remedies were off: {}.</p>", Html(it)))
+    }
+}

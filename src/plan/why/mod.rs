@@ -1,0 +1,344 @@
+//! Why a run compiled, what that cost, and what to change.
+
+mod advice;
+pub(crate) mod gate;
+mod html;
+mod text;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::remedies::MOST_GRAPHS;
+use super::runs::Run;
+use crate::profile::{Cause, CauseKind, CompileRecord, Outcome, Process, RemedyOutcome};
+use crate::text::{counted, seconds};
+
+/// The compiles of one run, by cause. With several processes, the figures are the worst one's.
+///
+/// It displays as `shapewise why` prints it, and serializes as `shapewise why --json` does.
+#[derive(Clone, Debug, Serialize)]
+pub struct Why {
+    compiles: u64,
+    seconds: f64,
+    fell_back: Vec<String>,
+    causes: Vec<CauseTotal>,
+    /// What another process compiled more often than the worst one did.
+    causes_in_other_processes: Vec<CauseTotal>,
+    fall_backs: Vec<FallBack>,
+    remedies: Vec<Remedy>,
+    remedies_off: Option<String>,
+    processes: usize,
+    pub(crate) finished: bool,
+    /// Whether every process of the run is on record.
+    pub(crate) whole: bool,
+    pub(crate) started_unix_seconds: u64,
+    pub(crate) first_run: Option<Figures>,
+}
+
+/// All compiles of one function for one kind of cause and one source.
+#[derive(Clone, Debug, Serialize)]
+pub struct CauseTotal {
+    pub(crate) kind: CauseKind,
+    pub(crate) function: String,
+    pub(crate) source: String,
+    pub(crate) compiles: u64,
+    pub(crate) seconds: f64,
+    advice: String,
+    /// Where the function stands, and then of the latest compile: the user's line and the values.
+    place: String,
+    line: String,
+    dimension: Option<usize>,
+    before: String,
+    after: String,
+    /// The types of the errors that some of the compiles ended in.
+    failures: Vec<String>,
+    #[serde(skip)]
+    latest: Cause,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct FallBack {
+    function: String,
+    outcome: Outcome,
+    kind: CauseKind,
+    source: String,
+    what: String,
+    advice: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Remedy {
+    function: String,
+    /// `symbols` or `allowance`.
+    kind: &'static str,
+    sources: Vec<String>,
+    /// Saved by symbols, or allowed past the limit.
+    graphs: Option<u64>,
+    dropped: bool,
+    what: String,
+}
+
+/// The totals of a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, serde::Deserialize)]
+pub(crate) struct Figures {
+    pub(crate) compiles: u64,
+    pub(crate) seconds: f64,
+}
+
+impl Figures {
+    pub(crate) fn of<'a>(processes: impl Iterator<Item = &'a Process>) -> Self {
+        let of_one = |it: &Process| Self { compiles: it.graphs(), seconds: as_seconds(it.nanos()) };
+        processes.map(of_one).fold(Self::default(), Self::worst)
+    }
+
+    pub(crate) fn worst(self, other: Self) -> Self {
+        Self {
+            compiles: self.compiles.max(other.compiles),
+            seconds: self.seconds.max(other.seconds),
+        }
+    }
+
+    /// `4 graphs in 9.1 s (first run: 6 in 15 s)`.
+    pub(crate) fn headline(self, processes: usize, first: Option<Self>) -> String {
+        let mut line = format!("{} in {}", graphs(self.compiles), seconds(self.seconds));
+        if processes > 1 {
+            line += &format!(" in the worst of {processes} processes");
+        }
+        if let Some(first) = first {
+            line += &format!(" (first run: {} in {})", first.compiles, seconds(first.seconds));
+        }
+        line
+    }
+}
+
+fn as_seconds(nanos: u64) -> f64 {
+    (nanos / 1000) as f64 / 1e6
+}
+
+fn graphs(count: u64) -> String {
+    counted(count as usize, "graph")
+}
+
+impl Why {
+    pub(crate) fn new(run: &Run, first_run: Option<Figures>) -> Self {
+        let causes = run.worst().map(totals).unwrap_or_default();
+        let mut most = BTreeMap::<_, CauseTotal>::new();
+        for total in run.processes().flat_map(totals) {
+            let key = (total.kind, total.function.clone(), total.source.clone());
+            if most.get(&key).is_none_or(|known| known.compiles < total.compiles) {
+                most.insert(key, total);
+            }
+        }
+        let is_covered = |it: &CauseTotal| {
+            causes.iter().any(|own| own.key() == it.key() && own.compiles >= it.compiles)
+        };
+        let mut fall_backs = BTreeMap::new();
+        for process in run.processes() {
+            for compile in process.fall_backs() {
+                let title = process.title(compile.function);
+                fall_backs.entry(title).or_insert_with(|| FallBack::new(title, compile));
+            }
+        }
+        let remedies = |it: &Process| it.remedies.iter().map(|one| Remedy::new(it, one)).collect();
+        let mut reasons = run.processes().map(|process| &process.remedies_off);
+        let Figures { compiles, seconds } = Figures::of(run.processes());
+        Self {
+            compiles,
+            seconds,
+            fell_back: fall_backs.keys().map(ToString::to_string).collect(),
+            causes_in_other_processes: most.into_values().filter(|it| !is_covered(it)).collect(),
+            causes,
+            fall_backs: fall_backs.into_values().collect(),
+            remedies: run.worst().map(remedies).unwrap_or_default(),
+            remedies_off: reasons.find(|reason| !reason.is_empty()).cloned(),
+            processes: run.size(),
+            finished: run.has_finished(),
+            whole: run.is_whole(),
+            started_unix_seconds: run.started_unix_micros / 1_000_000,
+            first_run,
+        }
+    }
+
+    /// How many graphs were handed to the backend.
+    pub fn compiles(&self) -> u64 {
+        self.compiles
+    }
+
+    /// How long the compiles took.
+    pub fn time(&self) -> Duration {
+        Duration::from_secs_f64(self.seconds)
+    }
+
+    /// The functions that were left to run uncompiled, in any process.
+    pub fn fell_back(&self) -> &[String] {
+        &self.fell_back
+    }
+
+    /// The costliest first.
+    pub fn causes(&self) -> &[CauseTotal] {
+        &self.causes
+    }
+
+    pub(crate) fn figures(&self) -> Figures {
+        Figures { compiles: self.compiles, seconds: self.seconds }
+    }
+
+    pub(crate) fn headline(&self) -> String {
+        self.figures().headline(self.processes, self.first_run)
+    }
+}
+
+fn totals(process: &Process) -> Vec<CauseTotal> {
+    let mut groups = BTreeMap::<_, Vec<&CompileRecord>>::new();
+    for compile in &process.compiles {
+        let key = (compile.cause.kind, process.title(compile.function), &compile.cause.source);
+        groups.entry(key).or_default().push(compile);
+    }
+    let total = |compiles: Vec<&CompileRecord>| {
+        let sum = |of: fn(&CompileRecord) -> u64| {
+            compiles.iter().map(|it| of(it)).fold(0, u64::saturating_add)
+        };
+        let CompileRecord { function, cause, .. } = compiles.last()?;
+        let failed = compiles
+            .iter()
+            .filter(|it| matches!(it.outcome, Outcome::Failed | Outcome::FailedToEager));
+        let mut failures: Vec<_> = failed.map(|it| it.error.clone()).collect();
+        failures.dedup();
+        let has_remedy = process.remedies.iter().any(|it| {
+            it.function == *function && it.dropped.is_none() && it.sources.contains(&cause.source)
+        });
+        Some(CauseTotal {
+            kind: cause.kind,
+            function: process.title(*function).into(),
+            source: cause.source.clone(),
+            compiles: sum(|compile| compile.graphs),
+            seconds: as_seconds(sum(|compile| compile.nanos)),
+            advice: advice::advice(cause, has_remedy),
+            place: process.functions.get(*function).map(|it| it.place.clone()).unwrap_or_default(),
+            line: cause.line.clone(),
+            dimension: cause.dimension,
+            before: cause.before.clone(),
+            after: cause.after.clone(),
+            failures,
+            latest: cause.clone(),
+        })
+    };
+    let mut totals: Vec<_> = groups.into_values().filter_map(total).collect();
+    totals.sort_by(|left, right| right.seconds.total_cmp(&left.seconds));
+    totals
+}
+
+impl CauseTotal {
+    /// The kind of cause.
+    pub fn kind(&self) -> CauseKind {
+        self.kind
+    }
+
+    /// The function, by the name that people know.
+    pub fn function(&self) -> &str {
+        &self.function
+    }
+
+    /// The input; empty for a first compile.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// How many graphs were handed to the backend.
+    pub fn compiles(&self) -> u64 {
+        self.compiles
+    }
+
+    /// How long those compiles took.
+    pub fn time(&self) -> Duration {
+        Duration::from_secs_f64(self.seconds)
+    }
+
+    /// What to change, in PyTorch's terms.
+    pub fn advice(&self) -> &str {
+        &self.advice
+    }
+
+    pub(crate) fn key(&self) -> (CauseKind, &str, &str) {
+        (self.kind, &self.function, &self.source)
+    }
+
+    /// What the latest of the compiles met, and whether any failed.
+    fn what(&self) -> String {
+        let mut what = described(&self.latest);
+        if !self.failures.is_empty() {
+            let errors = self.failures.join(", ");
+            what += &format!(
+                "; the compile failed{}{errors}",
+                if errors.is_empty() { "" } else { " with " }
+            );
+        }
+        what
+    }
+
+    /// Code between two graph breaks may have nothing to compile, and is then not worth a line.
+    fn is_notable(&self) -> bool {
+        self.compiles > 0 || !self.failures.is_empty()
+    }
+}
+
+fn described(cause: &Cause) -> String {
+    if cause.line.is_empty() { cause.to_string() } else { format!("{cause}, at {}", cause.line) }
+}
+
+impl FallBack {
+    fn new(function: &str, compile: &CompileRecord) -> Self {
+        let CompileRecord { cause, outcome, error, .. } = compile;
+        let (what, advice) = match outcome {
+            Outcome::FailedToEager => (
+                format!("failed to compile with {error}, and runs eager"),
+                advice::SUPPRESSED.into(),
+            ),
+            _ => {
+                let end = if *outcome == Outcome::Limit {
+                    "fell back to eager"
+                } else {
+                    "raised an error"
+                };
+                let what = format!("hit the recompile limit and {end}: {}", described(cause));
+                (what, advice::advice(cause, false))
+            }
+        };
+        let (kind, source) = (cause.kind, cause.source.clone());
+        Self { function: function.into(), outcome: *outcome, kind, source, what, advice }
+    }
+}
+
+impl Remedy {
+    fn new(process: &Process, outcome: &RemedyOutcome) -> Self {
+        Self {
+            function: process.title(outcome.function).into(),
+            kind: if outcome.sources.is_empty() { "allowance" } else { "symbols" },
+            sources: outcome.sources.clone(),
+            graphs: outcome.graphs,
+            dropped: outcome.dropped.is_some(),
+            what: remedy_sentence(outcome),
+        }
+    }
+}
+
+pub(crate) fn remedy_sentence(outcome: &RemedyOutcome) -> String {
+    let count = outcome.graphs.map(graphs);
+    let subject = match &outcome.sources[..] {
+        [] => {
+            let count = count.unwrap_or_default();
+            return format!(
+                "an allowance let {count} past the recompile limit, of at most {MOST_GRAPHS} in all"
+            );
+        }
+        [only] => format!("a symbol for {only}"),
+        [first, rest @ ..] => format!("symbols for {first} and {} more", rest.len()),
+    };
+    match (outcome.dropped, count) {
+        (Some(dropped), _) => format!("{subject} was tried and dropped: {}", dropped.reason()),
+        (None, Some(count)) => format!("{subject} saved {count}"),
+        (None, None) => format!("{subject} is in use; its calls could not be counted"),
+    }
+}

@@ -1,0 +1,58 @@
+//! A run's causes in a terminal.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{CauseTotal, Why, graphs};
+use crate::text::{printable, seconds, wrapped};
+
+const INDENT: &str = "    ";
+
+impl Why {
+    /// What a reader must know of the record before its figures.
+    pub(super) fn caveat(&self) -> Option<&'static str> {
+        match (self.finished, self.whole) {
+            (false, _) => Some("The run did not finish, or is still going."),
+            (true, false) => Some("Some of the run's processes could not record."),
+            (true, true) => None,
+        }
+    }
+}
+
+impl Display for Why {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        for fall_back in &self.fall_backs {
+            let sentence = format!("FELL BACK: {} {}", fall_back.function, fall_back.what);
+            writeln!(out, "{}\n{}\n", wrapped("", &sentence), wrapped(INDENT, &fall_back.advice))?;
+        }
+        writeln!(out, "{}", self.headline())?;
+        self.caveat().map_or(Ok(()), |caveat| writeln!(out, "{caveat}"))?;
+        let notable = self.causes.iter().filter(|total| total.is_notable());
+        notable.into_iter().try_for_each(|total| write!(out, "\n{total}"))?;
+        if !self.causes_in_other_processes.is_empty() {
+            writeln!(out, "\nIn other processes:")?;
+            self.causes_in_other_processes.iter().try_for_each(|total| write!(out, "\n{total}"))?;
+        }
+        if !self.remedies.is_empty() {
+            writeln!(out, "\nRemedies:")?;
+        }
+        for remedy in &self.remedies {
+            writeln!(
+                out,
+                "{}",
+                wrapped(INDENT, &format!("{}: {}.", remedy.function, remedy.what))
+            )?;
+        }
+        let reason = self.remedies_off.as_ref().map(|it| format!("Remedies were off: {it}."));
+        reason.map_or(Ok(()), |reason| writeln!(out, "\n{}", wrapped("", &reason)))
+    }
+}
+
+impl Display for CauseTotal {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let (cost, count) = (seconds(self.seconds), graphs(self.compiles));
+        let at = if self.place.is_empty() { "" } else { " at " };
+        let function = printable(format_args!("{}{at}{}", self.function, self.place));
+        writeln!(out, "{cost}  {count}  {}  {function}", self.kind.name())?;
+        writeln!(out, "{}\n{}", wrapped(INDENT, &self.what()), wrapped(INDENT, &self.advice))
+    }
+}

@@ -1,0 +1,63 @@
+//! Words for people, in which whatever comes from a profile stays text.
+
+use std::fmt::{self, Display, Formatter};
+
+/// Names come from files and from users' dict keys. They must neither drive the terminal nor, with
+/// a mark of direction, reorder what stands around them.
+pub(crate) fn printable(text: impl Display) -> String {
+    let mut plain = String::new();
+    for letter in text.to_string().chars() {
+        let reorders = matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if letter.is_control() || reorders {
+            plain.extend(letter.escape_default());
+        } else {
+            plain.push(letter);
+        }
+    }
+    plain
+}
+
+/// Text in a page.
+pub(crate) struct Html<'a>(pub(crate) &'a str);
+
+impl Display for Html<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        printable(self.0).chars().try_for_each(|letter| match letter {
+            '&' => out.write_str("&amp;"),
+            '<' => out.write_str("&lt;"),
+            '>' => out.write_str("&gt;"),
+            '"' => out.write_str("&quot;"),
+            _ => letter.fmt(out),
+        })
+    }
+}
+
+/// `1 function`, `2 functions`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    match (count, noun.strip_suffix('y')) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{count} {stem}ies"),
+        (_, None) => format!("{count} {noun}s"),
+    }
+}
+
+/// `15 s`, `9.1 s`, `0.04 s`.
+pub(crate) fn seconds(seconds: f64) -> String {
+    let decimals = usize::from(seconds < 9.95) + usize::from(seconds < 0.995);
+    format!("{seconds:.decimals$} s")
+}
+
+/// Writes `text` in lines of at most 100 letters where spaces allow, each after `indent`.
+pub(crate) fn wrapped(indent: &str, text: &str) -> String {
+    let mut lines = vec![indent.to_owned()];
+    for word in printable(text).split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.len() == indent.len() => *line += word,
+            Some(line) if line.chars().count() + word.chars().count() < 100 => {
+                *line += &format!(" {word}")
+            }
+            _ => lines.push(format!("{indent}{word}")),
+        }
+    }
+    lines.join("\n")
+}
