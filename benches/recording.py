@@ -63,7 +63,9 @@ def fleet(folder: Path) -> None:
         seconds = statistics.median(measure.command("why", "--job", "fleet")[0] for _ in range(3))
         title = f"`why` for {RANKS:,} ranks of {COMPILES} compiles, {state} the job-end merge"
         row(title, "", f"{seconds:.2f} s, {size:.2f} MB", "")
-        subprocess.run([sys.executable, "-m", "shapewise", "merge", "--job", "fleet"], capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "shapewise", "merge", "--job", "fleet"], capture_output=True
+        )
 
 
 @contextlib.contextmanager
@@ -113,7 +115,12 @@ def compiles() -> None:
     ours = torch.compile(lambda x: x + 2, backend="eager")
     pairs = [(per_call(stock, x), per_call(ours, x)) for _ in range(10)]
     before, after = (min(times) for times in zip(*pairs, strict=True))
-    row("A call of a graph of one operation", f"{before:.2f} µs", f"{after:.2f} µs", f"{after / before - 1:+.1%}")
+    row(
+        "A call of a graph of one operation",
+        f"{before:.2f} µs",
+        f"{after:.2f} µs",
+        f"{after / before - 1:+.1%}",
+    )
 
     from shapewise.torch._frame import FrameCompile
     from shapewise.torch._internals.dynamo import CompileCall
@@ -141,7 +148,12 @@ def compiles() -> None:
             for argument in inputs:
                 compiled(argument)
         added = whole[0] - dynamo[0] + within[0]
-        row(f"{title}: all compiles", f"{whole[0] - added:.2f} s", f"+{added * 1e3:.1f} ms", f"{added / whole[0]:+.2%}")
+        row(
+            f"{title}: all compiles",
+            f"{whole[0] - added:.2f} s",
+            f"+{added * 1e3:.1f} ms",
+            f"{added / whole[0]:+.2%}",
+        )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Steady-state time with remedies beside stock PyTorch, both with Inductor: remedies.py [CASE...].
 
-Each side is a process of its own, and ours is the job's second run. Once both have compiled they take
-turns at rounds of calls, and the lower quartiles are compared.
+Each side is a process of its own, and ours is the job's second run. Once both have compiled they
+take turns at rounds of calls, and the lower quartiles are compared.
 """
 
 import json
@@ -61,7 +61,9 @@ def updates(count: int) -> Callable[[], Any]:
         weight.mul_(0.999).sub_(0.01 * step / (moment.sqrt() + 1e-6))
 
     shapes = [(256 + 32 * n, 320 + 16 * (n % 5)) for n in range(count)]
-    states = [(torch.nn.Parameter(torch.randn(it)), torch.ones(it), torch.randn(it)) for it in shapes]
+    states = [
+        (torch.nn.Parameter(torch.randn(it)), torch.ones(it), torch.randn(it)) for it in shapes
+    ]
     return lambda: [update(*state) for state in states]
 
 
@@ -110,7 +112,18 @@ def serve(name: str) -> None:
 
 def compare(name: str, folder: str) -> None:
     command = [sys.executable, __file__, "--serve", name]
-    ours = [sys.executable, "-m", "shapewise", "run", "--job", name, "--dir", folder, "--", *command]
+    ours = [
+        sys.executable,
+        "-m",
+        "shapewise",
+        "run",
+        "--job",
+        name,
+        "--dir",
+        folder,
+        "--",
+        *command,
+    ]
     quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     subprocess.run(ours, input="", check=True, **quiet)
     sides, graphs = [], []

@@ -79,9 +79,14 @@ fn check_holds_a_run_to_its_budgets_and_its_baseline() {
     host.check(&[], 2, "no profile");
     host.process("first size", &[]);
     let baseline = host.shapewise(&["why", "--json"]).1;
-    let utf16 = format!("\u{feff}{baseline}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let utf16 =
+        format!("\u{feff}{baseline}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     fs::write(host.0.path().join("baseline"), utf16).unwrap();
-    host.check(&["--baseline", "baseline", "--max-compiles", "2", "--max-seconds", "60"], 0, "2 graphs");
+    host.check(
+        &["--baseline", "baseline", "--max-compiles", "2", "--max-seconds", "60"],
+        0,
+        "2 graphs",
+    );
     host.check(&["--max-compiles", "1"], 1, "dimension 0 of x was 4 and is 8, at model.py:7");
     host.check(&["--max-seconds", "0"], 1, "--max-seconds allows 0");
 
@@ -107,11 +112,17 @@ fn check_never_passes_on_an_older_run() {
         (&|| host.process("killed", &[]), "did not finish"),
         (&|| _ = host.shapewise(&["run", "--", "/bin/false"]), "did not finish"),
         (&|| _ = host.shapewise(&["run", "--", "/bin/true"]), "recorded no compile"),
-        (&|| host.process("first", &[("TORCH_COMPILE_FORCE_DISABLE_CACHES", "1")]), "could not record"),
+        (
+            &|| host.process("first", &[("TORCH_COMPILE_FORCE_DISABLE_CACHES", "1")]),
+            "could not record",
+        ),
         (
             &|| {
                 let mut run = host.command(env!("CARGO_BIN_EXE_shapewise"));
-                run.args(["run", "--", "/bin/true"]).env("SHAPEWISE_DISABLE", "1").status().unwrap();
+                run.args(["run", "--", "/bin/true"])
+                    .env("SHAPEWISE_DISABLE", "1")
+                    .status()
+                    .unwrap();
             },
             "could not record",
         ),
@@ -145,7 +156,8 @@ fn the_first_run_and_the_latest_are_kept() {
     }
     assert!(sizes[19] < sizes[9] + 50, "{sizes:?}");
     let runs = host.json(&["why", "--runs", "--json"]);
-    let graphs: Vec<_> = runs.as_array().unwrap().iter().map(|run| run["compiles"].clone()).collect();
+    let graphs: Vec<_> =
+        runs.as_array().unwrap().iter().map(|run| run["compiles"].clone()).collect();
     assert_eq!(graphs, [3, 1, 1, 1, 1, 1, 1, 1, 1]);
     let table = host.shapewise(&["why", "--runs"]).1;
     assert!(table.starts_with("FIRST") && table.contains("model.forward: size x"), "{table}");

@@ -90,7 +90,9 @@ def pinned(jit, cured):
 
 @case("pinned", "L['rate']", "hold it in a tensor")
 def pinned_float(jit, cured):
-    compiled = jit(lambda x, rate: x.clamp(max=rate) * (1 if cured else len(str(rate))), dynamic=True)
+    compiled = jit(
+        lambda x, rate: x * (rate if cured else {0.25: 0.25, 0.5: 0.5}[rate]), dynamic=True
+    )
     held = torch.tensor(0.0)
     for rate in (0.25, 0.5):
         compiled(ones(3), held.fill_(rate) if cured else rate)

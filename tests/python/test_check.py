@@ -29,13 +29,17 @@ def check(project, *flags, status):
 def test_the_recipe_for_ci_and_each_way_in_which_a_run_leaves_no_record(project):
     project.write("job.py", JOB)
     assert "no profile" in check(project, status=2)
-    assert project.run("job.py", "ok", "float32").stderr.startswith("shapewise: job job: 1 graph in")
+    assert project.run("job.py", "ok", "float32").stderr.startswith(
+        "shapewise: job job: 1 graph in"
+    )
     project.write("baseline.json", project.shapewise("why", "--job", "job", "--json").stdout)
     assert "passed" in check(project, "--baseline", "baseline.json", status=0)
 
     done = project.run("job.py", "ok", "float32", "float64")
     assert "2 graphs in" in done.stderr and "(first run: 1 in" in done.stderr
-    assert "for dtype (L['x'] was Float and is Double" in check(project, "--baseline", "baseline.json", status=1)
+    assert "for dtype (L['x'] was Float and is Double" in check(
+        project, "--baseline", "baseline.json", status=1
+    )
 
     # A pipe hides the program's status from `run`.
     hidden = f"{sys.executable} job.py raises float32 | cat"
@@ -60,7 +64,12 @@ import torch, torch.distributed as dist, shapewise.torch, counting
 
 shapewise.torch.install()
 dist.init_process_group("gloo")
-layers = torch.nn.Sequential(*(torch.nn.Linear(600, 600) for _ in range(3)))
+
+class Net(torch.nn.Sequential):
+    def forward(self, x):
+        return self[2](self[1](self[0](x)))
+
+layers = Net(*(torch.nn.Linear(600, 600) for _ in range(3)))
 model = torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=1)
 torch.compile(model, backend=counting.backend)(torch.ones(2, 600)).sum().backward()
 

@@ -110,7 +110,7 @@ def test_forked_children_neither_hang_nor_write_twice(project, redis_server):
     }
     redis_server.client.config_set("slowlog-log-slower-than", 0)
     done = project.run("forks.py", timeout=120, **remote_only)
-    assert warnings(done) == [] and "3 new facts (summed over 2 processes)" in done.stderr
+    assert warnings(done) == [] and "in the worst of 2 processes" in done.stderr
     commands = [entry["command"].split() for entry in redis_server.client.slowlog_get(128)]
     written = [command[2] for command in commands if command[0] == b"HSET"]
     assert len(written) == len(set(written)) > 0

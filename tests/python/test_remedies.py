@@ -179,14 +179,19 @@ def test_a_closed_set_gets_an_allowance():
 @pytest.mark.slow
 def test_the_allowance_has_a_cap():
     flags = itertools.product([False, True], repeat=8)
-    assert count(lambda x, flags: x + sum(1 for it in flags if it), ((ones(2), it) for it in flags)) == 128
+    assert (
+        count(lambda x, flags: x + sum(1 for it in flags if it), ((ones(2), it) for it in flags))
+        == 128
+    )
     assert why()["fell_back"] == ["<lambda>"]
 
 
 def test_what_never_repeats_gets_no_allowance_even_beside_a_closed_set():
     prompts = [(ones(2, dtype=DTYPES[n == 0]), "x" * n) for n in range(20)]
     assert count(lambda x, prompt: x + len(prompt), prompts) == 8
-    assert count(lambda x: sum(x[i] for i in range(len(x))), [(ones(n),) for n in range(1, 20)]) == 8
+    assert (
+        count(lambda x: sum(x[i] for i in range(len(x))), [(ones(n),) for n in range(1, 20)]) == 8
+    )
     assert remedies() == []
 
 

@@ -88,12 +88,14 @@ def test_text_names_the_model_and_says_once_what_tensors_share(project):
     for rows in (4, 8, 1):
         model(ids=ones(rows), mask=ones(rows))
     place = f"{__file__}:{Base.forward.__wrapped__.__wrapped__.__code__.co_firstlineno}"
-    assert {(it["function"], it["place"]) for it in why()["causes"]} == {("Classifier.forward", place)}
+    assert {(it["function"], it["place"]) for it in why()["causes"]} == {
+        ("Classifier.forward", place)
+    }
     for command in ("why", "explain", "show", "plan", "report"):
         text = project.shapewise(command).stdout
         assert "Classifier.forward" in text and place in text and "wrapper" not in text, command
     text = project.shapewise("explain", "--function", "Classifier.forward").stdout
-    assert "dimension 0 varied from 1 to 8 over compiles" in text
+    assert "dimension 0 varied from 1 to 8 in compiles" in text
     assert text.count("size 1 had its own graph") == 1
     assert project.shapewise("show").stdout.count("size=[?]") == 1
     assert "<locals>.wrapper" in project.shapewise("explain", "--json").stdout

@@ -16,12 +16,12 @@ MARKS = {
 @pytest.mark.parametrize("program", [pytest.param(p, marks=MARKS.get(p, ())) for p in FLOORS])
 def test_the_floor_is_reached_by_us_and_by_stock_with_our_list(project, tmp_path, program):
     cold = result(project.run(program))
-    stored = project.stored_files()
+    project.shapewise("export", "--job", "job", "--format", "shapes", "-o", "cold.shapes")
     project.folder = project.folder.rename(tmp_path / "moved")
     warm = project.run(program)
     assert cold["graphs"] > result(warm)["graphs"] == FLOORS[program]
-    assert warnings(warm) == [] and warm.stderr.endswith(", 0 new facts\n")
-    assert project.stored_files() == stored
+    assert warnings(warm) == [] and f"(first run: {cold['graphs']} in " in warm.stderr
+    project.shapewise("diff", "cold.shapes", "--job", "job")
     assert not list(tmp_path.rglob("code_state_*"))
 
     sources = project.shapewise("export", "--job", "job", "--format", "dynamic-sources").stdout
@@ -36,7 +36,7 @@ def test_pretrained_minilm_starts_warm_under_a_derived_job_id(project):
     assert (result(cold)["graphs"], result(warm)["graphs"]) == (3, 1)
     assert result(cold)["checksum"] == result(warm)["checksum"]
     assert "job minilm-" in warm.stderr
-    assert "1 of 1 function found in the profile, 6 dimensions dynamic up front" in warm.stderr
+    assert "1 graph in" in warm.stderr and "(first run: 3 in" in warm.stderr
 
 
 @pytest.mark.slow

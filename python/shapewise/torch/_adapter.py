@@ -1,5 +1,6 @@
 """Hands Dynamo's observations to the session, and the session's answers back."""
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -71,7 +72,9 @@ class _Adapter:
             reset=self._reset,
             view=self._view,
         )
-        traced.hook_backend(around_graph=self._compile_graph, count=self._count_graph)
+        self._hook_backend = functools.cache(
+            lambda: traced.hook_backend(around_graph=self._compile_graph, count=self._count_graph)
+        )
         switches.hook_constants(integer=self._wants_integer, weight=self._wants_weight)
         dynamo.hook_cache_artifacts(
             export=lambda: _artifacts.export(session()),
@@ -160,6 +163,8 @@ class _Adapter:
             if self._load_in_trace != _process.loads:
                 self._load_in_trace = _process.loads
                 _trace.log("get", scope.session)
+            with self._frames.recording():
+                self._hook_backend()
             facts = scope.session.summary()["new_facts"]
             self.local.frame = self._frames.FrameCompile(call, scope, scope.compile)
             result = self.local.frame.run()

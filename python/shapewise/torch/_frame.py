@@ -21,7 +21,7 @@ def start_afresh() -> None:
 
 
 @contextlib.contextmanager
-def _recording() -> Iterator[None]:
+def recording() -> Iterator[None]:
     """A release that has changed what we read costs detail in the record, and never the compile."""
     try:
         yield
@@ -41,7 +41,7 @@ class FrameCompile:
         self._watched: list[int] = []
 
     def run(self) -> Any:
-        with _recording():
+        with recording():
             self._begin()
         failure = None
         while True:
@@ -119,12 +119,12 @@ class FrameCompile:
         self._compile._count_graph()
 
     def wants_integer(self, source: str, value: int) -> bool:
-        with _recording():
+        with recording():
             return self._compile._observe_constant(source, FrameStateSizeEntry.scalar(value))
         return False
 
     def wants_weight(self, source: str, tensor: Any) -> bool:
-        with _recording():
+        with recording():
             sizes = tensor.shape
             if all(type(size) is int for size in sizes):
                 entry = FrameStateSizeEntry.tensor(sizes, tensor.stride())
@@ -135,7 +135,7 @@ class FrameCompile:
         self._watched = []
         if not (remedied := self._compile._remedied()):
             return compile()
-        with _recording():
+        with recording():
             positions = traced.input_positions(graph)
             self._watched = [positions[source] for source in remedied if source in positions]
         with switches.backward_at_once():
@@ -145,7 +145,7 @@ class FrameCompile:
         """Must follow a compile's success, while Dynamo still has the trace."""
         if (translator := self._scope.translator) is None:
             return
-        with _recording():
+        with recording():
             files = _traced_files[self._call.frame_number]
             files |= traced.files(translator)
             symbols = [

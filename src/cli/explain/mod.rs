@@ -130,10 +130,10 @@ impl Row<'_> {
         if self.range_from.is_some() {
             let (range, rest) =
                 parts[0].split_at(parts[0].find("; not applied").unwrap_or(parts[0].len()));
-            parts[0] = format!("{range} over compiles{rest}");
+            parts[0] = format!("{range} in compiles{rest}");
         }
         parts.extend(
-            self.outcome.calls.map(|(least, most)| format!("from {least} to {most} over calls")),
+            self.outcome.calls.map(|(least, most)| format!("from {least} to {most} in calls")),
         );
         parts.extend(
             self.reason.base.iter().map(|job| format!("the sticky base {job:?} made it dynamic")),

@@ -36,7 +36,6 @@ _REQUIRED = {
     "torch._dynamo.convert_frame": ["_compile", "put_code_state", "DistributedState"],
     "torch._dynamo.cache_size": ["exceeds_recompile_limit"],
     "torch._dynamo.output_graph": ["OutputGraph.call_user_compiler"],
-    "torch._dynamo.repro.after_dynamo": ["WrapBackendDebug"],
     "torch._dynamo.source": ["TensorProperty", "TensorPropertySource"],
     "torch._dynamo.resume_execution": [
         "ContinueExecutionCache.cache",

@@ -11,6 +11,8 @@ import torch
 import torch._dynamo
 import torch._functorch.config
 import torch._inductor.config
+from torch._dynamo.source import UnspecializedBuiltinNNModuleSource
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import builder
 from torch.utils import _config_module
 
@@ -95,9 +97,18 @@ def _guard_source(source: Any) -> Any:
 
 
 def _is_of_ordinary_module(source: Any) -> bool:
-    """Not of one that is marked static."""
+    """Not of one whose class is marked static, to which Dynamo gives the source of a built-in."""
     kind = _guard_source(source)
-    return bool(kind.is_unspecialized_nn_module() or kind.is_unspecialized_builtin_nn_module())
+    if not kind.is_unspecialized_builtin_nn_module():
+        return bool(kind.is_unspecialized_nn_module())
+    while source is not None and not isinstance(source, UnspecializedBuiltinNNModuleSource):
+        source = getattr(source, "base", None)
+    output = InstructionTranslator.current_tx().output
+    try:
+        module = eval(name_of(source), {"L": output.local_scope, "G": output.global_scope})
+    except Exception:
+        return False
+    return not getattr(type(module), "_dynamo_marked_static", False)
 
 
 def _is_weight(tensor: Any, source: Any) -> bool:

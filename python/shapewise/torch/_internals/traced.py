@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch._dynamo
-from torch._dynamo.repro.after_dynamo import WrapBackendDebug
 from torch._dynamo.source import TensorProperty, TensorPropertySource
 
 _FLOAT_PREFIX, _FLOAT_SUFFIX = "___as_tensor(", ").item()"
@@ -85,7 +84,11 @@ def hook_backend(
     *, around_graph: Callable[[Any, Any, Callable[[], Any]], Any], count: Callable[[], None]
 ) -> None:
     """Has `around_graph(translator, graph, compile)` compile each traced graph, and calls `count`
-    for each that reaches the user's backend. DDP's optimizer cuts one into several."""
+    for each that reaches the user's backend. DDP's optimizer cuts one into several.
+
+    This must wait for the first compile: the import is slow, and circular while Dynamo's is."""
+    from torch._dynamo.repro.after_dynamo import WrapBackendDebug
+
     output = torch._dynamo.output_graph.OutputGraph
     stock_graph, stock_backend = output.call_user_compiler, WrapBackendDebug.__call__
 
