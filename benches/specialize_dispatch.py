@@ -35,7 +35,7 @@ def dispatcher(name, may_recompute=None):
         compile_nanos=10**15,
         hot_after=None,
         forbids_trials=False,
-        is_on_device=False,
+        device_stride=None,
         may_recompute=may_recompute,
     )
 

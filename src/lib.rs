@@ -43,9 +43,9 @@ pub use session::{Compile, Config, Decision, Job, Loaded, Session, Summary};
 #[doc(hidden)]
 pub use {
     plan::graphs::Miss,
-    profile::Outcome,
+    profile::{CodeEvent, Outcome},
     session::record::{Frame, Watch},
-    session::{Retry, Stage, traffic, variables::Settings},
+    session::{CodeKey, CodeMiss, Retry, Stage, traffic, variables::Settings},
 };
 
 /// Runs the manual's examples.

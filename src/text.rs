@@ -47,6 +47,16 @@ pub(crate) fn seconds(seconds: f64) -> String {
     format!("{seconds:.decimals$} s")
 }
 
+/// `512 B`, `4.2 MB`, `10 GB`.
+pub(crate) fn size(bytes: u64) -> String {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    let scaled = units.iter().map(|(scale, unit)| (bytes as f64 / scale, unit));
+    match scaled.into_iter().find(|(count, _)| *count >= 0.9995) {
+        Some((count, unit)) => format!("{count:.*} {unit}", usize::from(count < 9.95)),
+        None => format!("{bytes} B"),
+    }
+}
+
 /// Writes `text` in lines of at most 100 letters where spaces allow, each after `indent`.
 pub(crate) fn wrapped(indent: &str, text: &str) -> String {
     let mut lines = vec![indent.to_owned()];

@@ -1,8 +1,11 @@
 //! `Compile`.
 
+use std::collections::BTreeMap;
+
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use shapewise::{Frame, Outcome, Retry, Stage};
+use shapewise::traffic::CountedGraph;
+use shapewise::{CodeEvent, Frame, Outcome, Retry, Stage};
 
 use crate::entry::Entry;
 use crate::profile::CodeId;
@@ -12,6 +15,20 @@ use crate::record::{Miss, Watched};
 /// A compile under way. Ask it about each input, then call `succeeded`.
 #[pyclass(module = "shapewise")]
 pub(crate) struct Compile(pub(crate) Option<shapewise::Compile>);
+
+/// The fields of a site that say where its calls are counted.
+#[derive(FromPyObject)]
+struct Counted {
+    fingerprint: String,
+    names: Vec<String>,
+    follows: BTreeMap<(String, Option<usize>), Vec<usize>>,
+}
+
+impl From<Counted> for CountedGraph {
+    fn from(Counted { fingerprint, names, follows }: Counted) -> Self {
+        Self { fingerprint, dimensions: names, follows }
+    }
+}
 
 impl Compile {
     pub(crate) fn open(&mut self) -> PyResult<&mut shapewise::Compile> {
@@ -86,7 +103,7 @@ impl Compile {
         self.open().map(|compile| compile.set_caller_guarded(is_guarded))
     }
 
-    #[pyo3(signature = (*, keys, freed, misses, names, is_automatic, may_use_symbols, graphs_left, lockstep_setting))]
+    #[pyo3(signature = (*, keys, freed, misses, names, is_automatic, may_use_symbols, graphs_left, lockstep_setting, is_evidence))]
     #[expect(clippy::too_many_arguments, reason = "Python passes them by keyword")]
     fn _in_frame(
         &mut self,
@@ -99,6 +116,7 @@ impl Compile {
         may_use_symbols: bool,
         graphs_left: usize,
         lockstep_setting: Option<String>,
+        is_evidence: bool,
     ) -> PyResult<()> {
         let ((code, graph, instance), (own, shared, wrapped_place)) = (keys, names);
         let (misses, titles) = (misses.iter().map(|miss| miss.0.clone()).collect(), [own, shared]);
@@ -114,8 +132,40 @@ impl Compile {
             may_use_symbols,
             graphs_left,
             lockstep_setting,
+            is_evidence,
         };
         self.open().map(|compile| py.detach(|| compile.in_frame(frame)))
+    }
+
+    fn _set_counted(&mut self, graph: Counted) -> PyResult<()> {
+        self.open().map(|compile| compile.set_counted(&graph.into()))
+    }
+
+    fn _hint(
+        &mut self,
+        graph: Counted,
+        call: Vec<i64>,
+        is_frozen: bool,
+    ) -> PyResult<Option<Vec<i64>>> {
+        Ok(self.open()?.hint(&graph.into(), &call, is_frozen))
+    }
+
+    fn _outdates(
+        &mut self,
+        graph: Counted,
+        hint: Option<Vec<i64>>,
+    ) -> PyResult<Option<&'static str>> {
+        Ok(self.open()?.outdates(&graph.into(), hint.as_deref()))
+    }
+
+    fn _note_code(&mut self, event: &str, reason: &str) -> PyResult<()> {
+        let event = match event {
+            "loaded" => CodeEvent::Loaded,
+            "carried" => CodeEvent::Carried,
+            "unstored" => CodeEvent::Unstored,
+            _ => CodeEvent::Missed,
+        };
+        self.open().map(|compile| compile.note_code(event, reason))
     }
 
     fn _count_graph(&mut self) -> PyResult<()> {

@@ -1,6 +1,7 @@
 //! The native half of the `shapewise` Python package. It translates and decides nothing.
 
 mod autotune;
+mod code;
 mod compile;
 mod entry;
 mod kernel;
@@ -50,6 +51,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<session::Session>()?;
     module.add_class::<session::Settings>()?;
     module.add_class::<torch::Vocabulary>()?;
+    code::register(module)?;
     record::register(module)?;
     specialize::register(module)?;
     kernel::register(module)?;

@@ -45,6 +45,21 @@ impl Settings {
     }
 
     #[getter]
+    fn reuses_code(&self) -> bool {
+        self.0.reuses_code()
+    }
+
+    #[getter]
+    fn counts_traffic(&self) -> bool {
+        self.0.counts_traffic
+    }
+
+    #[getter]
+    fn gives_hints(&self) -> bool {
+        self.0.gives_hints
+    }
+
+    #[getter]
     fn disabled(&self) -> bool {
         self.0.disabled
     }

@@ -9,9 +9,13 @@ use serde::Serialize;
 use super::context::Context;
 use super::output::{self, counted};
 use super::{Outcome, pytorch};
+use crate::session::code::blob_stores;
 use crate::session::segments;
+use crate::store::blobs::bytes_of_job;
+use crate::store::blobs::seal::Secret;
 use crate::store::{FolderStore, Key, Store};
-use crate::{Error, Result, Settings};
+use crate::text::size;
+use crate::{Config, Error, Result, Settings};
 
 /// Show the settings in force, and check the stores and PyTorch; exit with 1 on a problem
 #[derive(clap::Args)]
@@ -53,6 +57,7 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
         });
         checks.push(check("redis", outcome));
     }
+    checks.extend(check_code(config).transpose().map(|outcome| check("code", outcome)));
     checks.push(check_pytorch(context));
 
     let settings = listed(&settings, context);
@@ -98,6 +103,12 @@ fn listed(settings: &Settings, context: &Context) -> Vec<Setting> {
         ("sticky write", config.sticky_write.clone(), "none"),
         ("torch cache", config.torch_cache.as_deref().map(path), "not read"),
         ("remedies", config.forbids_remedies.then(|| "off".into()), "on"),
+        ("traffic", (!settings.counts_traffic).then(|| "off".into()), "on"),
+        ("hints", (!settings.gives_hints).then(|| "off".into()), "on"),
+        ("reuse code", config.code.is_on.then(|| "on".into()), "off"),
+        ("code key", config.code.secret.as_ref().map(|_| "given".into()), "this user's own"),
+        ("code cap", Some(size(config.code.folder_cap)), ""),
+        ("redis code cap", Some(size(config.code.redis_cap)), ""),
         ("hot after", settings.hot_after.map(|calls| format!("{calls} calls")), "the cost rule"),
         ("log", Some(settings.log.clone()), ""),
     ];
@@ -133,6 +144,30 @@ fn holdings(store: &dyn Store, key: Option<&Key>) -> Result<String> {
     let held =
         key.map(|_| format!("; the job has {} there", counted(contents.names.len(), "segment")));
     Ok(format!("it answers and takes writes{}", held.unwrap_or_default()))
+}
+
+/// Says nothing if no code is stored and none is to be. A store in trouble has its own line.
+fn check_code(config: &Config) -> Result<Option<String>> {
+    let mut held = Vec::new();
+    for store in blob_stores(config).unwrap_or_default() {
+        let Some(blobs) = store.list().ok().filter(|blobs| !blobs.is_empty()) else { continue };
+        let all = size(blobs.iter().map(|blob| blob.bytes).fold(0, u64::saturating_add));
+        let own = config
+            .key()
+            .map(|key| format!(", {} of it the job's", size(bytes_of_job(&blobs, &key))));
+        held.push(format!("{all} in {store}{}", own.unwrap_or_default()));
+    }
+    if config.code.is_on && config.code.secret.is_none() {
+        config
+            .code
+            .secret_file
+            .iter()
+            .filter(|it| it.exists())
+            .try_for_each(|it| Secret::in_file(it).map(drop))?;
+        held.push("with no SHAPEWISE_CODE_KEY, only this user on this host can load it".into());
+    }
+    Ok((config.code.is_on || !held.is_empty())
+        .then(|| if held.is_empty() { "none is stored yet".into() } else { held.join("; ") }))
 }
 
 fn check_pytorch(context: &Context) -> Check {

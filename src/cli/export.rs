@@ -1,7 +1,7 @@
 //! `shapewise export`.
 
 use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
@@ -11,10 +11,11 @@ use super::{Failure, Outcome, files, pytorch};
 use crate::files::Survives;
 use crate::format::limits;
 use crate::format::torch::envelope;
+use crate::session::code::{blob_stores, bundle};
 use crate::session::stock::{self, Rank};
 use crate::{Dynamism, Error, Profile, SourceLists, TorchRelease, Whitelist};
 
-/// Write a profile as a source list or pickle for stock PyTorch, or as .shapes or JSON
+/// Write a profile as a source list or pickle for stock PyTorch, as .shapes or JSON, or with its code
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     export TORCH_COMPILE_DYNAMIC_SOURCES=\"$(shapewise export --job ranker --format dynamic-sources)\"\n  \
@@ -57,6 +58,8 @@ enum Format {
     Shapes,
     /// The whole profile, which imports again
     Json,
+    /// The profile and its stored code as one file, which imports again
+    Bundle,
 }
 
 pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcome {
@@ -88,6 +91,7 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
             return store_for_torch(&profile, release(), args.ranks.unwrap_or(0), context);
         }
         Format::TorchPickle => profile.to_torch_pickle(release()),
+        Format::Bundle => return write_bundle(&profile, args.output.as_deref(), context, out),
         Format::Shapes => profile.to_bytes().map_err(Error::format("the profile"))?,
         Format::Json => (profile.to_json() + "\n").into_bytes(),
     };
@@ -99,11 +103,14 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
 impl Args {
     fn check(&self) -> Result<(), Failure> {
         let is_binary =
-            matches!(self.format, Format::Shapes | Format::TorchPickle) && !self.to_torch;
+            matches!(self.format, Format::Shapes | Format::TorchPickle | Format::Bundle)
+                && !self.to_torch;
         let problem = if self.missing_from.is_some() && self.format != Format::DynamicSources {
             "--missing-from needs --format dynamic-sources"
         } else if self.to_torch && self.format != Format::TorchPickle {
             "--to-torch needs --format torch-pickle"
+        } else if self.file.is_some() && self.format == Format::Bundle {
+            "a bundle is made from a job, whose stores have the code; import the file first"
         } else if is_binary && self.output.is_none() && std::io::stdout().is_terminal() {
             "this format is not text; give -o FILE"
         } else {
@@ -111,6 +118,26 @@ impl Args {
         };
         Err(Failure::Message(problem.into()))
     }
+}
+
+fn write_bundle(
+    profile: &Profile,
+    path: Option<&Path>,
+    context: &Context,
+    out: &mut dyn Write,
+) -> Outcome {
+    let (key, stores) = (context.job()?.key, blob_stores(&context.settings()?.config)?);
+    let mut missing = 0;
+    files::write_with(path, out, |out| {
+        bundle::write(&profile.without_runs(), &key, &stores, out).map(|count| missing = count)
+    })?;
+    if profile.code_names().len() == missing {
+        output::warn("the job has no stored code; `shapewise run --reuse-code` stores it");
+    } else if missing > 0 {
+        let missing = counted(missing, "piece");
+        output::warn(format_args!("{missing} of code had expired or been evicted"));
+    }
+    Ok(0)
 }
 
 fn report_missed(missed: &Whitelist) -> u8 {

@@ -1,6 +1,7 @@
 //! Profile files that the user names: reading one, joining many, and writing a result.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -11,6 +12,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use super::Failure;
 use crate::files::{self, Survives};
 use crate::format::Decoder;
+use crate::session::code::bundle::Bundle;
 use crate::{Error, Profile};
 
 /// Each thread holds a join and a file, so more would cost more memory than they save time.
@@ -21,6 +23,9 @@ pub(super) fn read(path: &Path) -> Result<Profile, Error> {
 }
 
 fn read_with(path: &Path, decoder: &mut Decoder) -> Result<Profile, Error> {
+    if let Some(bundle) = Bundle::open(path)? {
+        return bundle.profile();
+    }
     Profile::parse_with(&files::read(path)?, decoder).map_err(Error::format(path.display()))
 }
 
@@ -85,13 +90,23 @@ pub(super) fn while_spinning<T>(message: &'static str, work: impl FnOnce() -> T)
 
 /// Writes all of a result or none of it, to `path` or else to standard output.
 pub(super) fn write(path: Option<&Path>, bytes: &[u8], out: &mut dyn Write) -> Result<(), Failure> {
+    write_with(path, out, |out| out.write_all(bytes))
+}
+
+/// The same for a result that `fill` writes piece by piece.
+pub(super) fn write_with(
+    path: Option<&Path>,
+    out: &mut dyn Write,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Failure> {
     let Some(path) = path.filter(|path| *path != Path::new("-")) else {
-        return Ok(out.write_all(bytes)?);
+        return Ok(fill(out)?);
     };
     // A device or pipe must not be replaced, and a link is followed.
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return Ok(std::fs::write(path, bytes).map_err(Error::io("write", path))?);
+        let written = File::create(path).and_then(|mut file| fill(&mut file));
+        return Ok(written.map_err(Error::io("write", path))?);
     }
     let target = if path.is_symlink() { path.canonicalize().ok() } else { None };
-    Ok(files::write(target.as_deref().unwrap_or(path), bytes, Survives::Kill)?)
+    Ok(files::write_with(target.as_deref().unwrap_or(path), Survives::Kill, |file| fill(file))?)
 }

@@ -1,8 +1,12 @@
 //! `shapewise forget` and `shapewise prune`.
 
+use std::collections::BTreeSet;
+
 use super::context::{Context, no_profile, warn_of_skipped};
 use super::output::{self, counted};
 use super::{Failure, Outcome};
+use crate::session::code::{blob_names, blob_stores};
+use crate::store::blobs::Address;
 use crate::{Job, Profile};
 
 /// Forget a job, a function or a source; a stale copy on another host cannot bring it back
@@ -20,7 +24,8 @@ pub(super) struct Args {
     source: Option<String>,
 }
 
-/// Remove the versions of functions that an edit has superseded, and graphs that no recent run called
+/// Remove the versions of functions that an edit has superseded, and graphs and stored code that no
+/// recent run used
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  shapewise prune --job ranker")]
 pub(super) struct PruneArgs {
@@ -33,7 +38,7 @@ pub(super) fn main(args: Args, context: &Context) -> Outcome {
     let job = context.job()?;
     let (removed, what) = match (args.function.as_deref(), args.source.as_deref()) {
         (None, None) => {
-            remove(&job, false, |profile| {
+            remove(context, &job, false, |profile| {
                 profile.forget_all();
                 1
             })?;
@@ -41,11 +46,12 @@ pub(super) fn main(args: Args, context: &Context) -> Outcome {
             return Ok(0);
         }
         (Some(function), None) => {
-            (remove(&job, false, |profile| profile.forget_function(function))?, "record")
+            (remove(context, &job, false, |profile| profile.forget_function(function))?, "record")
         }
-        (function, Some(source)) => {
-            (remove(&job, false, |profile| profile.forget_source(function, source))?, "entry")
-        }
+        (function, Some(source)) => (
+            remove(context, &job, false, |profile| profile.forget_source(function, source))?,
+            "entry",
+        ),
     };
     if removed == 0 {
         let flags = [("--function", args.function), ("--source", args.source)];
@@ -64,24 +70,33 @@ pub(super) fn main(args: Args, context: &Context) -> Outcome {
 
 pub(super) fn prune(args: PruneArgs, context: &Context) -> Outcome {
     let job = context.job()?;
-    let removed = counted(remove(&job, args.dry_run, Profile::prune)?, "superseded record");
+    let removed =
+        counted(remove(context, &job, args.dry_run, Profile::prune)?, "superseded record");
     let verb = if args.dry_run { "would remove" } else { "removed" };
     output::note(format_args!("{}: {verb} {removed}", job.key));
     Ok(0)
 }
 
-/// Applies a removal to a job that exists, and returns its count.
+/// Applies a removal to a job that exists, deletes the code that it frees, and returns its count.
 fn remove(
+    context: &Context,
     job: &Job,
     is_dry_run: bool,
     removal: impl FnOnce(&mut Profile) -> usize,
 ) -> Result<usize, Failure> {
-    let mut removed = None;
-    let apply = |profile: &mut Profile| removed = (!profile.is_empty()).then(|| removal(profile));
+    let (mut removed, mut freed) = (None, BTreeSet::new());
+    let apply = |profile: &mut Profile| {
+        let before = blob_names(profile);
+        removed = (!profile.is_empty()).then(|| removal(profile));
+        freed = &before - &blob_names(profile);
+    };
     if is_dry_run {
         apply(&mut warn_of_skipped(job.load()?).profile);
     } else {
         warn_of_skipped(job.update(apply)?);
+        for store in blob_stores(&context.settings()?.config)? {
+            freed.iter().try_for_each(|name| store.remove(&Address::new(&job.key, *name)))?;
+        }
     }
     removed.ok_or_else(|| no_profile(job))
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use super::context::{Context, warn_of_skipped};
 use super::output::{self, contents, counted};
 use super::{Failure, Outcome, files};
+use crate::session::code::blob_stores;
+use crate::session::code::bundle::Bundle;
 use crate::session::stock;
 use crate::store::{Key, WaitClock};
 use crate::{Config, Profile};
@@ -14,7 +16,7 @@ use crate::{Config, Profile};
 #[command(after_help = "Examples:\n  shapewise import --job ranker code_state_ranker_*.pkl\n  \
                         shapewise import --job ranker --from-torch --redis redis://cache.internal")]
 pub(super) struct Args {
-    /// .shapes files, JSON exports or PyTorch's pickles
+    /// .shapes files, bundles, JSON exports or PyTorch's pickles
     #[arg(value_name = "FILE", required_unless_present = "from_torch")]
     files: Vec<PathBuf>,
     /// Add the job's stock profiles, of all ranks, from Inductor's cache and from Redis
@@ -32,9 +34,16 @@ pub(super) fn main(args: Args, context: &Context) -> Outcome {
     if args.from_torch {
         inputs += add_stock(&mut incoming, &context.settings()?.config, &job.key)?;
     }
+    let (stores, mut pieces) = (blob_stores(&context.settings()?.config)?, 0);
+    for path in &args.files {
+        pieces += Bundle::open(path)?.map_or(Ok(0), |it| it.copy_blobs(&job.key, &stores))?;
+    }
     let mut is_news = false;
     warn_of_skipped(job.update(|profile| is_news = profile.import(&incoming))?);
-    let (inputs, contents) = (counted(inputs, "profile"), contents(&incoming));
+    let (inputs, mut contents) = (counted(inputs, "profile"), contents(&incoming));
+    if pieces > 0 {
+        contents += &format!(", and {} of code", counted(pieces, "piece"));
+    }
     let remark = if is_news { "" } else { ", all known already" };
     output::note(format_args!("{}: imported {inputs}: {contents}{remark}", job.key));
     Ok(0)

@@ -8,7 +8,10 @@ use serde::Serialize;
 use super::context::{Context, warn_of_skipped};
 use super::{Outcome, output};
 use crate::Job;
+use crate::session::code::blob_stores;
 use crate::session::job::stores;
+use crate::store::blobs::bytes_of_job;
+use crate::text::size;
 
 /// List the jobs that have a profile
 #[derive(clap::Args)]
@@ -29,10 +32,14 @@ struct Row {
     dynamic: usize,
     segments: usize,
     bytes: usize,
+    /// Of stored code, in the store that has most.
+    code_bytes: u64,
 }
 
 pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcome {
-    let stores = stores(&context.settings()?.config)?;
+    let config = context.settings()?.config;
+    let (stores, blobs) = (stores(&config)?, blob_stores(&config)?);
+    let blobs: Vec<_> = blobs.iter().map(|store| store.list()).collect::<Result<_, _>>()?;
     let mut keys = BTreeSet::new();
     for store in &stores {
         keys.extend(store.keys()?);
@@ -48,6 +55,7 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
         };
         let entries = || loaded.profile.current_functions().flat_map(|(_, state)| state.entries());
         rows.push(Row {
+            code_bytes: blobs.iter().map(|all| bytes_of_job(all, &key)).max().unwrap_or(0),
             job: key.job,
             tag: key.tag,
             group: key.group,
@@ -64,7 +72,7 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
         output::note("no job has a profile yet; start one with `shapewise run -- python SCRIPT`");
     } else {
         let header =
-            ["JOB", "TAG", "GROUP", "FUNCTIONS", "ENTRIES", "DYNAMIC", "SEGMENTS", "BYTES"];
+            ["JOB", "TAG", "GROUP", "FUNCTIONS", "ENTRIES", "DYNAMIC", "SEGMENTS", "BYTES", "CODE"];
         output::table(
             out,
             "",
@@ -74,9 +82,20 @@ pub(super) fn main(args: Args, context: &Context, out: &mut dyn Write) -> Outcom
     Ok(0)
 }
 
-fn cells(row: Row) -> [String; 8] {
+fn cells(row: Row) -> [String; 9] {
     let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
     let [functions, entries, dynamic, segments, bytes] =
         [row.functions, row.entries, row.dynamic, row.segments, row.bytes].map(|n| n.to_string());
-    [row.job, or_dash(row.tag), or_dash(row.group), functions, entries, dynamic, segments, bytes]
+    let code = if row.code_bytes == 0 { "-".into() } else { size(row.code_bytes) };
+    [
+        row.job,
+        or_dash(row.tag),
+        or_dash(row.group),
+        functions,
+        entries,
+        dynamic,
+        segments,
+        bytes,
+        code,
+    ]
 }

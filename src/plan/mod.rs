@@ -3,9 +3,11 @@
 mod buckets;
 mod check;
 mod dimension;
+pub(crate) mod expiry;
 mod function;
 mod graph;
 pub(crate) mod graphs;
+pub(crate) mod hints;
 pub(crate) mod lists;
 pub(crate) mod remedies;
 pub(crate) mod runs;

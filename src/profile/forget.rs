@@ -57,14 +57,16 @@ impl Profile {
             let count = holders.count().max(has_record.into());
             if count > 0 {
                 family.remove([Part::Source(source.into())].into());
+                // It would go on serving calls as it was compiled for what is now forgotten.
+                family.remove_code(|_, _| true);
             }
             removed += count;
         }
         removed
     }
 
-    /// Removes the versions of each function that ran before its latest edit, and the graphs that
-    /// no recent run has called. Returns how many records that removed.
+    /// Removes the versions of each function that ran before its latest edit, the graphs that
+    /// no recent run has called, and the stored code that its latest run did not use. Returns how many records that removed.
     pub fn prune(&mut self) -> usize {
         let current: HashSet<CodeId> = self.current_functions().map(|(id, _)| id.clone()).collect();
         self.families.values_mut().map(|family| family.prune(&current)).sum()
@@ -213,7 +215,7 @@ impl Family {
                 parts.insert(Part::Site(key.digest()));
             }
         }
-        self.remove(parts)
+        self.remove(parts) + self.prune_code()
     }
 
     /// Removes `parts` for good, and returns how many they were.

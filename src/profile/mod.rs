@@ -1,6 +1,7 @@
 //! Everything that is stored about a job, and how two such records join.
 
 mod cause;
+mod code;
 mod code_id;
 mod code_state;
 mod family;
@@ -21,6 +22,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use cause::{Cause, CauseKind};
 pub(crate) use cause::{Detail, clipped};
+pub(crate) use code::StoredCode;
 pub use code_id::CodeId;
 pub(crate) use code_id::{CodeFields, FamilyId, Place};
 pub use code_state::CodeState;
@@ -28,7 +30,8 @@ pub(crate) use code_state::Distrust;
 pub(crate) use family::{Family, Part};
 pub(crate) use loan::Loan;
 pub(crate) use matching::{Evidence, PlaceIndex};
-pub use process::Outcome;
+pub(crate) use process::CodeNote;
+pub use process::{CodeEvent, Outcome};
 pub(crate) use process::{
     CompileRecord, Constant, Ending, FunctionName, Launch, Process, RemedyOutcome,
 };

@@ -19,9 +19,37 @@ pub(crate) struct Process {
     pub(crate) functions: Vec<FunctionName>,
     pub(crate) compiles: Vec<CompileRecord>,
     pub(crate) remedies: Vec<RemedyOutcome>,
-    /// Why no remedy could be used, if there is a reason that the user may not know.
+    /// Why no remedy, hint, expiry or stored code could be used.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) remedies_off: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) code: Vec<CodeNote>,
+}
+
+/// What happened to stored code in one compile.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CodeEvent {
+    /// It served in place of tracing and compiling.
+    Loaded,
+    /// The function was traced, and the backend's products were at hand.
+    Carried,
+    /// What was compiled cannot be loaded without tracing.
+    Unstored,
+    #[default]
+    #[serde(other)]
+    Missed,
+}
+
+/// How often one thing happened to one function's stored code, for one reason.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct CodeNote {
+    pub(crate) function: usize,
+    pub(crate) event: CodeEvent,
+    pub(crate) reason: String,
+    pub(crate) count: u64,
 }
 
 /// What a process has in common with the others of its run.
@@ -129,6 +157,12 @@ impl Process {
 
     pub(crate) fn graphs(&self) -> u64 {
         self.compiles.iter().map(|compile| compile.graphs).fold(0, u64::saturating_add)
+    }
+
+    /// How many compiles stored code has spared.
+    pub(crate) fn loaded(&self) -> u64 {
+        let loads = self.code.iter().filter(|note| note.event == CodeEvent::Loaded);
+        loads.map(|note| note.count).fold(0, u64::saturating_add)
     }
 
     pub(crate) fn nanos(&self) -> u64 {

@@ -125,6 +125,7 @@ impl ShapeCount {
 /// How a static variant did against the generic graph. Of two, the greater wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Verdict {
+    /// When it was reached, or more where that is needed to replace another.
     pub(crate) generation: u64,
     pub(crate) samples: u64,
     pub(crate) outcome: Outcome,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::plan::lists::SourceLists;
 use crate::profile::Launch;
+use crate::store::blobs::seal::Secret;
 use crate::store::{Key, RedisUrl, RemoteSettings};
 use crate::{Error, Result};
 
@@ -44,8 +45,28 @@ pub struct Config {
     pub(crate) launch: Launch,
     pub(crate) forbids_remedies: bool,
     pub(crate) ignores_stock: bool,
+    pub(crate) code: CodeSettings,
     /// A warning about a variable that was passed over.
     pub(crate) doubt: Option<String>,
+}
+
+/// The settings of stored code.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CodeSettings {
+    pub(crate) is_on: bool,
+    pub(crate) secret: Option<Secret>,
+    /// Where this user's own secret is kept, for when none is given.
+    pub(crate) secret_file: Option<PathBuf>,
+    /// How many bytes the code of all jobs may take in the folder, and in Redis.
+    pub(crate) folder_cap: u64,
+    pub(crate) redis_cap: u64,
+}
+
+impl Default for CodeSettings {
+    fn default() -> Self {
+        let (folder_cap, redis_cap) = (10_000_000_000, 2_000_000_000);
+        Self { is_on: false, secret: None, secret_file: None, folder_cap, redis_cap }
+    }
 }
 
 impl Config {

@@ -13,6 +13,7 @@ use super::collective::Proposals;
 use super::ledger::Ledger;
 use super::record::{Constants, Recorder, Remedies};
 use super::retry::Reliance;
+use super::traffic::steady::Steadiness;
 use super::{Decision, Summary};
 use crate::lattice::{Covers, FrameStateSizeEntry, Join};
 use crate::plan::lists::{Overrides, SourceLists};
@@ -47,6 +48,7 @@ pub(super) struct Function {
     pub(super) is_counted: bool,
     pub(super) sources: HashMap<Arc<str>, Source>,
     pub(super) constants: Constants,
+    pub(super) steadiness: Steadiness,
 }
 
 #[derive(Clone, Debug)]
@@ -81,7 +83,7 @@ pub(super) struct Attempt {
 
 impl Function {
     pub(super) fn raise(&self, name: &str, own: &Entry) -> Entry {
-        self.lent.apply(name, &self.evidence.apply(name, own))
+        self.steadiness.lower(name, own, self.lent.apply(name, &self.evidence.apply(name, own)))
     }
 }
 
@@ -182,7 +184,7 @@ impl Knowledge {
     /// Forgets this process's observations. Attempts under way stay valid.
     pub(super) fn start_afresh(&mut self) {
         for function in &mut self.functions {
-            (function.sources, function.constants) = Default::default();
+            (function.sources, function.constants, function.steadiness) = Default::default();
             function.distrust = Distrust::Nothing;
         }
         self.sightings = HashSet::default();
@@ -196,6 +198,7 @@ impl Knowledge {
         if function.gathered_at.replace(now) != Some(now) {
             (function.evidence, function.lent) = self.ledger.evidence(&function.id);
             function.distrust = function.distrust.max(function.evidence.distrust);
+            function.steadiness.gather(self.ledger.profile().families.get(function.id.family()));
             function.sources.values_mut().for_each(|source| source.known = None);
         }
         if std::mem::replace(&mut attempt.gathered_at, now) != now {
@@ -274,6 +277,7 @@ impl Knowledge {
             is_counted: false,
             sources: HashMap::default(),
             constants: Constants::default(),
+            steadiness: Steadiness::default(),
         });
         position
     }

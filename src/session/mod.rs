@@ -2,6 +2,7 @@
 
 mod budget;
 mod callers;
+pub(crate) mod code;
 mod collective;
 mod commit;
 mod compile;
@@ -24,6 +25,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub use code::{CodeKey, CodeMiss};
 pub use compile::Compile;
 pub use config::Config;
 pub use decision::Decision;
@@ -86,6 +88,7 @@ struct Stores {
     note: Option<Note>,
     /// The settings that the process's record was begun under.
     config: Option<Config>,
+    code: Option<code::Code>,
 }
 
 /// What the profile has done for this process.
@@ -153,7 +156,8 @@ impl Session {
 
     /// The warnings since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
-        self.0.stores.lock().storage.take_warnings()
+        let mut stores = self.0.stores.lock();
+        [stores.storage.take_warnings(), stores.take_code_warnings()].concat()
     }
 
     /// Finishes with the present settings and loads by new ones. With `as_new_process`, this
@@ -237,6 +241,7 @@ impl Shared {
             knowledge.recorder = Recorder::new(config.launch.clone());
         }
         stores.config = Some(config);
+        stores.reset_code();
         knowledge.ledger.replace(own.map(|(_, profile)| profile).unwrap_or_default());
         if let Some((key, base)) = sticky_read {
             knowledge.ledger.set_base(key.job, base);
@@ -288,6 +293,7 @@ impl Shared {
         for (id, site) in snapshots {
             knowledge.ledger.learn_site(&id, site);
         }
+        knowledge.note_steadiness();
         drop(knowledge);
         self.queue(stores).max(had_facts) > Queued::Nothing
     }
@@ -329,6 +335,7 @@ impl Shared {
             stores.storage.finish(&keys);
         }
         self.note_if_unrecorded(stores);
+        stores.finish_code();
     }
 }
 

@@ -235,6 +235,10 @@ impl Storage {
         (!all.is_empty()).then(|| (all, workers.journal.lock().clone()))
     }
 
+    pub(super) fn keep_warning(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
     pub(super) fn take_warnings(&mut self) -> Vec<String> {
         self.collect_failures();
         mem::take(&mut self.warnings)

@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::config::{Config, check_job};
+use super::config::{CodeSettings, Config, check_job};
 use crate::profile::{Launch, digest};
 use crate::store::RedisUrl;
+use crate::store::blobs::seal::Secret;
 use crate::{Dynamism, Error, Result, SourceLists};
 
 /// The job id of last resort: derived by `shapewise run`, or supplied by a scheduler.
@@ -23,6 +24,8 @@ pub struct Settings {
     pub disabled: bool,
     pub log: String,
     pub hot_after: Option<u64>,
+    pub counts_traffic: bool,
+    pub gives_hints: bool,
     /// Each setting that a variable decided, with that variable.
     pub(crate) origins: Vec<(&'static str, &'static str)>,
 }
@@ -63,6 +66,11 @@ impl Settings {
         self.origins.iter().any(|(setting, variable)| *setting == "job" && *variable != DEFAULT_JOB)
     }
 
+    /// Whether compiled code is to be stored and loaded.
+    pub fn reuses_code(&self) -> bool {
+        self.config.code.is_on && self.stores() != (false, false)
+    }
+
     /// Whether the folder is in use, and whether Redis is.
     pub fn stores(&self) -> (bool, bool) {
         let has_job = self.config.job.is_some();
@@ -77,8 +85,21 @@ impl Settings {
         let hot_after = reader.parsed("hot after", &["SHAPEWISE_HOT_AFTER"], count);
         // The off switch must work whatever else is wrong.
         let (log, hot_after) = if disabled { (None, None) } else { (log?, hot_after?) };
+        let mut is_on = |setting, name| -> Result<bool> {
+            Ok(!disabled && reader.parsed(setting, &[name], switch)?.unwrap_or(true))
+        };
+        let counts_traffic = is_on("traffic", "SHAPEWISE_TRAFFIC")?;
+        let gives_hints = is_on("hints", "SHAPEWISE_HINTS")?;
         let log = log.unwrap_or_else(|| "warn".into());
-        Ok(Self { config, disabled, log, hot_after, origins: reader.origins })
+        Ok(Self {
+            config,
+            disabled,
+            log,
+            hot_after,
+            counts_traffic,
+            gives_hints,
+            origins: reader.origins,
+        })
     }
 }
 
@@ -101,6 +122,7 @@ impl Reader<'_> {
             launch: self.launch(),
             forbids_remedies: self.parsed("remedies", &["SHAPEWISE_REMEDIES"], switch)?
                 == Some(false),
+            code: self.code()?,
             home: Some(self.folder()),
             expiry,
             doubt,
@@ -124,6 +146,22 @@ impl Reader<'_> {
         config.torch_cache = Some(self.torch_cache());
         self.first("dir", &["SHAPEWISE_DIR"]);
         Ok(config.with_dir(self.folder()))
+    }
+
+    fn code(&mut self) -> Result<CodeSettings> {
+        let secret = |text: &str| Secret::from_text(text).ok_or_else(|| "it is blank".to_owned());
+        let default = CodeSettings::default();
+        Ok(CodeSettings {
+            is_on: self.parsed("reuse code", &["SHAPEWISE_REUSE_CODE"], switch)?.unwrap_or(false),
+            secret: self.parsed("code key", &["SHAPEWISE_CODE_KEY"], secret)?,
+            secret_file: dirs::config_dir().map(|folder| folder.join("shapewise").join("code-key")),
+            folder_cap: self
+                .parsed("code cap", &["SHAPEWISE_CODE_CAP"], size)?
+                .unwrap_or(default.folder_cap),
+            redis_cap: self
+                .parsed("redis code cap", &["SHAPEWISE_REDIS_CODE_CAP"], size)?
+                .unwrap_or(default.redis_cap),
+        })
     }
 
     fn folder(&self) -> PathBuf {
@@ -291,5 +329,21 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     match seconds {
         Some(seconds) if seconds > 0.0 && seconds < CENTURY => Ok(Duration::from_secs_f64(seconds)),
         _ => Err(format!("{text:?} is not a length of time such as 500ms, 30s, 12h or 7d")),
+    }
+}
+
+/// Whoever types a small number with no unit means megabytes or gigabytes, so that is refused.
+fn size(text: &str) -> Result<u64, String> {
+    let plain = text.trim().to_lowercase();
+    let (number, unit) = plain.split_at(plain.find(char::is_alphabetic).unwrap_or(plain.len()));
+    let unit = unit.strip_suffix('b').unwrap_or(unit);
+    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|it| *it == prefix);
+    match (number.trim_end().parse::<f64>(), power) {
+        (Ok(number), Some(0)) if number > 0.0 && number < 1e6 => {
+            Err(format!("{text:?} would be bytes; write {number}MB or {number}GB"))
+        }
+        (Ok(number @ 0.0..), Some(power)) => Ok((number * base.powi(power as i32)) as u64),
+        _ => Err(format!("{text:?} is not a size such as 500MB or 10GB")),
     }
 }

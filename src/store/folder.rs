@@ -15,8 +15,6 @@ use crate::{Error, Result};
 const EXTENSION: &str = ".shapes";
 /// Holds the key, of which the folder's name has only a hash.
 const KEY_FILE: &str = "key";
-/// A temporary file this old has lost its writer.
-const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
 pub(crate) struct FolderStore {
@@ -73,17 +71,6 @@ fn file_names(folder: &Path) -> Result<Vec<String>> {
     names.collect::<Result<_, _>>().map_err(Error::io("list", folder))
 }
 
-fn remove_abandoned_files(folder: &Path) {
-    let names = file_names(folder).unwrap_or_default();
-    for name in names.iter().filter(|name| name.starts_with(files::TEMPORARY_PREFIX)) {
-        let path = folder.join(name);
-        let modified = path.metadata().and_then(|metadata| metadata.modified());
-        if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)) {
-            _ = fs::remove_file(path);
-        }
-    }
-}
-
 impl Store for FolderStore {
     fn list(&self, key: &Key) -> Result<Vec<String>> {
         let names = self.clock.time(|| file_names(&self.folder(key)))?;
@@ -117,7 +104,7 @@ impl Store for FolderStore {
                 _ => {}
             }
         }
-        self.clock.time(|| remove_abandoned_files(&self.folder(key)));
+        self.clock.time(|| files::trim(&self.folder(key), |_| false, 0, Duration::MAX));
         Ok(())
     }
 

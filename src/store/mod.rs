@@ -1,6 +1,7 @@
 //! Where profiles are kept. A key holds a set of immutable segments, each named by a hash of its
 //! content; the profile is their join. Stores move those bytes and know nothing of what they mean.
 
+pub(crate) mod blobs;
 mod clock;
 mod folder;
 #[cfg(feature = "redis")]
@@ -77,10 +78,25 @@ impl RemoteSettings {
         #[cfg(feature = "redis")]
         return Ok(Arc::new(redis::RedisStore::new(self.clone())));
         #[cfg(not(feature = "redis"))]
-        Err(crate::Error::Store {
-            store: self.url.to_string(),
-            cause: "this build of Shapewise lacks the `redis` feature".into(),
-        })
+        Err(self.unsupported())
+    }
+
+    /// The same for blobs, which may take `cap` bytes there.
+    #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
+    pub(crate) fn open_blobs(&self, cap: u64) -> Result<Arc<dyn blobs::Blobs>> {
+        #[cfg(feature = "redis")]
+        return Ok(Arc::new(redis::RedisBlobs {
+            redis: redis::RedisStore::new(self.clone()),
+            cap,
+        }));
+        #[cfg(not(feature = "redis"))]
+        Err(self.unsupported())
+    }
+
+    #[cfg(not(feature = "redis"))]
+    fn unsupported(&self) -> crate::Error {
+        let cause = "this build of Shapewise lacks the `redis` feature".into();
+        crate::Error::Store { store: self.url.to_string(), cause }
     }
 }
 

@@ -22,7 +22,7 @@ def loopback_only(monkeypatch):
 def test_what_two_ranks_learn_warms_one_process_on_another_host(project, redis_server, tmp_path):
     redis = ["--redis", redis_server.url]
     fleet = project.run(*torchrun("ranks.py", "4x16 8x16", "4x16 4x24"), flags=redis)
-    assert "summed over 2 processes" in fleet.stderr and warnings(fleet) == []
+    assert "in the worst of 2 processes" in fleet.stderr and warnings(fleet) == []
     assert redis_server.client.hlen("shapewise:profile:job::") == 1
     alone = project.run("ranks.py", "4x16 8x16 4x24", flags=[*redis, "--dir", tmp_path / "empty"])
     assert result(alone)["graphs"] == 1
@@ -113,6 +113,8 @@ def test_forked_children_neither_hang_nor_write_twice(project, redis_server):
     assert warnings(done) == [] and "in the worst of 2 processes" in done.stderr
     commands = [entry["command"].split() for entry in redis_server.client.slowlog_get(128)]
     written = [command[2] for command in commands if command[0] == b"HSET"]
+    # A running process overwrites its own record.
+    written = [name for name in written if not name.startswith(b"process-")]
     assert len(written) == len(set(written)) > 0
     assert "in_child" in project.shapewise("show", "--job", "job", "--all", **remote_only).stdout
 

@@ -66,8 +66,8 @@ def compare(module):
     results = []
     for model, call in [(module, torch.compile(module, backend=BACKEND)), (eager, eager)]:
         leaf = x.clone().requires_grad_()
-        output = call(leaf) + call(leaf)
-        output.sum().backward()
+        for _ in range(2):
+            (output := call(leaf)).sum().backward()
         results.append([output, leaf.grad, model.w.grad, model.v, model.calls])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 

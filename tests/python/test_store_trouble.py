@@ -96,7 +96,8 @@ def test_leftover_segments_take_few_round_trips_and_are_compacted(redis_server, 
         redis_server.client.hset("shapewise:profile:job::", str(number), profile.to_bytes())
     session = Session("job", redis=redis_server.url)
     assert len(known(session)) == 300
-    assert redis_server.client.info("commandstats")["cmdstat_hmget"]["calls"] == 2
+    # Two for the load, and at most as many for the compaction that follows it.
+    assert redis_server.client.info("commandstats")["cmdstat_hmget"]["calls"] <= 4
     wait_until(lambda: redis_server.client.hlen("shapewise:profile:job::") == 1)
 
 

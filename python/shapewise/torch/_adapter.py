@@ -16,6 +16,7 @@ from ._scope import Scope, give_up
 
 if TYPE_CHECKING:
     from ._frame import FrameCompile
+    from ._reuse._products import Product
 
 _adapter: "_Adapter | None" = None
 _install_lock = threading.Lock()
@@ -45,6 +46,12 @@ def current_function() -> CodeId | None:
         return None
     scope.read_guards()
     return scope.function
+
+
+def product_of(compiled: Any) -> "Product | None":
+    """The stored form of what Inductor has just compiled in this thread."""
+    frame = _adapter.local.frame if _adapter is not None else None
+    return frame.reuse.product_of(compiled) if frame is not None and frame.reuse else None
 
 
 class _Local(threading.local):
@@ -98,6 +105,8 @@ class _Adapter:
         except Exception as error:
             give_up(source, error)
             return self._observe_in_stock(translator, source, entry, **options)
+        if (frame := self.local.frame) is not None and frame.reuse is not None:
+            frame.reuse.note_input(source)
         answer = object.__new__(self._answer_class)
         answer.__dict__ = {**entry.__dict__, **fields} if fields else entry.__dict__.copy()
         answer.origin = (scope.compile, source)

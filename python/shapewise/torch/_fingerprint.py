@@ -19,6 +19,12 @@ def digest(parts: Iterable[str]) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
 
+def long_digest(parts: Iterable[str]) -> str:
+    """For where a collision would run the wrong code."""
+    text = "".join([f"{len(part)}:{part}" for part in parts]).encode(errors="surrogatepass")
+    return hashlib.blake2b(text, digest_size=16).hexdigest()
+
+
 def body(code: CodeType) -> int:
     """A fingerprint of what `code` does."""
     return digest(text for _, _, text in _instructions(code))

@@ -1,16 +1,20 @@
-"""One compile of one frame: tells the session why it happens and what comes of it, and applies the
-remedies and retries that the session asks for."""
+"""One compile of one frame: tells the session why it happens and what comes of it, loads stored
+code in its place if there is any, and applies the remedies and retries that the session asks for."""
 
 import collections
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _log, _process
 from .._native import Compile, FrameStateSizeEntry, Miss
 from . import _causes, _identity, _subject
-from ._internals import dynamo, guards, switches, traced
+from ._graph_compile import GraphCompile
+from ._internals import autograd, backend, dynamo, guards, switches, traced
 from ._scope import Scope
+
+if TYPE_CHECKING:
+    from ._reuse import Reuse
 
 # The files that each frame's graphs went through, by Dynamo's number for the frame.
 _traced_files: collections.defaultdict[int, set[str]] = collections.defaultdict(set)
@@ -39,19 +43,34 @@ class FrameCompile:
         self._limit: int | None = None
         # Where the sources that a remedy made symbols are among the graph's inputs.
         self._watched: list[int] = []
+        self.reuse: Reuse | None = None
+        self._graph: GraphCompile | None = None
+        self._wants_same_results = False
+        # Set once the backend has failed under a hint, or at what is compiled only to be stored.
+        self._is_plain = False
 
     def run(self) -> Any:
         with recording():
             self._begin()
+        self._discount()
+        if self.reuse is not None and (result := self.reuse.load()) is not None:
+            with _process.saving():
+                self._compile.succeeded()
+            return result
         failure = None
         while True:
-            graphs = self._call.counted_graphs
-            self._call.discount(self._compile._uncounted_graphs(graphs, self._limit))
+            self._graph = None
             try:
-                with dynamo.reusing_collective(dynamo.collective_of(self._scope.translator)):
+                with (
+                    dynamo.reusing_collective(dynamo.collective_of(self._scope.translator)),
+                    self.reuse.tracing() if self.reuse else contextlib.nullcontext(),
+                ):
                     result = self._call()
             except Exception as error:
                 cause = dynamo.backend_failure(error)
+                if cause is not None and not self._is_plain and self._has_meddled():
+                    self._is_plain = True
+                    continue
                 retry = self._retry_after(error, is_in_backend=cause is not None)
                 if retry == "no":
                     raise
@@ -61,11 +80,14 @@ class FrameCompile:
             else:
                 if not self._compile._has_regressed() or self._compile._failed("tracing") == "no":
                     break
+            self._discount()
         if failure is not None:
             _log.warn_once(
                 f"{self._title} does not compile with what the profile made dynamic ({failure}); "
                 "it was compiled without that, as it will be until it is edited or forgotten"
             )
+        if self.reuse is not None:
+            self.reuse.save(result, self._graph)
         self._watch(result)
         with _process.saving():
             self._compile.succeeded()
@@ -76,6 +98,8 @@ class FrameCompile:
         self._title = subject.titles[0]
         is_automatic, options = dynamo.is_automatic_dynamic_on(), call.backend_options
         self._lockstep = switches.lockstep_setting(options)
+        self._wants_same_results = backend.wants_same_results(options)
+        settings, is_ordinary = _process.settings(), not (call.is_export or call.is_saved)
         may_remedy = is_automatic and not self._lockstep and not call.is_export
         limit = switches.default_recompile_limit() if may_remedy else None
         misses = [self._miss(failure, subject) for failure in guards.failures(call.arguments)]
@@ -89,8 +113,23 @@ class FrameCompile:
                 may_use_symbols=may_remedy and not switches.rules_out_symbols(options),
                 graphs_left=call.graphs_left,
                 lockstep_setting=self._lockstep,
+                is_evidence=settings.counts_traffic
+                and is_ordinary
+                and not (self._lockstep or self._wants_same_results),
             )
         self._limit = limit
+        if settings.reuses_code and is_ordinary and not self._lockstep:
+            from ._reuse import Reuse
+
+            self.reuse = Reuse(call, self._scope, self._compile, self._wants_same_results)
+
+    def _discount(self) -> None:
+        graphs = self._call.counted_graphs
+        self._call.discount(self._compile._uncounted_graphs(graphs, self._limit))
+
+    def _has_meddled(self) -> bool:
+        was_steered = self._graph is not None and self._graph.was_steered
+        return was_steered or (self.reuse is not None and self.reuse.has_hurried_backward)
 
     def _miss(self, failure: guards.Failure, subject: _subject.Subject) -> Miss:
         cause = _causes.read(failure)
@@ -133,13 +172,27 @@ class FrameCompile:
 
     def compile_graph(self, graph: Any, compile: Callable[[], Any]) -> Any:
         self._watched = []
-        if not (remedied := self._compile._remedied()):
-            return compile()
+        self._scope.read_guards()
+        may_count = not (self._call.is_export or self._call.is_saved)
+        self._graph = this = GraphCompile(self._compile, self._compile._function(), may_count)
+        with contextlib.ExitStack() as stack:
+            with recording():
+                may_hint = not (self._is_plain or self._lockstep or self._call.is_export)
+                this.prepare(graph, may_hint=may_hint, is_frozen=self._wants_same_results)
+                if remedied := self._compile._remedied():
+                    positions = traced.input_positions(graph)
+                    self._watched = [positions[it] for it in remedied if it in positions]
+                    # A failure of the backward pass must show while the compile can be retried.
+                    autograd.allow_retained_graphs()
+                    stack.enter_context(backend.backward_at_once())
+            if self.reuse is not None:
+                stack.enter_context(self.reuse.compiling(may_hurry=not self._is_plain))
+            compiled = this.run(compile)
+        if self.reuse is not None:
+            self.reuse.take_code(compiled)
         with recording():
-            positions = traced.input_positions(graph)
-            self._watched = [positions[source] for source in remedied if source in positions]
-        with switches.backward_at_once():
-            return compile()
+            return this.counted(compiled)
+        return compiled
 
     def read_trace(self) -> None:
         """Must follow a compile's success, while Dynamo still has the trace."""
@@ -153,6 +206,8 @@ class FrameCompile:
                 for source, dimension, pin in traced.symbols(translator)
             ]
             self._compile._set_symbols(symbols, traced.is_whole(translator))
+            if self.reuse is not None:
+                self.reuse.take_trace(translator, symbols, traced.is_whole(translator))
 
     def _watch(self, result: Any) -> None:
         """Has the graph's calls say how many values its symbols take, to tell whether they pay."""

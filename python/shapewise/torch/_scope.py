@@ -21,11 +21,14 @@ class Scope:
         self.translator: Any = None
         self.is_automatic = True
         self.function: CodeId | None = None
+        # The records that the compile may turn out to belong to.
+        self.records: tuple[CodeId, ...] = ()
         self.session: Session | None = None
         self.compile: Compile | None = None
         try:
             self._caller = _identity.caller_of(frame)
             own, shared = _identity.code_ids(frame, self._caller)
+            self.records = (own, shared) if self._caller.holders else (own,)
             self.session = open_session()
             if self._caller.holders:
                 self.compile = self.session._compile_called(own, shared)

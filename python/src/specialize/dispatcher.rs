@@ -1,6 +1,7 @@
 //! The callable that stands in for a compiled graph. A call with nothing to decide stays in here.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -14,8 +15,8 @@ use super::FORKS;
 use crate::profile::CodeId;
 use crate::session::Session;
 
-/// On a device, about one call in this many is timed, and counts for the time of all of them.
-const DEVICE_STRIDE: u64 = 64;
+/// A subclass that reviews the traffic does so after this many calls, and each time they have doubled.
+const FIRST_REVIEW: u64 = 32;
 
 /// Shapes with at most this many integers are read without allocating.
 const INLINE_RANK: usize = 8;
@@ -23,8 +24,9 @@ const INLINE_RANK: usize = 8;
 /// Where one integer of a shape is: an argument, or what this function makes of that argument.
 type Probe = (usize, Option<Py<PyAny>>);
 
-/// A subclass decides the other calls, in `attend(shape, arguments, weight)`. Arms are numbered:
-/// 0 is the generic graph, and the variants follow.
+/// A subclass decides the other calls, in `attend(shape, arguments, weight)`, and those in which a
+/// variant has raised, in `recover(shape, arguments, error)`. Arms are numbered: 0 is the generic
+/// graph, and the variants follow.
 #[pyclass(module = "shapewise._native", frozen, subclass)]
 pub(super) struct Dispatcher {
     dispatch: Dispatch,
@@ -33,8 +35,14 @@ pub(super) struct Dispatcher {
     variants: Mutex<Vec<Option<Py<PyAny>>>>,
     /// Says whether a call may be recomputed later. It is absent if no call can be.
     may_recompute: Option<Py<PyAny>>,
-    is_on_device: bool,
-    device_calls: AtomicU64,
+    /// On a device, about one call in this many is timed, and counts for the time of all of them.
+    device_stride: Option<u64>,
+    /// What stands in for the generic graph once a review has found a family of sizes.
+    family: OnceLock<Py<PyAny>>,
+    reviews: bool,
+    calls: AtomicU64,
+    /// The call under way loads or compiles code, so its time says nothing about its shape.
+    is_cold: AtomicBool,
     forks: AtomicU32,
 }
 
@@ -42,8 +50,9 @@ pub(super) struct Dispatcher {
 impl Dispatcher {
     #[new]
     #[pyo3(signature = (
-        session, function, generic, *, fingerprint, dimensions, probes, environment, operations,
-        compile_nanos, hot_after, forbids_trials, is_on_device, may_recompute
+        session, function, generic, *, fingerprint, dimensions, probes, compile_nanos, device_stride,
+        environment = String::new(), operations = 0, hot_after = None, forbids_trials = true,
+        may_recompute = None, reviews = false
     ))]
     #[expect(clippy::too_many_arguments, reason = "Python passes them by keyword")]
     fn new(
@@ -53,13 +62,14 @@ impl Dispatcher {
         fingerprint: &str,
         dimensions: Vec<String>,
         probes: Vec<Probe>,
+        compile_nanos: u64,
+        device_stride: Option<u64>,
         environment: String,
         operations: u64,
-        compile_nanos: u64,
         hot_after: Option<u64>,
         forbids_trials: bool,
-        is_on_device: bool,
         may_recompute: Option<Py<PyAny>>,
+        reviews: bool,
     ) -> Self {
         let counter = session.0.counter(&function.0, fingerprint, dimensions);
         let rule = Rule { hot_after, forbids_trials, compile_nanos, operations };
@@ -69,8 +79,11 @@ impl Dispatcher {
             generic,
             variants: Mutex::default(),
             may_recompute,
-            is_on_device,
-            device_calls: AtomicU64::new(0),
+            device_stride,
+            family: OnceLock::new(),
+            reviews,
+            calls: AtomicU64::new(0),
+            is_cold: AtomicBool::new(true),
             forks: AtomicU32::new(FORKS.load(Ordering::Relaxed)),
         }
     }
@@ -92,21 +105,34 @@ impl Dispatcher {
             slf.call_method0(intern!(py, "forked"))?;
         }
 
-        let weight = this.weight();
+        let calls = this.calls.fetch_add(1, Ordering::Relaxed) + 1;
+        if this.reviews && calls >= FIRST_REVIEW && calls.is_power_of_two() {
+            slf.call_method0(intern!(py, "review"))?;
+        }
+        let weight = this.weight(calls);
         let may_recompute = match &this.may_recompute {
             Some(ask) => ask.call0(py)?.is_truthy(py)?,
             None => false,
         };
-        let is_plain = !(may_recompute || this.is_on_device && weight > 0);
+        let is_plain = !(may_recompute || this.device_stride.is_some() && weight > 0);
         let Some(arm) = this.dispatch.route(shape).filter(|_| is_plain) else {
             let call = (PyTuple::new(py, &*shape)?, arguments, weight);
             return Ok(slf.call_method1(intern!(py, "attend"), call)?.unbind());
         };
         let code = this.code(py, number(arm))?;
         let start = Instant::now();
-        let result = code.call1(py, arguments)?;
-        this.dispatch.record(shape, weight * start.elapsed().as_nanos() as u64);
-        Ok(result)
+        match code.call1(py, arguments) {
+            Ok(result) => {
+                this.dispatch
+                    .record(shape, this.unless_cold(weight * start.elapsed().as_nanos() as u64));
+                Ok(result)
+            }
+            Err(error) if arm == Arm::Generic => Err(error),
+            Err(error) => {
+                let call = (PyTuple::new(py, &*shape)?, arguments, error.into_value(py));
+                Ok(slf.call_method1(intern!(py, "recover"), call)?.unbind())
+            }
+        }
     }
 
     /// `run` or `time` with an arm, or `compile`, or `compile winner`.
@@ -120,14 +146,34 @@ impl Dispatcher {
     }
 
     fn code(&self, py: Python<'_>, arm: usize) -> PyResult<Py<PyAny>> {
-        let Some(slot) = arm.checked_sub(1) else { return Ok(self.generic.clone_ref(py)) };
+        let Some(slot) = arm.checked_sub(1) else {
+            return Ok(self.family.get().unwrap_or(&self.generic).clone_ref(py));
+        };
         let variant =
             self.variants.lock().get(slot).and_then(|it| Some(it.as_ref()?.clone_ref(py)));
         variant.ok_or_else(|| PyIndexError::new_err("no such variant"))
     }
 
-    fn record(&self, shape: Vec<i64>, nanos: u64) {
-        self.dispatch.record(&shape, nanos);
+    /// Counts a call, whose time `add_time` may bring later.
+    fn record(&self, shape: Vec<i64>) {
+        self.dispatch.record(&shape, 0);
+    }
+
+    fn add_time(&self, shape: Vec<i64>, nanos: u64) {
+        self.dispatch.add_time(&shape, self.unless_cold(nanos));
+    }
+
+    /// Leaves the time of the call under way out of the traffic.
+    fn skip_time(&self) {
+        self.is_cold.store(true, Ordering::Relaxed);
+    }
+
+    fn divisors(&self, has_peers: bool) -> Option<Vec<i64>> {
+        self.family.get().is_none().then(|| self.dispatch.divisors(has_peers)).flatten()
+    }
+
+    fn set_family(&self, family: Py<PyAny>) {
+        _ = self.family.set(family);
     }
 
     fn compiled(&self, shape: Vec<i64>, variant: Py<PyAny>, compile_nanos: u64) {
@@ -159,6 +205,7 @@ impl Dispatcher {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.generic)?;
+        visit.call(self.family.get())?;
         let variants = self.variants.try_lock();
         variants.iter().flat_map(|all| all.iter()).try_for_each(|variant| visit.call(variant))
     }
@@ -177,15 +224,18 @@ impl Dispatcher {
         Some(())
     }
 
-    /// How many calls the time of this one stands for.
-    fn weight(&self) -> u64 {
-        if !self.is_on_device {
-            return 1;
-        }
+    fn unless_cold(&self, nanos: u64) -> u64 {
+        let is_cold =
+            self.is_cold.load(Ordering::Relaxed) && self.is_cold.swap(false, Ordering::Relaxed);
+        if is_cold { 0 } else { nanos }
+    }
+
+    /// How many calls the time of the one with this number stands for.
+    fn weight(&self, call: u64) -> u64 {
+        let Some(stride) = self.device_stride else { return 1 };
         // Steps of the golden ratio spread the timed calls evenly over any cycle of shapes.
-        let calls = self.device_calls.fetch_add(1, Ordering::Relaxed) + 1;
-        let is_timed = calls.wrapping_mul(0x9e37_79b9_7f4a_7c15) < u64::MAX / DEVICE_STRIDE;
-        if is_timed { DEVICE_STRIDE } else { 0 }
+        let is_timed = call.wrapping_mul(0x9e37_79b9_7f4a_7c15) < u64::MAX / stride.max(1);
+        if is_timed { stride } else { 0 }
     }
 }
 

@@ -1,9 +1,12 @@
 //! What came of a dynamic dimension: in the newest run's graphs, in calls, and by a remedy.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::plan::GraphPlan;
+use crate::plan::expiry::Quantity;
 use crate::plan::why::remedy_sentence;
 use crate::profile::{
     CauseKind, CodeId, CodeState, CompileRecord, DROPPED_REMEDY, Dropped, FamilyId, Process,
@@ -27,6 +30,7 @@ pub(super) struct Outcomes<'a> {
     process: Option<&'a Process>,
     compiles: HashMap<u64, Vec<&'a CompileRecord>>,
     ranges: HashMap<(&'a FamilyId, String), (i64, i64)>,
+    expired: HashMap<&'a FamilyId, BTreeMap<Quantity, (i64, usize)>>,
 }
 
 impl<'a> Outcomes<'a> {
@@ -50,7 +54,8 @@ impl<'a> Outcomes<'a> {
                 *range = (range.0.min(least), range.1.max(greatest));
             }
         }
-        Self { profile, process, compiles, ranges }
+        let expired = profile.families.iter().map(|(id, family)| (id, family.expired())).collect();
+        Self { profile, process, compiles, ranges, expired }
     }
 
     /// For one dimension of a source, or with `None` for a number.
@@ -92,6 +97,13 @@ impl<'a> Outcomes<'a> {
         } else if let Some(remedy) = remedy {
             let saved = counted(remedy.generation as usize, "graph");
             notes.push(format!("a symbol by a remedy, which has saved up to {saved} in a run"));
+        }
+        let expired =
+            self.expired.get(id.family()).and_then(|it| it.get(&(source.into(), dimension)));
+        if let Some((value, runs)) = expired {
+            notes.push(format!(
+                "it was {value} in every call of the last {runs} runs, so it starts static"
+            ));
         }
         let name = dimension.map_or_else(|| source.into(), |dim| format!("{source}.size()[{dim}]"));
         Outcome { calls: self.ranges.get(&(id.family(), name)).copied(), notes }

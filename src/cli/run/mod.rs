@@ -26,7 +26,11 @@ use crate::session::variables::{DEFAULT_JOB, RUN};
     after_help = "Example:\n  shapewise run --job ranker -- torchrun --nproc-per-node 8 train.py"
 )]
 pub(super) struct Args {
-    /// Count the shapes that run, and give hot ones static variants where that is faster
+    /// Store compiled code, and load it in later runs in place of compiling [variable:
+    /// SHAPEWISE_REUSE_CODE]
+    #[arg(long)]
+    reuse_code: bool,
+    /// Give hot shapes static variants where that is faster
     #[arg(long)]
     specialize: bool,
     /// Try a static variant after this many calls, in place of the cost rule [variable:
@@ -57,6 +61,7 @@ pub(super) fn main(args: Args, context: &Context) -> Outcome {
         config.launch.ids = [digest([run.as_str()])].into_iter().chain(agent).collect();
         command.env(RUN, run);
         pass_settings(&mut command, context, &settings);
+        command.envs(args.reuse_code.then_some(("SHAPEWISE_REUSE_CODE", "1")));
         command.envs(args.specialize.then_some(("_SHAPEWISE_SPECIALIZE", "1")));
         command.envs(args.hot_after.map(|calls| ("SHAPEWISE_HOT_AFTER", calls.to_string())));
         if settings.config.job().is_none() {

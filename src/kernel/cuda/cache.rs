@@ -1,6 +1,7 @@
 //! Cubins on disk, each in a file named by a hash of all that decides it.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_bytes::{ByteBuf, Bytes};
 use twox_hash::XxHash3_128;
@@ -10,6 +11,9 @@ use crate::files::{self, Survives};
 
 /// Changes with the layout of a file, so that releases can share a folder.
 const LAYOUT: &[u8] = b"cubin 1";
+
+/// Past this many bytes, the least recently used go.
+const CAP: u64 = 1_000_000_000;
 
 pub(super) struct Slot(PathBuf);
 
@@ -31,6 +35,7 @@ impl Slot {
             return None;
         }
         let (symbol, log, image): (_, _, ByteBuf) = rmp_serde::from_slice(body).ok()?;
+        files::touch(&self.0);
         Some(Output { image: image.into_vec(), symbol, log })
     }
 
@@ -39,6 +44,8 @@ impl Slot {
             .map_err(|cause| crate::Error::io("write", &self.0)(std::io::Error::other(cause)))?;
         if let Some(folder) = self.0.parent() {
             std::fs::create_dir_all(folder).map_err(crate::Error::io("create", folder))?;
+            let room = CAP.saturating_sub(body.len() as u64);
+            files::trim(folder, |name| name.ends_with(".entry"), room, Duration::MAX);
         }
         let checksum = crc32fast::hash(&body).to_le_bytes();
         files::write(&self.0, &[&checksum, body.as_slice()].concat(), Survives::Kill)

@@ -12,8 +12,8 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use trial::Trial;
 
-use super::HotShape;
-use crate::profile::site::{Outcome, ShapeCount, Verdict};
+use super::{HotShape, expiry};
+use crate::profile::site::{Outcome, ShapeCount, Site, Verdict};
 
 /// How many variants of one graph a process may compile.
 const MOST_VARIANTS: usize = 4;
@@ -24,6 +24,31 @@ const MOST_LOSSES: usize = 4;
 /// A compile that hits a cache says little about one that does not, so the cost is at least this.
 const LEAST_COMPILE_NANOS: u64 = 1_000_000_000;
 const LEAST_COMPILE_NANOS_PER_OPERATION: u64 = 20_000_000;
+
+/// A loss is tried again when it is this old, or after this many runs in which the graph has run for
+/// this many times the cost of the variant's compile.
+const LOSS_LIFETIME_MICROS: u64 = 30 * 86_400_000_000;
+const LOSS_LIFETIME_RUNS: usize = 8;
+const LOSS_LIFETIME_COMPILES: u64 = 10;
+
+impl Verdict {
+    /// Whether it is a loss that the machine, the compiler or the traffic may have outlived.
+    pub(crate) fn has_expired(&self, site: &Site, now_unix_micros: u64) -> bool {
+        let later =
+            || site.traffic.iter().filter(|(who, _)| who.started_unix_micros > self.generation);
+        let spans =
+            later().map(|(who, seen)| (who.started_unix_micros, seen.saved_unix_micros, ()));
+        let nanos = later().map(|(_, seen)| seen.nanos).fold(0, u64::saturating_add);
+        let cost =
+            self.compile_nanos.max(LEAST_COMPILE_NANOS).saturating_mul(LOSS_LIFETIME_COMPILES);
+        // The generation of a verdict from format 1 is a small count, and no time.
+        let has_time = self.generation > LOSS_LIFETIME_MICROS;
+        self.outcome != Outcome::Won
+            && ((has_time
+                && now_unix_micros.saturating_sub(self.generation) > LOSS_LIFETIME_MICROS)
+                || (expiry::runs(spans.collect()).len() >= LOSS_LIFETIME_RUNS && nanos >= cost))
+    }
+}
 
 /// Which code a call runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -219,16 +244,19 @@ impl Selector {
         }
     }
 
+    /// The variant for `shape` does not compile, or has raised an error that the generic graph does not.
     pub(crate) fn failed(&mut self, shape: &[i64], compile_nanos: u64) -> Option<Verdict> {
-        self.candidate(shape)?.stage = Stage::Settled(Arm::Generic);
-        self.compiles += 1;
+        let candidate = self.candidate(shape)?;
+        let was_due = matches!(candidate.stage, Stage::Due(_));
+        (candidate.current, candidate.stage) = (Arm::Generic, Stage::Settled(Arm::Generic));
+        self.compiles += usize::from(was_due);
         self.losses += 1;
         let outcome = Outcome::FailedToCompile;
         let (generation, samples, generic_nanos, variant_nanos) = (0, 0, 0, 0);
         Some(Verdict { generation, samples, outcome, generic_nanos, variant_nanos, compile_nanos })
     }
 
-    /// Takes the time of one call, and returns the verdict if that ends the trial.
+    /// Takes the time of one call, and returns the verdict if that ends the trial with one to keep.
     pub(crate) fn sample(&mut self, shape: &[i64], arm: Arm, nanos: u64) -> Option<Verdict> {
         let Stage::OnTrial(trial) = &mut self.candidate(shape)?.stage else { return None };
         trial.add(arm, nanos);
@@ -260,10 +288,10 @@ impl Selector {
         let stage = &mut self.candidate(shape)?.stage;
         let Stage::OnTrial(trial) = stage else { return None };
         let verdict = judge(trial)?;
-        let has_won = verdict.outcome == Outcome::Won;
+        let (has_won, is_noisy) = (verdict.outcome == Outcome::Won, trial.is_noisy());
         *stage = Stage::Settled(if has_won { trial.variant } else { Arm::Generic });
         self.losses += usize::from(!has_won);
-        Some(verdict)
+        (!is_noisy).then_some(verdict)
     }
 
     fn consider(&mut self, shape: &[i64], count: ShapeCount, reason: Reason) {

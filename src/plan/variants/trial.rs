@@ -18,6 +18,9 @@ const MOST_TURNS: u32 = 4096;
 /// A variant costs memory and a load in every run, so it must take at most this share of the time.
 const WINNING_RATIO: f64 = 0.97;
 
+/// Times whose upper quartile is this many times their lower say little, unless the result is plain.
+const NOISY_SPREAD: u64 = 2;
+
 /// In standard deviations of [`Trial::score`].
 const PLAIN_SCORE: f64 = 3.0;
 const FINAL_SCORE: f64 = 2.5;
@@ -61,7 +64,7 @@ impl Trial {
     }
 
     /// Stops early only on a plain result, since looking after every sample invites chance. A
-    /// variant that leads without proof gets more samples, since a loss is for good.
+    /// variant that leads without proof gets more samples, since a loss stands for long.
     pub(super) fn verdict(&self) -> Option<Verdict> {
         let pairs = Some(self.pairs()).filter(|pairs| *pairs >= FEWEST_SAMPLES)?;
         let (leads, score) = (self.ratio() <= WINNING_RATIO, self.score());
@@ -83,6 +86,14 @@ impl Trial {
         // The fewest samples can score no more than 1.96, which will do for a large gain.
         let needed = if self.ratio() <= 0.8 { 1.9 } else { FINAL_SCORE };
         (self.score() >= needed).then(|| self.ending_in(Outcome::Won))
+    }
+
+    /// Whether the verdict is too likely to be chance to hold for other processes.
+    pub(super) fn is_noisy(&self) -> bool {
+        let is_spread =
+            |samples| quartile(samples, 3) > quartile(samples, 1).saturating_mul(NOISY_SPREAD);
+        self.score().abs() < PLAIN_SCORE
+            && (is_spread(&self.generic_nanos) || is_spread(&self.variant_nanos))
     }
 
     fn pairs(&self) -> usize {
@@ -117,7 +128,11 @@ impl Trial {
 }
 
 fn median(samples: &VecDeque<u64>) -> u64 {
+    quartile(samples, 2)
+}
+
+fn quartile(samples: &VecDeque<u64>, which: usize) -> u64 {
     let mut samples = Vec::from(samples.clone());
-    let middle = samples.len() / 2;
-    *samples.select_nth_unstable(middle).1
+    let position = samples.len() * which / 4;
+    *samples.select_nth_unstable(position).1
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use super::{Why, graphs};
+use super::{OFF_IN_LOCKSTEP, Why, graphs};
 use crate::text::{Html, seconds};
 
 impl Why {
@@ -38,8 +38,11 @@ impl Why {
         for remedy in &self.remedies {
             writeln!(out, "<p>Remedy for {}: {}.</p>", Html(&remedy.function), Html(&remedy.what))?;
         }
+        for row in &self.stored_code {
+            writeln!(out, "<p>Stored code of {}: {}.</p>", Html(&row.function), Html(&row.what()))?;
+        }
         self.remedies_off
             .iter()
-            .try_for_each(|it| writeln!(out, "<p>Remedies were off: {}.</p>", Html(it)))
+            .try_for_each(|it| writeln!(out, "<p>{OFF_IN_LOCKSTEP}: {}.</p>", Html(it)))
     }
 }

@@ -1,6 +1,7 @@
 //! Why a run compiled, what that cost, and what to change.
 
 mod advice;
+mod code;
 pub(crate) mod gate;
 mod html;
 mod text;
@@ -14,6 +15,8 @@ use super::remedies::MOST_GRAPHS;
 use super::runs::Run;
 use crate::profile::{Cause, CauseKind, CompileRecord, Outcome, Process, RemedyOutcome};
 use crate::text::{counted, seconds};
+
+const OFF_IN_LOCKSTEP: &str = "Remedies, hints, expiry and stored code were off";
 
 /// The compiles of one run, by cause. With several processes, the figures are the worst one's.
 ///
@@ -29,6 +32,9 @@ pub struct Why {
     fall_backs: Vec<FallBack>,
     remedies: Vec<Remedy>,
     remedies_off: Option<String>,
+    /// How many compiles stored code has spared, and what happened to it by function.
+    loaded: u64,
+    stored_code: Vec<code::Row>,
     processes: usize,
     pub(crate) finished: bool,
     /// Whether every process of the run is on record.
@@ -85,11 +91,17 @@ struct Remedy {
 pub(crate) struct Figures {
     pub(crate) compiles: u64,
     pub(crate) seconds: f64,
+    #[serde(default)]
+    pub(crate) loaded: u64,
 }
 
 impl Figures {
     pub(crate) fn of<'a>(processes: impl Iterator<Item = &'a Process>) -> Self {
-        let of_one = |it: &Process| Self { compiles: it.graphs(), seconds: as_seconds(it.nanos()) };
+        let of_one = |it: &Process| Self {
+            compiles: it.graphs(),
+            seconds: as_seconds(it.nanos()),
+            loaded: it.loaded(),
+        };
         processes.map(of_one).fold(Self::default(), Self::worst)
     }
 
@@ -97,12 +109,17 @@ impl Figures {
         Self {
             compiles: self.compiles.max(other.compiles),
             seconds: self.seconds.max(other.seconds),
+            loaded: self.loaded.max(other.loaded),
         }
     }
 
     /// `4 graphs in 9.1 s (first run: 6 in 15 s)`.
     pub(crate) fn headline(self, processes: usize, first: Option<Self>) -> String {
-        let mut line = format!("{} in {}", graphs(self.compiles), seconds(self.seconds));
+        let mut line = graphs(self.compiles);
+        if self.loaded > 0 {
+            line += &format!(" compiled and {} loaded", self.loaded);
+        }
+        line += &format!(" in {}", seconds(self.seconds));
         if processes > 1 {
             line += &format!(" in the worst of {processes} processes");
         }
@@ -143,7 +160,7 @@ impl Why {
         }
         let remedies = |it: &Process| it.remedies.iter().map(|one| Remedy::new(it, one)).collect();
         let mut reasons = run.processes().map(|process| &process.remedies_off);
-        let Figures { compiles, seconds } = Figures::of(run.processes());
+        let Figures { compiles, seconds, loaded } = Figures::of(run.processes());
         Self {
             compiles,
             seconds,
@@ -153,6 +170,8 @@ impl Why {
             fall_backs: fall_backs.into_values().collect(),
             remedies: run.worst().map(remedies).unwrap_or_default(),
             remedies_off: reasons.find(|reason| !reason.is_empty()).cloned(),
+            loaded,
+            stored_code: code::rows(run),
             processes: run.size(),
             finished: run.has_finished(),
             whole: run.is_whole(),
@@ -182,7 +201,7 @@ impl Why {
     }
 
     pub(crate) fn figures(&self) -> Figures {
-        Figures { compiles: self.compiles, seconds: self.seconds }
+        Figures { compiles: self.compiles, seconds: self.seconds, loaded: self.loaded }
     }
 
     pub(crate) fn headline(&self) -> String {

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{CauseTotal, Why, graphs};
+use super::{CauseTotal, OFF_IN_LOCKSTEP, Why, graphs};
 use crate::text::{printable, seconds, wrapped};
 
 const INDENT: &str = "    ";
@@ -42,7 +42,13 @@ impl Display for Why {
                 wrapped(INDENT, &format!("{}: {}.", remedy.function, remedy.what))
             )?;
         }
-        let reason = self.remedies_off.as_ref().map(|it| format!("Remedies were off: {it}."));
+        if !self.stored_code.is_empty() {
+            writeln!(out, "\nStored code:")?;
+        }
+        for row in &self.stored_code {
+            writeln!(out, "{}", wrapped(INDENT, &format!("{}: {}.", row.function, row.what())))?;
+        }
+        let reason = self.remedies_off.as_ref().map(|it| format!("{OFF_IN_LOCKSTEP}: {it}."));
         reason.map_or(Ok(()), |reason| writeln!(out, "\n{}", wrapped("", &reason)))
     }
 }

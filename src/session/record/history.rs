@@ -58,7 +58,7 @@ impl Profile {
         history.runs.last().map(|run| history.why(run))
     }
 
-    pub(super) fn without_runs(&self) -> Self {
+    pub(crate) fn without_runs(&self) -> Self {
         let mut facts = Self { families: self.families.clone(), ..self.blank() };
         for (kind, table) in self.records.tables() {
             if ![Process::KIND, Process::FIRST_KIND].contains(&kind) {

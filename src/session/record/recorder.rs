@@ -7,8 +7,8 @@ use crate::plan::Why;
 use crate::plan::runs::{Run, Stored};
 use crate::plan::why::Figures;
 use crate::profile::{
-    Cause, CompileRecord, Ending, FunctionName, Launch, Process, Profile, Record, Records,
-    RemedyOutcome, unix_micros,
+    Cause, CodeEvent, CodeNote, CompileRecord, Ending, FunctionName, Launch, Process, Profile,
+    Record, Records, RemedyOutcome, unix_micros,
 };
 use crate::store::Key;
 
@@ -147,6 +147,20 @@ impl Process {
             self.functions.push(name);
             self.functions.len() - 1
         })
+    }
+
+    pub(super) fn note_code(&mut self, function: usize, event: CodeEvent, mut reason: String) {
+        let position = |all: &[CodeNote], reason: &str| {
+            all.iter()
+                .position(|it| (it.function, it.event, &*it.reason) == (function, event, reason))
+        };
+        if self.code.len() >= COMPILES_LISTED && position(&self.code, &reason).is_none() {
+            reason.clear();
+        }
+        match position(&self.code, &reason) {
+            Some(position) => self.code[position].count += 1,
+            None => self.code.push(CodeNote { function, event, reason, count: 1 }),
+        }
     }
 
     pub(super) fn add(&mut self, mut compile: CompileRecord) {

@@ -8,11 +8,12 @@ use super::remedies::Use;
 use crate::lattice::{FrameStateSizeEntry, Scalar, Size};
 use crate::plan::graphs::{Graph, Miss, Symbol, nearest};
 use crate::profile::{
-    Cause, CauseKind, CodeId, CompileRecord, Constant, Detail, FunctionName, Outcome, Profile,
-    Record, TITLE, clipped,
+    Cause, CauseKind, CodeEvent, CodeId, CompileRecord, Constant, Detail, FunctionName, Outcome,
+    Profile, Record, TITLE, clipped,
 };
 use crate::session::journal::Lesson;
 use crate::session::knowledge::{Attempt, Entry, Knowledge};
+use crate::session::traffic::steady::Coverage;
 use crate::session::{Compile, Decision};
 
 /// How many of a graph's constants its record lists.
@@ -42,6 +43,8 @@ pub struct Frame {
     pub graphs_left: usize,
     /// The setting under which all ranks must compile alike, and so take no remedy.
     pub lockstep_setting: Option<String>,
+    /// Whether the calls of this compile's graph can show that a dimension has stopped varying.
+    pub is_evidence: bool,
 }
 
 #[derive(Debug)]
@@ -56,6 +59,8 @@ pub(in crate::session) struct Report {
     /// How many graphs the backend was handed, if the frontend counts them.
     graphs: Option<u64>,
     has_symbols: bool,
+    code: Vec<(CodeEvent, String)>,
+    pub(in crate::session) coverage: Option<Coverage>,
     pub(in crate::session) remedies: Use,
 }
 
@@ -69,6 +74,8 @@ impl Report {
             cause,
             dynamic: Vec::new(),
             has_symbols: false,
+            code: Vec::new(),
+            coverage: None,
             remedies: Use::default(),
         })
     }
@@ -94,6 +101,12 @@ impl Report {
         self.graph =
             Graph { key: self.graph.key, instance: self.graph.instance, ..Graph::default() };
         self.dynamic.clear();
+        self.coverage = None;
+    }
+
+    /// The answer about a source, if something is dynamic in it.
+    pub(in crate::session) fn answer(&self, source: &str) -> Option<&Entry> {
+        self.dynamic.iter().rfind(|(name, _)| **name == *source).map(|(_, answer)| answer)
     }
 
     /// What was answered as dynamic and is no free symbol, sizes of 0 and 1 aside.
@@ -161,6 +174,9 @@ impl Compile {
         let knowledge = &mut *guard;
         let is_first = knowledge.recorder.started().is_none();
         report.frame.may_use_symbols &= knowledge.remedies.are_on;
+        if report.frame.lockstep_setting.is_some() {
+            knowledge.functions[self.attempt.function].steadiness.turn_off();
+        }
         knowledge.remedies.release(&mem::take(&mut report.frame.freed));
         if is_first {
             knowledge.remedies.begin_record();
@@ -178,6 +194,12 @@ impl Compile {
     #[doc(hidden)]
     pub fn count_graph(&mut self) {
         self.report.iter_mut().flat_map(|it| &mut it.graphs).for_each(|graphs| *graphs += 1);
+    }
+
+    /// Says what happened to stored code in this compile, and why.
+    #[doc(hidden)]
+    pub fn note_code(&mut self, event: CodeEvent, reason: &str) {
+        self.report.iter_mut().for_each(|report| report.code.push((event, clipped(reason, 500))));
     }
 
     /// Takes the graph's symbols: each one's source, dimension, and line if the code pinned it.
@@ -244,16 +266,28 @@ impl Knowledge {
         let cause = report.cause.take().or(miss.clone().map(|it| it.cause)).unwrap_or_else(first);
 
         let is_graph = outcome == Outcome::Graph;
+        if report.frame.is_evidence {
+            let symbols = (is_graph && report.has_symbols).then_some(&report.graph.symbols);
+            let family = self.ledger.profile().families.get(id.family());
+            self.functions[attempt.function].steadiness.add(
+                symbols,
+                report.coverage.take(),
+                family,
+            );
+        } else {
+            self.functions[attempt.function].steadiness.blind();
+        }
         let name = report.name(&id, is_shared);
         if is_graph && !report.graph.inputs.is_empty() {
             self.store_title(&report, attempt, &name.title, is_shared);
         }
         let process = self.recorder.process(self.ledger.profile());
         let function = process.position_of(name, outcome.is_fall_back());
-        if let Some(setting) =
-            report.frame.lockstep_setting.as_ref().filter(|_| self.remedies.are_on)
-        {
+        if let Some(setting) = &report.frame.lockstep_setting {
             process.remedies_off = format!("under {setting} all ranks must compile alike");
+        }
+        for (event, reason) in mem::take(&mut report.code) {
+            process.note_code(function, event, reason);
         }
         process.add(CompileRecord {
             function,

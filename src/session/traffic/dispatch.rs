@@ -6,9 +6,10 @@ use parking_lot::Mutex;
 
 use super::Counter;
 use crate::Session;
-use crate::plan::GraphPlan;
 use crate::plan::variants::{Arm, Moment, Rule, Selector, Step};
-use crate::profile::site::{Outcome, Site, Verdict};
+use crate::plan::{GraphPlan, hints};
+use crate::profile::site::{Outcome, ShapeCount, Site, Verdict};
+use crate::profile::unix_micros;
 
 /// Says which code each call of one graph runs. New verdicts are saved at the next publish.
 pub struct Dispatch {
@@ -32,6 +33,7 @@ impl Dispatch {
         drop(sketch);
 
         let here = site.verdicts.iter().filter(|((_, there), _)| *there == environment);
+        let here = here.filter(|(_, verdict)| !verdict.has_expired(&site, unix_micros()));
         let verdicts: Vec<_> = here.map(|((shape, _), seen)| (shape.clone(), *seen)).collect();
         let stored = GraphPlan::new(&id.family, &id.key, &site);
         let selector = Mutex::new(Selector::new(rule, stored.hot_shapes(), &verdicts));
@@ -45,7 +47,16 @@ impl Dispatch {
 
     /// Counts a call.
     pub fn record(&self, shape: &[i64], nanos: u64) {
-        let own = self.counter.sketch.lock().record(shape, nanos);
+        self.add(shape, ShapeCount { calls: 1, nanos });
+    }
+
+    /// Adds the time of a call that was counted before its time was known.
+    pub fn add_time(&self, shape: &[i64], nanos: u64) {
+        self.add(shape, ShapeCount { calls: 0, nanos });
+    }
+
+    fn add(&self, shape: &[i64], count: ShapeCount) {
+        let own = self.counter.sketch.lock().add(shape, count);
         if let Some(own) = own {
             self.selector.lock().counted(shape, own);
         }
@@ -57,6 +68,7 @@ impl Dispatch {
         let step = selector.step(shape, moment);
         if step == (Step::Compile { is_winner: false })
             && let Some(verdict) = self.stored_verdict(shape)
+            && !verdict.has_expired(&self.session.site(self.counter.site()), unix_micros())
         {
             selector.adopt(shape, verdict.outcome);
             return selector.step(shape, moment);
@@ -69,7 +81,7 @@ impl Dispatch {
         self.selector.lock().compiled(shape, compile_nanos);
     }
 
-    /// The variant for `shape` does not compile. Later runs try again if the cause `may_pass`, or if
+    /// The variant for `shape` does not compile or run. Later runs try again if the cause `may_pass`, or if
     /// the variant has compiled and won before.
     pub fn failed(&self, shape: &[i64], compile_nanos: u64, may_pass: bool) {
         let has_won = self.stored_verdict(shape).is_some_and(|old| old.outcome == Outcome::Won);
@@ -89,6 +101,18 @@ impl Dispatch {
         verdicts.into_iter().map(|(shape, verdict)| self.store(&shape, verdict)).collect()
     }
 
+    /// For each dimension, what divides most of its sizes, if that is more than 1 for any. A process
+    /// with peers goes by stored traffic alone.
+    pub fn divisors(&self, has_peers: bool) -> Option<Vec<i64>> {
+        let (mut site, own) =
+            (self.session.site(self.counter.site()), self.session.0.counters.lock().writer);
+        site.traffic.remove(&own);
+        if let Some(snapshot) = self.counter.sketch.lock().snapshot().filter(|_| !has_peers) {
+            site.traffic.insert(own, snapshot.into());
+        }
+        hints::divisors(&site, self.counter.site().key.dimensions.len())
+    }
+
     /// Whether any call, now or later, may run the variant in `slot`.
     pub fn needs(&self, slot: usize) -> bool {
         self.selector.lock().needs(slot)
@@ -102,7 +126,8 @@ impl Dispatch {
     fn store(&self, shape: &[i64], mut verdict: Verdict) -> String {
         if super::is_storable(self.counter.site()) {
             let replaced = self.stored_verdict(shape);
-            verdict.generation = replaced.map_or(0, |old| old.generation.saturating_add(1));
+            verdict.generation =
+                replaced.map_or(0, |old| old.generation.saturating_add(1)).max(unix_micros());
             let verdicts = BTreeMap::from([((shape.to_vec(), self.environment.clone()), verdict)]);
             self.session.join_site(self.counter.site(), Site { verdicts, ..Site::default() });
         }

@@ -3,6 +3,8 @@
 mod dispatch;
 mod histogram;
 mod sketch;
+pub(super) mod steady;
+mod tuning;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,6 +13,7 @@ use std::sync::Arc;
 pub use dispatch::Dispatch;
 use parking_lot::Mutex;
 use sketch::Sketch;
+pub use tuning::CountedGraph;
 
 use super::Session;
 use crate::format::limits;
@@ -48,6 +51,16 @@ impl Counter {
         if sketch.record(shape, nanos).is_some() {
             metrics.into_iter().for_each(|(name, amount)| sketch.add_metric(name, amount));
         }
+    }
+
+    fn calls(&self) -> u64 {
+        self.sketch.lock().calls()
+    }
+
+    /// For each dimension, whether it has had one value in all calls. `None` before the first.
+    fn steady(&self) -> Option<Vec<bool>> {
+        let spreads = self.sketch.lock().snapshot()?.spreads;
+        Some(spreads.iter().map(|spread| spread.least == spread.greatest).collect())
     }
 
     pub(crate) fn site(&self) -> &SiteId {

@@ -46,20 +46,30 @@ impl Sketch {
         Self { evicted: vec![Histogram::default(); rank], ..Self::default() }
     }
 
+    pub(super) fn calls(&self) -> u64 {
+        self.total.calls
+    }
+
     pub(super) fn clear(&mut self) {
         *self = Self { compile_nanos: self.compile_nanos, ..Self::new(self.evicted.len()) };
     }
 
     /// Counts a call, and returns the count of its shape, unless that has the wrong length.
     pub(super) fn record(&mut self, shape: &[i64], nanos: u64) -> Option<ShapeCount> {
+        self.add(shape, ShapeCount { calls: 1, nanos })
+    }
+
+    pub(super) fn add(&mut self, shape: &[i64], call: ShapeCount) -> Option<ShapeCount> {
         if shape.len() != self.evicted.len() {
             return None;
         }
-        let call = ShapeCount { calls: 1, nanos };
         self.total.add(call);
         if let Some(tracked) = self.shapes.get_mut(shape) {
             tracked.count.add(call);
             return Some(tracked.count);
+        }
+        if call.calls == 0 {
+            return None;
         }
         if self.shapes.len() >= 2 * SHAPES_KEPT {
             self.evict_rarer_half();

@@ -1,10 +1,12 @@
 //! The remote store: a key is one Redis hash, so it lives on one node of a cluster, and each
 //! segment is a field.
 
+mod blobs;
 mod link;
 
 use std::fmt;
 
+pub(super) use blobs::RedisBlobs;
 use link::Link;
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, RedisError, RedisResult, cmd};
@@ -33,6 +35,18 @@ impl RedisStore {
 
     fn request<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         self.with_link(|link| link.request(command))
+    }
+
+    /// Runs `work` unless another process holds `claim`, and says whether it ran.
+    fn with_claim(&self, claim: &str, work: &mut dyn FnMut() -> Result<()>) -> Result<bool> {
+        let mut take = cmd("SET");
+        take.arg(claim).arg(1).arg("NX").arg("PX").arg(CLAIM_MILLISECONDS);
+        if self.request::<Option<String>>(&take)?.is_none() {
+            return Ok(false);
+        }
+        let outcome = work();
+        let released = self.request::<u64>(cmd("DEL").arg(claim));
+        outcome.and(released).map(|_| true)
     }
 
     fn with_link<T>(&self, work: impl FnOnce(&mut Link) -> RedisResult<T>) -> Result<T> {
@@ -113,15 +127,7 @@ impl Store for RedisStore {
     }
 
     fn if_unclaimed(&self, key: &Key, work: &mut dyn FnMut() -> Result<()>) -> Result<bool> {
-        let claim = format!("{CLAIM_PREFIX}{}", key.encoded());
-        let mut take = cmd("SET");
-        take.arg(&claim).arg(1).arg("NX").arg("PX").arg(CLAIM_MILLISECONDS);
-        if self.request::<Option<String>>(&take)?.is_none() {
-            return Ok(false);
-        }
-        let outcome = work();
-        let released = self.request::<u64>(cmd("DEL").arg(&claim));
-        outcome.and(released).map(|_| true)
+        self.with_claim(&format!("{CLAIM_PREFIX}{}", key.encoded()), work)
     }
 
     fn keys(&self) -> Result<Vec<Key>> {

@@ -10,11 +10,18 @@ import torch
 import torch._dynamo
 import torch._functorch.config
 import torch._inductor.config
+import torch.fx._lazy_graph_module
+from torch._dynamo.source import LocalSource
 from torch._subclasses.fake_tensor import FakeTensorConverter, FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import (
+    SYMPY_INTERP,
+    DimDynamic,
+    ShapeEnv,
+    free_unbacked_symbols,
+)
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .traced import name_of
+from .traced import name_of, symbol_sources
 
 Compiler = Callable[[Any, Sequence[Any]], Callable[..., Any]]
 
@@ -63,6 +70,27 @@ def intercept_inductor(compile: Callable[[Any, Sequence[Any], Inductor], Any]) -
     _Inductor.__call__ = __call__
 
 
+def is_intercepted() -> bool:
+    return _Inductor.__call__ is not _stock_call
+
+
+def name_of_backend(backend: Any) -> str | None:
+    """`inductor` or `shapewise`, for the backends whose code is known to be Inductor's alone."""
+    if type(backend) is _Inductor:
+        return "shapewise" if is_intercepted() else "inductor"
+    compiler = type(getattr(backend, "compiler_fn", None))
+    return "shapewise" if compiler.__module__ == "shapewise.torch._specialize" else None
+
+
+def forced(compiled: Any) -> Any:
+    """What Dynamo would call in place of a backend's result, whose code may not be generated yet."""
+    lazy = getattr(compiled, "__self__", compiled)
+    if not isinstance(lazy, torch.fx._lazy_graph_module._LazyGraphModule):
+        return compiled
+    lazy.real_recompile()
+    return lazy.forward if getattr(compiled, "__name__", "") == "_lazy_forward" else compiled
+
+
 def reset_inductor() -> None:
     """What `torch.compiler.reset` asks of the stock backend."""
     if (trees := sys.modules.get("torch._inductor.cudagraph_trees")) is not None:
@@ -86,6 +114,17 @@ def expression(number: Any) -> Any:
     return found if found is not None and found.free_symbols else None
 
 
+def followers(numbers: Sequence[Any]) -> dict[tuple[str, int | None], list[int]]:
+    """Each size and number that is a symbol, with those of `numbers` that between them fix it."""
+    shapes, found = numbers[0].node.shape_env, {}
+    counted = [number.node.expr.free_symbols for number in numbers]
+    for symbol, source, dimension in symbol_sources(shapes):
+        free = shapes.replace(symbol).free_symbols
+        if free and free <= set().union(*counted):
+            found[source, dimension] = [at for at, symbols in enumerate(counted) if symbols & free]
+    return found
+
+
 def is_unbacked(value: Any) -> bool:
     return bool(free_unbacked_symbols(value))
 
@@ -102,20 +141,27 @@ def storage_of(fake: Any) -> int:
     return int(fake.untyped_storage()._cdata)
 
 
-def is_in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
-def is_backward_of_graph(node: Any) -> bool:
-    return bool(type(node).__name__ == "CompiledFunctionBackward")
-
-
 def is_compiling_allowed() -> bool:
     """False once the program has asked, by `set_stance`, for no more compiles."""
     return torch._dynamo.eval_frame._stance.stance not in (
         "eager_on_recompile",
         "fail_on_recompile",
     )
+
+
+def wants_same_results(options: Mapping[str, Any]) -> bool:
+    """Whether the program has asked for results that do not depend on timing or on the batch."""
+    config = torch._inductor.config
+    asked = (
+        options.get(it, getattr(config, it, False)) for it in ("deterministic", "batch_invariant")
+    )
+    return bool(torch.are_deterministic_algorithms_enabled() or any(asked))
+
+
+def records_device_graphs(options: Mapping[str, Any], device: Any) -> bool:
+    """Whether calls warm up, record and replay CUDA graphs, by the path that led to them."""
+    is_on = options.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs)
+    return bool(is_on and device.type != "cpu")
 
 
 def is_freezing(inductor: Inductor) -> bool:
@@ -181,17 +227,14 @@ def _values_of(config: Any) -> dict[str, Any]:
     return {name: getattr(config, name) for name in current}
 
 
-def compile_static(compile: Compiler, graph: Any, tensors: Sequence[Any]) -> Callable[..., Any]:
-    """Compiles `graph` for exactly the sizes and strides of `tensors`, which it does not touch."""
-    # Dynamo would have turned donation off on meeting `retain_graph=True`.
-    patches = {"donated_buffer": False}
-    # A failure must show now, while the generic graph can still take the call. From 2.9.
-    if hasattr(torch._functorch.config, "force_non_lazy_backward_lowering"):
-        patches["force_non_lazy_backward_lowering"] = True
+@contextlib.contextmanager
+def compiling_variant() -> Iterator[Any]:
+    """Sets the scene for a compile outside Dynamo, and gives the mode to make its inputs in."""
     utils = torch._dynamo.utils
     with contextlib.ExitStack() as stack:
         for context in (
-            torch._functorch.config.patch(patches),
+            # A failure must show now, while the generic graph can still take the call.
+            backward_at_once(),
             # Up to 2.11, other threads take this compile for a trace of their own calls.
             torch._dynamo.config.patch(error_on_nested_fx_trace=False),
             getattr(torch.compiler, "_compile_session_context", contextlib.nullcontext)(),
@@ -202,9 +245,65 @@ def compile_static(compile: Compiler, graph: Any, tensors: Sequence[Any]) -> Cal
             _disable_current_modes(),
         ):
             stack.enter_context(context)
-        # The shape environment is for sizes that depend on data.
-        mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True, static_shapes=True)
-        # With a converter each, inputs that share storage in this one call do not seem to always.
-        fakes = [FakeTensorConverter().from_real_tensor(mode, tensor) for tensor in tensors]
+        shapes = ShapeEnv(duck_shape=False)
+        mode = FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True, static_shapes=True)
         with torch._guards.tracing(torch._guards.TracingContext(mode)):
-            return compile(graph, fakes)
+            yield mode
+
+
+def backward_at_once() -> contextlib.AbstractContextManager[Any]:
+    """Has the backward pass compiled along with the forward, and not at its first use. From 2.9."""
+    config = torch._functorch.config
+    if not hasattr(config, "force_non_lazy_backward_lowering"):
+        return contextlib.nullcontext()
+    return config.patch(force_non_lazy_backward_lowering=True)  # type: ignore[no-any-return]
+
+
+def static_fake(mode: Any, tensor: Any) -> Any:
+    # With a converter each, inputs that share storage in this one call do not seem to always.
+    return FakeTensorConverter().from_real_tensor(mode, tensor)
+
+
+def new_symbol(mode: Any, position: int, value: int) -> Any:
+    """A size that is at least 2."""
+    source = LocalSource(f"size{position}")
+    symbol = mode.shape_env.create_symbol(value, source, dynamic_dim=DimDynamic.DYNAMIC)
+    return mode.shape_env.create_symintnode(symbol, hint=value, source=source)
+
+
+def symbolic_fake(mode: Any, traced: Any, tensor: Any, numbers: Mapping[Any, Any]) -> Any:
+    """A fake of `tensor` whose layout is `traced`'s, with `numbers` in the place of its symbols."""
+    symbols = {symbol: number.node.expr for symbol, number in numbers.items()}
+
+    def size(old: Any, value: int) -> Any:
+        found = expression(old)
+        if found is None or not found.free_symbols <= symbols.keys():
+            return value
+        return mode.shape_env.create_symintnode(found.xreplace(symbols), hint=value)
+
+    sizes = [size(*pair) for pair in zip(traced.shape, tensor.shape, strict=True)]
+    strides = [size(*pair) for pair in zip(traced.stride(), tensor.stride(), strict=True)]
+    if all(type(it) is int for it in sizes + strides):
+        return static_fake(mode, tensor)
+    with mode:
+        fake = torch.empty_strided(sizes, strides, dtype=tensor.dtype, device=tensor.device)
+        fake.requires_grad_(tensor.requires_grad)
+        if tensor.is_leaf:
+            return fake
+        # Only what is no leaf may be written to.
+        with torch.enable_grad():
+            return torch.empty_strided(sizes, strides, dtype=fake.dtype, device=fake.device).copy_(
+                fake
+            )
+
+
+def guard_on(mode: Any, symbols: Sequence[Any]) -> str:
+    """All that the compile has assumed of `symbols`, for `holds`."""
+    return str(mode.shape_env.produce_guards_expression(symbols) or "True")
+
+
+@functools.lru_cache(maxsize=4096)
+def holds(guard: str, values: tuple[int, ...]) -> bool:
+    return bool(
+        eval(guard, {**SYMPY_INTERP}, {"L": {f"t{at}": it for at, it in enumerate(values)}})
+    )

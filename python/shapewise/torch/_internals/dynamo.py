@@ -52,7 +52,7 @@ COUNTED_GRAPHS = "num_cache_entries_with_same_id_matched_objs"
 
 def missing_hook() -> str | None:
     """What this release lacks of what the adapter needs, if anything."""
-    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < OLDEST_RELEASE:
+    if _release() < OLDEST_RELEASE:
         return "the hooks of 2.8"
     if missing := missing_name(_REQUIRED):
         return missing
@@ -61,6 +61,14 @@ def missing_hook() -> str | None:
         if name not in parameters:
             return f"the parameter {name} of torch._dynamo.convert_frame._compile"
     return None
+
+
+def stores_frames() -> bool:
+    return _release() == (2, 16)
+
+
+def _release() -> tuple[int, ...]:
+    return tuple(int(part) for part in torch.__version__.split(".")[:2])
 
 
 def missing_name(names_by_module: Mapping[str, Iterable[str]]) -> str | None:
@@ -109,17 +117,27 @@ class CompileCall:
         return max(0, int(torch._dynamo.config.recompile_limit) - self.counted_graphs)
 
     @property
+    def is_at_limit(self) -> bool:
+        limits = torch._dynamo.cache_size.exceeds_recompile_limit
+        return bool(limits(self.arguments["cache_size"], self.arguments["compile_id"])[0])
+
+    @property
+    def backends(self) -> list[Any]:
+        """The backend that `torch.compile` made, after all that Dynamo has wrapped it in."""
+        found = [self.arguments.get("compiler_fn")]
+        # The first name is the newer.
+        names = ("_torchdynamo_orig_backend", "_torchdynamo_orig_callable", "__self__")
+        for _ in range(8):
+            inner = (getattr(found[-1], name, None) for name in (*names, "backend_compile_fn"))
+            if (backend := next((it for it in inner if it is not None), None)) is None:
+                break
+            found.append(backend)
+        return found
+
+    @property
     def backend_options(self) -> dict[str, Any]:
         """The options that `torch.compile` was given for Inductor."""
-        backend = self.arguments.get("compiler_fn")
-        for _ in range(8):
-            # The first name is the newer.
-            names = ("_torchdynamo_orig_backend", "_torchdynamo_orig_callable", "__self__")
-            inner = (getattr(backend, name, None) for name in names)
-            backend = next(
-                (it for it in inner if it is not None),
-                getattr(backend, "backend_compile_fn", backend),
-            )
+        backend = self.backends[-1]
         options = getattr(backend, "config", None) or getattr(backend, "kwargs", {}).get("options")
         return options if type(options) is dict else {}
 
@@ -136,9 +154,7 @@ class CompileCall:
         must_raise = named.get("one_graph") or config.fail_on_recompile_limit_hit
         if isinstance(error, torch._dynamo.exc.RecompileError):
             return "failed"
-        if torch._dynamo.cache_size.exceeds_recompile_limit(
-            named["cache_size"], named["compile_id"]
-        )[0]:
+        if self.is_at_limit:
             return "limit error" if must_raise else "limit"
         # Code that cannot be traced is a graph break, which the program has not asked to avoid.
         is_break = isinstance(error, torch._dynamo.exc.Unsupported)

@@ -1,6 +1,5 @@
 """The switches of PyTorch's that the remedies turn, and those that rule remedies out."""
 
-import contextlib
 import contextvars
 import functools
 import inspect
@@ -16,12 +15,15 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import builder
 from torch.utils import _config_module
 
-from .dynamo import COUNTED_GRAPHS, missing_name
+from . import hints
+from .dynamo import COUNTED_GRAPHS, missing_name, stores_frames
 from .traced import name_of
 
 INTEGERS = "the remedy for module integers"
 WEIGHTS = "the remedy for weights"
 ALLOWANCE = "the allowance past the recompile limit"
+HINTS = "tuning for the traffic's sizes"
+FRAMES = "loading stored code without tracing"
 _NEEDED = {
     INTEGERS: {"torch._dynamo.variables.builder": ["is_int_specialization_case"]},
     WEIGHTS: {
@@ -53,12 +55,16 @@ _LOCKSTEP = (
 
 @functools.cache
 def lacking() -> dict[str, str]:
-    """Each remedy that this release lacks a switch for, with the switch."""
+    """Each feature that this release lacks a switch for, with the switch."""
     found = {remedy: name for remedy, names in _NEEDED.items() if (name := missing_name(names))}
     if WEIGHTS not in found:
         parameters = list(inspect.signature(builder._automatic_dynamic).parameters)
         if parameters[:4] != _WEIGHT_PARAMETERS:
             found[WEIGHTS] = "the parameters of torch._dynamo.variables.builder._automatic_dynamic"
+    if name := hints.lacking():
+        found[HINTS] = name
+    if not stores_frames():
+        found[FRAMES] = "the tracer of 2.16"
     return found
 
 
@@ -148,11 +154,3 @@ def rules_out_symbols(backend_options: dict[str, Any]) -> bool:
     """Unbacked symbols lack guards, and freezing compiles a module's weights in."""
     is_freezing = backend_options.get("freezing", torch._inductor.config.freezing)
     return bool(is_freezing or torch._dynamo.config.automatic_dynamic_shapes_mark_as != "dynamic")
-
-
-def backward_at_once() -> contextlib.AbstractContextManager[Any]:
-    """Makes a failure of the backward pass show now, while the compile can be retried. From 2.9."""
-    config = torch._functorch.config
-    if not hasattr(config, "force_non_lazy_backward_lowering"):
-        return contextlib.nullcontext()
-    return config.patch(force_non_lazy_backward_lowering=True)  # type: ignore[no-any-return]

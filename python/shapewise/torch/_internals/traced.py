@@ -27,19 +27,20 @@ def name_of(source: Any) -> str:
 def symbols(translator: Any) -> Iterator[tuple[str, int | None, Pin | None]]:
     """Each size and number that was made a symbol: its source, its dimension, and its pin."""
     shapes = translator.output.shape_env
+    for symbol, source, dimension in symbol_sources(shapes):
+        yield source, dimension, _pin(shapes, symbol)
+
+
+def symbol_sources(shapes: Any) -> Iterator[tuple[Any, str, int | None]]:
     for symbol, sources in shapes.var_to_sources.items():
-        pin = _pin(shapes, symbol)
         for source in sources:
             if not isinstance(source, TensorPropertySource):
                 name = name_of(source)
-                is_float = name.startswith(_FLOAT_PREFIX) and name.endswith(_FLOAT_SUFFIX)
-                yield (
-                    name[len(_FLOAT_PREFIX) : -len(_FLOAT_SUFFIX)] if is_float else name,
-                    None,
-                    pin,
-                )
+                if name.startswith(_FLOAT_PREFIX) and name.endswith(_FLOAT_SUFFIX):
+                    name = name[len(_FLOAT_PREFIX) : -len(_FLOAT_SUFFIX)]
+                yield symbol, name, None
             elif source.prop is TensorProperty.SIZE:
-                yield name_of(source.base), source.idx, pin
+                yield symbol, name_of(source.base), source.idx
 
 
 def _pin(shapes: Any, symbol: Any) -> Pin | None:

@@ -1,32 +1,38 @@
-"""Carries out what the cost rule decides: compiles variants, times calls, saves verdicts."""
+"""Carries out what the cost rule decides: compiles variants, times calls, saves verdicts.
 
-import collections
+A graph's dispatcher chooses between the static variants and the generic graph. Where the sizes
+share a divisor, a second one takes the generic graph's place, and chooses between that and a variant
+for the whole family. To that one, all calls in the family have one shape: the divisors.
+"""
+
 import contextlib
+import functools
+import math
 import re
-import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 
-from ... import _autosave, _log, _process
-from ..._native import CodeId, Dispatcher
-from .. import _adapter
-from .._internals import backend
-from . import _environment, _timing
-from ._graph import Graph, find_dimensions
-from ._timing import Stopwatch
-
-Shape = tuple[int, ...]
+from ... import _log, _process
+from ..._native import CodeId
+from .. import _adapter, _site, _timing
+from .._internals import autograd, backend
+from .._site import Dimension, Site
+from .._timing import Stopwatch
+from .._traffic import Counted, Shape, Timed
+from . import _environment
+from ._graph import Graph
+from ._variants import Traced, Variants, Wanted
 
 _SHORTAGE = re.compile(
     r"\[Errno \d+\]|MemoryError|TimeoutError|BrokenProcessPool|Killed signal|No space left"
     r"|[Oo]ut of memory|allocate memory"
 )
 
-_live: "weakref.WeakSet[_Dispatcher]" = weakref.WeakSet()
+_live: "weakref.WeakSet[Specialized]" = weakref.WeakSet()
 
 
 def compile_with_variants(
@@ -34,145 +40,171 @@ def compile_with_variants(
 ) -> Callable[..., Any]:
     """Compiles the generic graph now, since Inductor adds to Dynamo's guards as it goes."""
     function = _adapter.current_function()
-    graph = None
+    site = graph = None
     try:
-        if function is not None and (dimensions := find_dimensions(module)):
-            graph = Graph(module, dimensions, inductor)
+        if function is not None and (site := _site.site_of(module)):
+            graph = Graph(module, site, inductor)
     except Exception as error:
         _warn_of_no_variants(function, error)
     start = time.perf_counter_ns()
     generic = inductor.compile(module, inputs)
     compile_nanos = time.perf_counter_ns() - start
-    if function is None or graph is None:
+    if function is None or site is None or graph is None:
         return generic
+    variants = Traced(graph, _adapter.product_of(generic))
+    return specialized(function, site, generic, compile_nanos, variants, inductor.options)
+
+
+def specialized(
+    function: CodeId,
+    site: Site,
+    generic: Callable[..., Any],
+    compile_nanos: int,
+    variants: Variants,
+    options: Mapping[str, Any],
+    environment: str | None = None,
+) -> Callable[..., Any]:
+    obstacle = variants.traits.obstacle
     try:
-        return _dispatcher(function, graph, generic, inductor, compile_nanos)
+        if not _timing.can_time(site.device):
+            _log.warn_once(f"calls on {site.device} cannot be timed, so they get no variants")
+            return generic
+        if obstacle:
+            _log.logger.info("%s gets no static variants: %s", function, obstacle)
+        if environment is None:
+            # No verdict is ever stored for an empty environment, so none is found.
+            environment = "" if obstacle else _environment.describe(site.device, options)
+        rule = {
+            "environment": environment,
+            "operations": site.operations,
+            "hot_after": _process.settings().hot_after,
+            "forbids_trials": bool(obstacle or backend.wants_same_results(options)),
+            "may_recompute": backend.saved_tensor_hooks if site.needs_grad else None,
+        }
+        reviews = variants.traits.has_families and not obstacle
+        dispatcher = Specialized.around(
+            function, site, generic, compile_nanos, reviews=reviews, **rule
+        )
+        dispatcher.attach(function, variants, environment)
+        if reviews:
+            dispatcher.look_for_family(
+                lambda family: _OfFamily.around(function, family, generic, compile_nanos, **rule)
+            )
     except Exception as error:
         _warn_of_no_variants(function, error)
         return generic
-
-
-def _dispatcher(
-    function: CodeId,
-    graph: Graph,
-    generic: Callable[..., Any],
-    inductor: backend.Inductor,
-    compile_nanos: int,
-) -> Callable[..., Any]:
-    if not _timing.can_time(graph.device):
-        _log.warn_once(f"calls on {graph.device} cannot be timed, so they get no static variants")
-        return generic
-    if graph.obstacle:
-        _log.logger.info("%s gets no static variants: %s", function, graph.obstacle)
-    session = _adapter.session()
-    dispatcher = _Dispatcher(
-        session,
-        function,
-        generic,
-        fingerprint=graph.fingerprint,
-        dimensions=[dimension.name for dimension in graph.dimensions],
-        probes=[(dimension.position, dimension.read) for dimension in graph.dimensions],
-        # No verdict is ever stored for an empty environment, so none is found.
-        environment="" if graph.obstacle else _environment.describe(graph.device, inductor.options),
-        operations=graph.operations,
-        compile_nanos=compile_nanos,
-        hot_after=_process.settings().hot_after,
-        forbids_trials=bool(graph.obstacle or torch.are_deterministic_algorithms_enabled()),
-        is_on_device=graph.device.type != "cpu",
-        may_recompute=backend.saved_tensor_hooks if graph.needs_grad else None,
-    )
-    dispatcher.attach(function, graph)
-    if hasattr(generic, "serialize"):
-        # PyTorch's precompile saves what the backend returned.
-        vars(dispatcher)["serialize"] = generic.serialize
-    _live.add(dispatcher)
-    _autosave.keep_saving(session)
     return dispatcher
 
 
-class _Timed(NamedTuple):
-    """A call whose time may not be known yet. Without an arm it is traffic, else a sample."""
+class Specialized(Counted):
+    DEVICE_STRIDE = 64
 
-    shape: Shape
-    watches: list[Stopwatch]
-    weight: int
-    arm: int | None
-
-
-class _Dispatcher(Dispatcher):
-    def attach(self, function: CodeId, graph: Graph) -> None:
-        self._function = function
-        self._graph = graph
-        # Makes one step of looking at the pins, choosing the code and adding a pin.
-        self._lock = threading.RLock()
+    def attach(self, function: CodeId, variants: Variants, environment: str) -> None:
+        self._function, self.variants, self.environment = function, variants, environment
         # Activation checkpointing can recompute a call for as long as its unpack hook lives.
         self._pins: dict[Shape, weakref.WeakSet[Any]] = {}
         self._pins_at_sweep = 0
         self._is_pinned_for_good = False
-        self._timed: collections.deque[_Timed] = collections.deque()
+        _live.add(self)
 
-    def forked(self) -> None:
-        self._lock = threading.RLock()
-        self._timed.clear()
-        _autosave.keep_saving(_process.session())
+    def look_for_family(self, make: Callable[[Site], "_OfFamily"]) -> None:
+        self._make_family = make
+        self.review()
+
+    def review(self) -> None:
+        # A call that may yet be recomputed must find the code that it ran.
+        is_pinned = self._is_pinned_for_good or any(self._pins.values())
+        if is_pinned or (divisors := self.divisors(_has_peers())) is None:
+            return
+        dimensions = [
+            Dimension(
+                f"divisor of {it.name}", it.position, functools.partial(_divisor, it.read, by)
+            )
+            for it, by in zip(self.site.dimensions, divisors, strict=True)
+        ]
+        family = self._make_family(self.site._replace(dimensions=dimensions))
+        family.attach(self._function, self.variants, self.environment)
+        family.whole, family.reference = weakref.proxy(self), None
+        self.set_family(family)
 
     def attend(self, shape: Shape, arguments: tuple[Any, ...], weight: int) -> Any:
-        device = self._graph.device
+        device = self.site.device
         is_capturing = _timing.is_capturing(device)
         if not is_capturing:
-            self.collect()
-        hooks = backend.saved_tensor_hooks() if self._graph.needs_grad else None
+            self.save_verdicts()
+        hooks = backend.saved_tensor_hooks() if self.site.needs_grad else None
         action, arm, code = self._choose(shape, arguments, hooks, is_capturing)
         # A recomputation is cut short, and its backward pass never runs.
-        is_sample = action == "time" and not (hooks and backend.is_in_backward())
-        if is_capturing or not (weight or is_sample):
-            self.record(shape, 0)
-            return code(*arguments)
-
-        watch = Stopwatch(device)
-        outputs = code(*arguments)
+        is_sample = action == "time" and not (hooks and autograd.is_in_backward())
+        watch = Stopwatch(device) if (weight or is_sample) and not is_capturing else None
+        try:
+            outputs = code(*arguments)
+        except Exception as error:
+            if arm == 0:
+                raise
+            return self.recover(shape, arguments, error)
+        if watch is None:
+            self.record(shape)
+            return outputs
         watch.stop()
+        self.record(shape)
         timed = self._timed
         if weight:
-            timed.append(_Timed(shape, [watch], weight, None))
-        else:
-            self.record(shape, 0)
+            timed.append(Timed(shape, [watch], weight, None))
         if is_sample:
+            scale = self._scale(arguments)
             _timing.time_backward(
                 outputs if isinstance(outputs, list | tuple) else [outputs],
                 device,
-                lambda more: timed.append(_Timed(shape, [watch, *more], 1, arm)),
+                lambda more: timed.append(Timed(shape, [watch, *more], scale, arm)),
             )
-        self.collect()
+        self.save_verdicts()
         return outputs
 
-    def collect(self, *, is_last: bool = False) -> None:
-        """Hands over the times that are known by now, and saves the verdicts that they lead to."""
-        verdicts = []
+    def recover(self, shape: Shape, arguments: tuple[Any, ...], error: BaseException) -> Any:
+        """Serves a call at which a variant has raised, unless that may have written to an input."""
+        # Activation checkpointing ends a recomputation with an exception.
+        if not isinstance(error, Exception) or type(error).__name__ == "_StopRecomputationError":
+            raise error
+        if self.variants.traits.writes_inputs:
+            self._drop(shape, 0, error, "raised an error")
+            raise error
+        # Its frames hold the memory that the variant had taken.
+        error.__traceback__ = None
+        # If this raises too, the call is at fault and the variant stays.
+        outputs = self.generic(*arguments)
+        self._drop(shape, 0, error, "raised an error")
+        self.record(shape)
+        return outputs
+
+    def save_verdicts(self, *, is_last: bool = False) -> None:
         with self._lock:
-            while self._timed and all(watch.is_ready() for watch in self._timed[0].watches):
-                shape, watches, weight, arm = self._timed.popleft()
-                nanos = weight * sum(watch.nanos() for watch in watches)
-                if arm is None:
-                    self.record(shape, nanos)
-                elif verdict := self.sample(shape, arm, nanos):
-                    verdicts.append(verdict)
-            if is_last:
-                verdicts += self.conclude()
+            verdicts = self.collect() + (self.conclude() if is_last else [])
         for verdict in verdicts:
-            _log.logger.info("%s: %s", self._function, verdict)
+            _log.logger.info("%s: %s", self._function, self._in_words(verdict))
         if verdicts:
             _process.publish()
+
+    def _wanted(self, shape: Shape) -> Wanted:
+        return shape, ()
+
+    def _scale(self, arguments: tuple[Any, ...]) -> float:
+        return 1
+
+    def _in_words(self, sentence: str) -> str:
+        return sentence
+
+    def _bound(self, made: Any) -> Callable[..., Any]:
+        return made[1].bind(made[0], self.site, self.generic)  # type: ignore[no-any-return]
 
     def _choose(
         self, shape: Shape, arguments: tuple[Any, ...], hooks: Any, is_capturing: bool
     ) -> tuple[str, int, Callable[..., Any]]:
-        may_compile = not is_capturing
+        may_compile = not is_capturing and backend.is_compiling_allowed()
         while True:
+            # One step of looking at the pins, choosing the code and adding a pin.
             with self._lock:
                 action, arm = self._step(shape)
-                if action == "compile" and not backend.is_compiling_allowed():
-                    may_compile = False
                 if not (may_compile and action.startswith("compile")):
                     if hooks:
                         self._pin(shape, hooks[1])
@@ -183,14 +215,13 @@ class _Dispatcher(Dispatcher):
             may_compile = backend.compile_lock.acquire(blocking=action == "compile winner")
             if may_compile:
                 try:
-                    self._compile(shape, arguments)
+                    may_compile = self._compile(shape, arguments)
                 finally:
                     backend.compile_lock.release()
 
     def _step(self, shape: Shape) -> tuple[str, int]:
-        has_peers = torch.distributed.is_available() and torch.distributed.is_initialized()
         is_pinned = self._is_pinned_for_good or bool(self._pins.get(shape))
-        return self.step(shape, is_pinned, has_peers)
+        return self.step(shape, is_pinned, _has_peers())
 
     def _pin(self, shape: Shape, unpack_hook: Any) -> None:
         try:
@@ -201,32 +232,78 @@ class _Dispatcher(Dispatcher):
             self._pins = {shape: hooks for shape, hooks in self._pins.items() if hooks}
             self._pins_at_sweep = len(self._pins)
 
-    def _compile(self, shape: Shape, arguments: tuple[Any, ...]) -> None:
+    def _compile(self, shape: Shape, arguments: tuple[Any, ...]) -> bool:
+        """Says whether the variant is no longer due."""
         with self._lock:
             if not self._step(shape)[0].startswith("compile"):
-                return
-        _log.logger.info("%s: compiling a static variant for %s", self._function, list(shape))
-        start = time.perf_counter_ns()
+                return True
+        start, wanted = time.perf_counter_ns(), self._wanted(shape)
+        self.skip_time()
         try:
-            variant = self._graph.compile_for(arguments)
+            if (made := self.variants.stored(wanted)) is None:
+                news = self._in_words(f"compiling a static variant for {list(shape)}")
+                _log.logger.info("%s: %s", self._function, news)
+                made = self.variants.compile(wanted, arguments)
         except Exception as error:
-            self.failed(shape, time.perf_counter_ns() - start, _may_pass(error))
-            _log.logger.debug("the compile failed", exc_info=True)
-            _log.warn_once(
-                f"the static variant of {self._function} for {list(shape)} does not compile "
-                f"({_first_line(error)}); the generic graph stays in use",
-                kind=f"variant of {self._function}",
-            )
-            _process.publish()
-        else:
-            self.compiled(shape, variant, time.perf_counter_ns() - start)
+            self._drop(shape, time.perf_counter_ns() - start, error, "does not compile")
+            return True
+        if made is not None:
+            self.compiled(shape, self._bound(made), time.perf_counter_ns() - start)
+        return made is not None
+
+    def _drop(self, shape: Shape, compile_nanos: int, error: Exception, what: str) -> None:
+        with self._lock:
+            self.failed(shape, compile_nanos, _may_pass(error))
+            self.drop_losers()
+        _log.logger.debug("the variant failed", exc_info=error)
+        variant = self._in_words(f"the static variant of {self._function} for {list(shape)}")
+        _log.warn_once(
+            f"{variant} {what} ({_first_line(error)}); the generic graph stays in use",
+            kind=f"variant of {self._function}",
+        )
+        _process.publish()
+
+
+class _OfFamily(Specialized):
+    whole: Specialized
+    # The size of the first call that was timed.
+    reference: int | None
+
+    def skip_time(self) -> None:
+        super().skip_time()
+        self.whole.skip_time()
+
+    def _wanted(self, shape: Shape) -> Wanted:
+        return (), shape
+
+    def _scale(self, arguments: tuple[Any, ...]) -> float:
+        """Calls of different sizes are compared as if all had one."""
+        size = math.prod(dimension.of(arguments) for dimension in self.whole.site.dimensions)
+        self.reference = self.reference or size
+        return float(self.reference / size)
+
+    def _in_words(self, sentence: str) -> str:
+        return sentence.replace("static ", "", 1).replace(" for [", " for multiples of [", 1)
+
+    def _bound(self, made: Any) -> Callable[..., Any]:
+        return made[1].bind(made[0], self.whole.site, self.generic)  # type: ignore[no-any-return]
+
+
+def _divisor(read: Callable[[Any], Any] | None, divisor: int, argument: Any) -> int | None:
+    """`None` takes a call past the family's dispatcher, to the generic graph."""
+    size = read(argument) if read else argument
+    return divisor if type(size) is int and size > divisor and size % divisor == 0 else None
+
+
+def _has_peers() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
 def _conclude() -> None:
     for dispatcher in list(_live):
         # A device that has failed refuses to be asked about its events.
         with contextlib.suppress(RuntimeError):
-            dispatcher.collect(is_last=True)
+            dispatcher.save_verdicts(is_last=True)
 
 
 def _warn_of_no_variants(function: CodeId | None, error: Exception) -> None:

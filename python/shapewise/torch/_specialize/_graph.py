@@ -1,125 +1,119 @@
-"""What a traced graph is, in terms that hold across processes, and how to make it static."""
+"""Compiles a traced graph again: for one shape, or for all sizes that share a divisor."""
 
 import collections
 import operator
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from .. import _fingerprint
+from .. import _site
 from .._internals import backend
-
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-_SYMBOL = re.compile(r"\b(?:s|u|zf|zuf)\d+\b")
-_OFFSET = ".storage_offset()"
+from .._site import Site
 
 
-class Dimension(NamedTuple):
-    """One integer of a call's shape: an argument, or what `read` makes of that argument."""
+class Traits(NamedTuple):
+    """What is known of a graph without having it."""
 
-    name: str
-    position: int
-    read: Callable[[Any], Any] | None
+    # Why it gets no variants, if it gets none.
+    obstacle: str | None
+    writes_inputs: bool
+    # Whether each integer of its shape is a symbol of its own, which a multiple can replace.
+    has_families: bool
 
 
-def find_dimensions(module: Any) -> list[Dimension]:
-    """Integers that between them fix every size and stride, given Dynamo's guards."""
-    placeholders = module.graph.find_nodes(op="placeholder")
-    examples = [backend.example(node) for node in placeholders]
-    # The boxed lists of compiled autograd must reach the generic graph with no other owner.
-    if any(isinstance(value, list | tuple | dict) for value in examples):
-        return []
-    # Each slice of a buffer starts elsewhere, and few operations can tell.
-    reads_offsets = any(re.search("as_strided|storage", _name(it.target)) for it in _calls(module))
-    names = [backend.source_name(node) or node.name for node in placeholders]
-    numbers, of_tensors = [], []
-    for position, (name, value) in enumerate(zip(names, examples, strict=True)):
-        if isinstance(value, torch.SymInt):
-            if reads_offsets or placeholders[position].users or not name.endswith(_OFFSET):
-                numbers.append((value, Dimension(name, position, None)))
-        elif backend.is_plain_tensor(value):
-            reads = [("size", dim) for dim in range(value.dim())]
-            reads += [("stride", dim) for dim in range(value.dim())]
-            for method, dim in reads:
-                read = operator.methodcaller(method, dim)
-                label = f"{name}.{method}()[{dim}]"
-                of_tensors.append((read(value), Dimension(label, position, read)))
-            if reads_offsets:
-                read = operator.methodcaller("storage_offset")
-                of_tensors.append((read(value), Dimension(name + _OFFSET, position, read)))
-    dimensions = []
-    known: set[Any] = set()
-    for value, dimension in numbers + of_tensors:
-        found = backend.expression(value)
-        if found is not None and found not in known and not found.free_symbols <= known:
-            known.add(found)
-            dimensions.append(dimension)
-    return dimensions
+class Recipe(NamedTuple):
+    """How a variant's code is called with the generic graph's arguments."""
+
+    tensors: list[int]
+    # For a family: each integer's divisor, and what the code assumes of the quotients.
+    divisors: tuple[int, ...] = ()
+    guard: str = ""
+
+    def bind(
+        self, code: Callable[..., Any], site: Site, generic: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        positions = self.tensors
+        pick = operator.itemgetter(*positions) if len(positions) > 1 else None
+
+        def static(*arguments: Any) -> Any:
+            return code(*(pick(arguments) if pick else [arguments[at] for at in positions]))
+
+        def of_family(*arguments: Any) -> Any:
+            pairs = zip(site.dimensions, self.divisors, strict=True)
+            quotients = tuple([dimension.of(arguments) // divisor for dimension, divisor in pairs])
+            if not backend.holds(self.guard, quotients):
+                return generic(*arguments)
+            return code(*quotients, *[arguments[at] for at in positions])
+
+        return of_family if self.divisors else static
 
 
 class Graph:
     """Must be made before the generic compile, which consumes the graph and adds to its guards."""
 
-    def __init__(
-        self, module: Any, dimensions: list[Dimension], inductor: backend.Inductor
-    ) -> None:
-        placeholders = module.graph.find_nodes(op="placeholder")
-        self._examples = [backend.example(node) for node in placeholders]
+    def __init__(self, module: Any, site: Site, inductor: backend.Inductor) -> None:
+        self._site, self._inductor = site, inductor
+        self._examples = _site.examples(module)
         self._tensors = [value for value in self._examples if isinstance(value, torch.Tensor)]
-        self._targets = [_name(node.target) for node in _calls(module)]
-        self.dimensions = dimensions
-        self.operations = len(self._targets)
-        self.fingerprint = f"{_fingerprint.digest(_with_symbols_numbered(module)):016x}"
-        self.needs_grad = torch.is_grad_enabled() and any(
-            tensor.requires_grad for tensor in [*self._tensors, *module.parameters()]
+        numbers = [dimension.of(self._examples) for dimension in site.dimensions]
+        self._symbols = [backend.expression(number) for number in numbers]
+        inputs = module.graph.find_nodes(op="placeholder")
+        integers = zip(inputs, map(backend.expression, self._examples), strict=True)
+        self.traits = Traits(
+            self._find_obstacle(module),
+            any(map(backend.may_be_mutated, self._tensors)),
+            all(symbol.is_Symbol for symbol in self._symbols)
+            and not _site.reads_offsets(module)
+            and all(it is None or it in self._symbols or not node.users for node, it in integers),
         )
-        values = (backend.example(node) for node in module.graph.nodes)
-        devices = (value.device for value in values if isinstance(value, torch.Tensor))
-        self.device = next((it for it in devices if it.type != "cpu"), torch.device("cpu"))
-        #: Why the graph gets no variants, if it gets none.
-        self.obstacle = self._find_obstacle(inductor)
-        self._inductor = inductor
         self._settings = backend.Settings()
-        self._clean = None if self.obstacle else backend.copy_graph(module)
+        self._clean = None if self.traits.obstacle else backend.copy_graph(module)
 
-    def compile_for(self, arguments: Sequence[Any]) -> Callable[..., Any]:
-        """A variant for all calls that have the same shape as this one."""
+    def compile_for(
+        self, arguments: Sequence[Any], divisors: tuple[int, ...]
+    ) -> tuple[Callable[..., Any], Recipe]:
+        """Code for all calls at this one's shape or, given `divisors`, at all multiples of those."""
         module = backend.copy_graph(self._clean)
-        graph = module.graph
-        first = next(node for node in graph.nodes if node.op != "placeholder")
-        kept = []
-        for position, node in enumerate(graph.find_nodes(op="placeholder")):
-            if isinstance(arguments[position], torch.Tensor):
-                kept.append(position)
-                continue
-            # A node and not a literal, since its users may call its methods or return it.
-            with graph.inserting_before(first):
-                constant = graph.call_function(operator.add, (arguments[position], 0))
-            node.replace_all_uses_with(constant)
-            graph.erase_node(node)
-        module.recompile()
+        tensors = [at for at, value in enumerate(arguments) if isinstance(value, torch.Tensor)]
         state = random.getstate()
         try:
-            with self._settings.applied():
-                tensors = [arguments[position] for position in kept]
-                static = backend.compile_static(self._inductor.compile, module, tensors)
+            with self._settings.applied(), backend.compiling_variant() as mode:
+                if not divisors:
+                    _replace_integers(module, arguments, {}, [])
+                    fakes = [backend.static_fake(mode, arguments[at]) for at in tensors]
+                    return self._inductor.compile(module, fakes), Recipe(tensors)
+                quotients, numbers = [], {}
+                for at, dimension in enumerate(self._site.dimensions):
+                    value = dimension.of(arguments) // divisors[at]
+                    quotients.append(backend.new_symbol(mode, at, value))
+                    numbers[self._symbols[at]] = quotients[at] * divisors[at]
+                places = {symbol: at for at, symbol in enumerate(self._symbols)}
+                symbols = enumerate(map(backend.expression, self._examples))
+                multiples = {at: places[symbol] for at, symbol in symbols if symbol in places}
+                _replace_integers(module, arguments, multiples, divisors)
+                pairs = ((self._examples[at], arguments[at]) for at in tensors)
+                fakes = [backend.symbolic_fake(mode, *pair, numbers) for pair in pairs]
+                code = self._inductor.compile(module, [*quotients, *fakes])
+                return code, Recipe(tensors, divisors, backend.guard_on(mode, quotients))
         finally:
             random.setstate(state)
-        return _taking(static, kept)
 
-    def _find_obstacle(self, inductor: backend.Inductor) -> str | None:
+    def _find_obstacle(self, module: Any) -> str | None:
         for value in self._examples:
             if not (backend.is_plain_tensor(value) or isinstance(value, torch.SymInt | int)):
                 return f"it takes a {type(value).__name__} that is not a dense tensor or an integer"
             if backend.is_unbacked(value):
                 return "an input is marked unbacked"
-        if any(re.search(r"c10d|torch\.distributed", name) for name in self._targets):
+        targets = (_site.name(node.target) for node in _site.calls(module))
+        if any(re.search(r"c10d|torch\.distributed", name) for name in targets):
             return "it holds collectives, which all ranks must run alike"
-        if backend.is_freezing(inductor):
+        if backend.is_freezing(self._inductor):
             return "freezing would copy its weights"
+        if backend.records_device_graphs(self._inductor.options, self._site.device):
+            return "a trial would time the recording of CUDA graphs"
         owners = collections.Counter(map(backend.storage_of, self._tensors))
         shared = (tensor for tensor in self._tensors if owners[backend.storage_of(tensor)] > 1)
         if any(map(backend.may_be_mutated, shared)):
@@ -127,47 +121,24 @@ class Graph:
         return None
 
 
-def _taking(function: Callable[..., Any], positions: Sequence[int]) -> Callable[..., Any]:
-    if len(positions) < 2:
-        return lambda *arguments: function(*[arguments[position] for position in positions])
-    pick = operator.itemgetter(*positions)
-    return lambda *arguments: function(*pick(arguments))
-
-
-def _graphs(module: Any) -> Iterator[Any]:
-    return (child.graph for child in module.modules() if isinstance(child, torch.fx.GraphModule))
-
-
-def _calls(module: Any) -> Iterator[Any]:
-    return (node for graph in _graphs(module) for node in graph.nodes if node.op.startswith("call"))
-
-
-def _name(target: Any) -> str:
-    if hasattr(target, "__name__"):
-        return f"{getattr(target, '__module__', '')}.{target.__name__}"
-    return _ADDRESS.sub("", str(target))
-
-
-def _with_symbols_numbered(module: Any) -> Iterator[str]:
-    """A symbol's name depends on what else was symbolic, so it is replaced by its place."""
-    places: dict[str, str] = {}
-    for line in _description(module):
-        yield _SYMBOL.sub(lambda found: places.setdefault(found[0], f"#{len(places)}"), line)
-
-
-def _description(module: Any) -> Iterator[str]:
-    yield f"grad {torch.is_grad_enabled()}"
-    for kind in ("cpu", "cuda"):
-        yield str(torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind))
-    for graph in _graphs(module):
-        places = {node: f"%{place}" for place, node in enumerate(graph.nodes)}
-        for node in graph.nodes:
-            value = backend.example(node)
-            if node.op not in ("placeholder", "get_attr"):
-                operands = torch.fx.node.map_arg((node.args, node.kwargs), places.__getitem__)
-                yield f"{_name(node.target)} {_ADDRESS.sub('', repr(operands))}"
-            elif backend.is_plain_tensor(value):
-                layout = f"{tuple(value.shape)} {value.stride()}"
-                yield f"{value.dtype} {value.device.type} {value.requires_grad} {layout}"
-            else:
-                yield str(value) if isinstance(value, torch.SymInt) else type(value).__name__
+def _replace_integers(
+    module: Any, arguments: Sequence[Any], multiples: dict[int, int], divisors: Sequence[int]
+) -> None:
+    """Takes the integers out of a graph's inputs, and puts a quotient for each divisor first. Those
+    in `multiples` become a quotient times its divisor, and the others keep this call's value."""
+    graph = module.graph
+    inputs = list(graph.find_nodes(op="placeholder"))
+    first = next(node for node in graph.nodes if node.op != "placeholder")
+    with graph.inserting_before(inputs[0]):
+        quotients = [graph.placeholder(f"quotient_{at}") for at in range(len(divisors))]
+    for position, node in enumerate(inputs):
+        if not isinstance(arguments[position], torch.Tensor):
+            # A node and not a literal, since its users may call its methods or return it.
+            with graph.inserting_before(first):
+                if (at := multiples.get(position)) is None:
+                    number = graph.call_function(operator.add, (arguments[position], 0))
+                else:
+                    number = graph.call_function(operator.mul, (quotients[at], divisors[at]))
+            node.replace_all_uses_with(number)
+            graph.erase_node(node)
+    module.recompile()

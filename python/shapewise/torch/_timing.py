@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._internals import backend
+from ._internals import autograd
 
 
 class Stopwatch:
@@ -61,17 +61,16 @@ class _Backward:
     def __init__(self, device: Any, report: Callable[[list[Stopwatch]], None]) -> None:
         self._device = device
         self._report: Callable[[list[Stopwatch]], None] | None = report
-        self._watch: Stopwatch | None = None
 
-    def start(self, *_: Any) -> None:
-        if self._report is not None and not is_capturing(self._device):
-            self._watch = Stopwatch(self._device)
-
-    def stop(self, *_: Any) -> None:
-        if self._report is not None and self._watch is not None:
-            self._watch.stop()
-            report, self._report = self._report, None
-            report([self._watch])
+    def __call__(self, run: Callable[[], Any]) -> Any:
+        if self._report is None or is_capturing(self._device):
+            return run()
+        watch = Stopwatch(self._device)
+        gradients = run()
+        watch.stop()
+        report, self._report = self._report, None
+        report([watch])
+        return gradients
 
     def __del__(self) -> None:
         if self._report is not None:
@@ -84,10 +83,8 @@ def time_backward(
     """Reports once: with the backward pass of the call that gave `outputs`, or with nothing as
     soon as it is plain that none will run. A variant can win forward and lose backward."""
     nodes = (output.grad_fn for output in outputs if isinstance(output, torch.Tensor))
-    node = next(filter(backend.is_backward_of_graph, nodes), None)
+    node = next(filter(autograd.is_backward_of_graph, nodes), None)
     if node is None:
         report([])
-        return
-    backward = _Backward(device, report)
-    node.register_prehook(backward.start)
-    node.register_hook(backward.stop)
+    else:
+        autograd.surround_backward(node, _Backward(device, report))

@@ -1,0 +1,75 @@
+"""Steers the sizes that Inductor tunes for, and nothing else. 2.12 and later.
+
+Guards are evaluated on the values that a symbol was traced with, so those stay. Only the function
+that answers Inductor's questions about likely sizes sees others in their place.
+"""
+
+import functools
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+
+from .dynamo import missing_name
+
+_MODULE = "torch.fx.experimental._size_hinting"
+_ANSWER = "_optimization_hint_base"
+# Where the answer is worked out, in releases that have split that off.
+_INNER_ANSWER = "_optimization_hint_impl"
+
+
+class Steered:
+    """A shape environment with other values for its symbols."""
+
+    def __init__(self, shapes: Any, hints: dict[Any, Any]) -> None:
+        self._shapes, self._hints = shapes, hints
+        self.was_asked = False
+
+    @property
+    def backed_var_to_val(self) -> dict[Any, Any]:
+        self.was_asked = True
+        return {**self._shapes.backed_var_to_val, **self._hints}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._shapes, name)
+
+
+@functools.cache
+def lacking() -> str | None:
+    return missing_name({_MODULE: [_ANSWER]})
+
+
+def traced_values(numbers: Sequence[Any]) -> list[int] | None:
+    values = [number.node.hint for number in numbers]
+    return None if None in values else [int(value) for value in values]
+
+
+def steer(numbers: Sequence[Any], hints: Sequence[int]) -> Steered:
+    """Has the graph of these symbolic integers tuned for `hints`, but where the user gave one."""
+    _hook()
+    shapes, chosen = numbers[0].node.shape_env, {}
+    for number, hint in zip(numbers, hints, strict=True):
+        symbol = number.node.expr
+        if symbol.is_Symbol and symbol not in shapes.var_to_hint_override:
+            allowed = shapes.var_to_range[symbol]
+            chosen[symbol] = sympy.Integer(max(allowed.lower, min(hint, allowed.upper)))
+    # These are in Inductor's cache keys, so a graph that was tuned for other sizes does not hit.
+    shapes.var_to_hint_override.update({symbol: int(hint) for symbol, hint in chosen.items()})
+    steered = shapes._shapewise_steered = Steered(shapes, chosen)
+    return steered
+
+
+@functools.cache
+def _hook() -> None:
+    module = importlib.import_module(_MODULE)
+    name = _INNER_ANSWER if hasattr(module, _INNER_ANSWER) else _ANSWER
+    stock = getattr(module, name)
+
+    def answer(shapes: Any, *args: Any, **kwargs: Any) -> Any:
+        return stock(getattr(shapes, "_shapewise_steered", shapes), *args, **kwargs)
+
+    for holder in (module, sys.modules.get("torch._inductor.sizevars")):
+        if getattr(holder, name, None) is stock:
+            setattr(holder, name, answer)

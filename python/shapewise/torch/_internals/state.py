@@ -1,0 +1,138 @@
+"""The state of PyTorch that steers a compile, and that no guard watches."""
+
+import functools
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch._dynamo
+import torch._functorch.config
+import torch._inductor.config
+import torch.fx.experimental._config
+from torch.nn.modules import module as nn_module
+
+# These say where things are kept, what is logged and how many processes compile.
+_NO_BEARING = re.compile(
+    r"job_id|pgo|_dir$|_dir_root$|remote_cache|^trace\.|^repro|^log_|^verbose|^worker_"
+    r"|compile_threads|^quiesce|^cpp\.(cxx|vec_isa_ok)$"
+)
+_CONFIGS = (
+    torch.compiler.config,
+    torch._dynamo.config,
+    torch._functorch.config,
+    torch._inductor.config,
+    torch.fx.experimental._config,
+)
+# Each decides which kernels an operation is traced to, or how exact they are.
+_SWITCHES = re.compile(
+    r"_get_(\w+_sdp_enabled|sdp_priority_order|math_sdp_allow_\w+|(cudnn|mkldnn|nnpack)_(enabled"
+    r"|benchmark|deterministic)|cublas_allow_(fp16|bf16)\w+|deterministic_\w+|qengine)"
+)
+_PRECISIONS = [(it, op) for it in ("cuda", "mkldnn") for op in ("all", "matmul", "conv", "rnn")]
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_MARKS = (
+    *(f"_dynamo_{it}_indices" for it in ("dynamic", "weak_dynamic", "static")),
+    *(f"_dynamo_{it}" for it in ("unbacked_indices", "strict_unbacked_indices", "shape_ids")),
+    *(f"_dynamo_{it}" for it in ("unbacked_bounds", "dynamic_range")),
+)
+_OWN_OPERATORS = {"aten", "prims", "inductor", "profiler", "c10d", "c10d_functional"}
+_OWN_OPERATORS |= {"_c10d_functional", "_c10d_functional_autograd"}
+# Those whose bodies Dynamo has traced into subgraphs.
+_TRANSPARENT_OPERATORS = {
+    *("cond", "while_loop", "map_impl", "scan", "associative_scan", "invoke_subgraph"),
+    *("wrap", "tag_activation_checkpoint", "wrap_activation_checkpoint"),
+    *("autograd_function_apply", "flex_attention"),
+}
+
+
+def settings() -> Iterator[tuple[str, Any]]:
+    for config in _CONFIGS:
+        for name in _bearing(config):
+            yield f"{config.__name__}.{name}", getattr(config, name)
+    for name in _switches():
+        yield f"PyTorch's {name.removeprefix('_get_')}", repr(getattr(torch._C, name)())
+    if precision := getattr(torch._C, "_get_fp32_precision_getter", None):
+        yield "the precision of float32", [precision(*it) for it in _PRECISIONS]
+    yield "the hooks on all modules", [len(getattr(nn_module, f"_global{it}")) for it in _HOOKS]
+    yield "the fast path of attention", torch.backends.mha.get_fastpath_enabled()
+
+
+@functools.cache
+def _bearing(config: Any) -> list[str]:
+    current = (name for name, it in config._config.items() if not getattr(it, "deprecated", False))
+    return [name for name in current if not _NO_BEARING.search(name)]
+
+
+@functools.cache
+def _switches() -> list[str]:
+    return [name for name in dir(torch._C) if _SWITCHES.fullmatch(name)]
+
+
+def hooks_of(module: Any) -> list[int]:
+    """Dynamo puts no guard on a module's having no hooks."""
+    own = object.__getattribute__(module, "__dict__")
+    return [len(own.get(name) or ()) for name in _HOOKS]
+
+
+def tensor_traits(tensor: Any) -> list[Any]:
+    """All that a guard on a tensor expects, but for its type, sizes and strides."""
+    marks = [(name, sorted(map(repr, it))) for name in _MARKS if (it := vars(tensor).get(name))]
+    keys = torch._C._dispatch_keys(tensor).raw_repr()
+    return [tensor.dtype, tensor.device, tensor.requires_grad, tensor.dim(), keys, marks]
+
+
+def is_folded(function: Any) -> bool:
+    """Whether Dynamo calls it while tracing, and compiles the result in."""
+    return function in torch._dynamo.variables.torch.constant_fold_functions
+
+
+def tree_registry() -> Any:
+    return torch.utils._pytree.SUPPORTED_NODES
+
+
+def process_groups(*, with_rank: bool) -> Any:
+    distributed = torch.distributed
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return None
+    world = distributed.distributed_c10d._world
+    groups = [(world.pg_names.get(group), ranks) for group, ranks in world.pg_group_ranks.items()]
+    if not with_rank:
+        return sorted((str(name), len(ranks)) for name, ranks in groups)
+    members = sorted((str(name), sorted(ranks)) for name, ranks in groups)
+    return distributed.get_rank(), members, sorted(map(str, world.pg_backend_config.values()))
+
+
+def foreign_operator(target: Any) -> str | None:
+    """The name of an operator whose meaning lies outside PyTorch and outside the graph."""
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return None if target.name() in _TRANSPARENT_OPERATORS else str(target.name())
+    name = target._qualified_op_name if is_operator_family(target) else target.name()
+    return None if name.partition("::")[0] in _OWN_OPERATORS else str(name)
+
+
+def is_operator_family(value: Any) -> bool:
+    return issubclass(type(value), torch._ops.OpOverloadPacket)
+
+
+def is_operator(value: Any) -> bool:
+    return issubclass(type(value), torch._ops.OperatorBase) or is_operator_family(value)
+
+
+def bucket_bytes(backends: list[Any]) -> int | None:
+    """The size at which DDP's optimizer cuts a graph, if that is among the backend's wrappers."""
+    return next((it.bucket_bytes_cap for it in backends if _is_of_ddp(it)), None)
+
+
+def pieces_of(compiled: Any) -> dict[str, tuple[Any, bool]] | None:
+    """For a graph that DDP's optimizer has cut: each piece's code by its name in the graph's own
+    code, and whether its one result is taken out of its tuple."""
+    if not isinstance(compiled, torch.fx.GraphModule):
+        return None
+    return {name: (it.submod, it.unwrap_singleton_tuple) for name, it in compiled.named_children()}
+
+
+def _is_of_ddp(backend: Any) -> bool:
+    module = sys.modules.get("torch._dynamo.backends.distributed")
+    return module is not None and isinstance(backend, module.DDPOptimizer)

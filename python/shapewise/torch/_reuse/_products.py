@@ -1,0 +1,178 @@
+"""The second level: what Inductor made of one graph, stored under that graph's fingerprint.
+
+A traced graph finds it in Inductor's caches, and a stored frame loads it directly.
+"""
+
+import contextlib
+import operator
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from ..._native import CodeId, NoCode
+from .. import _site
+from .._fingerprint import long_digest
+from .._internals import autograd, backend, products, state
+from . import _surroundings
+from ._cache import Cache, harmless
+from ._describe import comes_with_releases
+
+# One graph may have been compiled under several settings, or for several ranges of sizes.
+_MOST_UNPACKED = 6
+# These are put in a graph untraced, and are covered by their package's version.
+_KNOWN_PACKAGES = ("einops",)
+Made = TypeVar("Made", bound=tuple[Callable[..., Any], Any])
+
+
+class Address(NamedTuple):
+    purpose: str
+    name: str
+
+
+class Product:
+    """A graph's code in the store, which can be made a function with no graph at hand."""
+
+    def __init__(self, function: CodeId, address: Address, options: Mapping[str, Any]) -> None:
+        self.address, self._function, self._options = address, function, options
+
+    def load(self) -> Callable[..., Any]:
+        cache = Cache(self._function, self.address.purpose)
+        parts = products.Parts(*pickle.loads(cache.load(self.address.name)))
+        autograd.allow_retained_graphs()
+        code = products.load(parts, self._options)
+        cache.keep(self.address.name, 0)
+        return code
+
+    def load_variant(self, wanted: object) -> Any:
+        """The variant's code and its recipe, or `None`."""
+        with harmless("loading a stored variant"):
+            cache = self._variants(wanted)
+            name = cache.find()[0]
+            address, recipe = pickle.loads(cache.load(name))
+            code = Product(self._function, address, self._options).load()
+            cache.keep(name, 0)
+            return code, recipe
+        return None
+
+    def save_variant(self, wanted: object, make: Callable[[], Made]) -> Made:
+        collector = Collector(self._function, self._options, wants_functions=True)
+        with collector.collecting(may_hurry=False):
+            code, recipe = made = make()
+        with harmless("storing a variant"):
+            if (product := collector.product_of(code)) is not None:
+                content = pickle.dumps((product.address, recipe))
+                self._variants(wanted).save(repr((product.address, recipe)), 0, content)
+        return made
+
+    def _variants(self, wanted: object) -> Cache:
+        return Cache(self._function, long_digest(["variant", *self.address, repr(wanted)]))
+
+
+class Collector:
+    """Surrounds the compiles of one function's graphs."""
+
+    def __init__(self, function: CodeId, options: Mapping[str, Any], *, wants_functions: bool):
+        self._function, self._options, self._wants_functions = function, options, wants_functions
+        self._made: list[tuple[Any, Product]] = []
+        self._may_hurry = False
+        #: Why a graph's code cannot be loaded without tracing.
+        self.obstacle: str | None = None
+        self.has_unpacked = self.has_hurried_backward = False
+
+    @contextlib.contextmanager
+    def collecting(self, *, may_hurry: bool) -> Iterator[None]:
+        self._may_hurry = may_hurry
+        with contextlib.ExitStack() as stack:
+            with harmless("storing compiled code"):
+                stack.enter_context(products.surrounding(self._compile))
+            yield
+
+    def product_of(self, compiled: Any) -> Product | None:
+        return next((product for code, product in self._made if code is compiled), None)
+
+    def _compile(self, graph: Any, compile: Callable[[], Any]) -> Any:
+        purpose = None
+        with harmless("storing compiled code"):
+            foreign = _foreign_part(graph)
+            patches = sorted(_surroundings.patches().items())
+            host = [repr(patches), str(torch.get_num_threads())]
+            purpose = long_digest(["graph", _site.fingerprint(graph), *host])
+        if purpose is None:
+            return compile()
+        cache = Cache(self._function, purpose)
+        self._unpack(cache)
+        is_freezing = self._options.get("freezing", torch._inductor.config.freezing)
+        foreign = "freezing compiles its weights in" if is_freezing else foreign
+        self.obstacle = self.obstacle or foreign
+        wants_function = self._wants_functions and foreign is None
+
+        def save(parts: products.Parts) -> str | None:
+            with harmless("storing compiled code"):
+                if foreign is not None:
+                    # AOTAutograd's key does not cover what such a part means.
+                    parts.drop_wrappers()
+                if parts.entries:
+                    products.add_libraries(parts)
+                    content = pickle.dumps((parts.entries, parts.libraries))
+                    return cache.save(long_digest(parts.identity()), 0, content)
+            return None
+
+        with contextlib.ExitStack() as stack:
+            if wants_function and self._may_hurry and _needs_grad(graph):
+                # A program that never calls it would otherwise never have its code complete.
+                self.has_hurried_backward = True
+                autograd.allow_retained_graphs()
+                stack.enter_context(backend.backward_at_once())
+            collecting = products.collecting(wants_wrappers=wants_function, late=save)
+            parts = stack.enter_context(collecting)
+            compiled = compile()
+        name = save(parts)
+        with harmless("storing compiled code"):
+            if name is not None and wants_function and products.is_whole(parts):
+                address = Address(purpose, name)
+                self._made.append((compiled, Product(self._function, address, self._options)))
+        return compiled
+
+    def _unpack(self, cache: Cache) -> None:
+        with harmless("loading compiled code"):
+            for name in cache.find()[:_MOST_UNPACKED]:
+                with contextlib.suppress(NoCode):
+                    products.unpack(products.Parts(*pickle.loads(cache.load(name))))
+                    self.has_unpacked = True
+
+
+def _needs_grad(graph: Any) -> bool:
+    values = (backend.example(node) for node in graph.graph.nodes)
+    return any(isinstance(value, torch.Tensor) and value.requires_grad for value in values)
+
+
+def _foreign_part(module: Any) -> str | None:
+    """What in a graph means more than its text, its inputs and PyTorch's release say."""
+    for graph in _site.graphs(module):
+        for node in graph.nodes:
+            if node.op == "call_function" and (name := _foreign_function(node.target)):
+                return f"its graph calls {name}, which may mean something else in another process"
+            if node.op in ("get_attr", "call_module"):
+                held = operator.attrgetter(node.target)(graph.owning_module)
+                if not isinstance(held, torch.fx.GraphModule):
+                    return f"its graph holds a {type(held).__name__} as a constant"
+    return None
+
+
+def _foreign_function(target: Any) -> str | None:
+    if state.is_operator(target):
+        return state.foreign_operator(target)
+    package = str(getattr(target, "__module__", None) or type(target).__module__).partition(".")[0]
+    if type(target) is FunctionType:
+        is_known = comes_with_releases(target.__code__) or package in _KNOWN_PACKAGES
+        cells = (cell.cell_contents for cell in target.__closure__ or ())
+        wrapped = (it for it in cells if type(it) is FunctionType and it is not target)
+        is_known = is_known and all(comes_with_releases(it.__code__) for it in wrapped)
+    elif isinstance(target, BuiltinFunctionType | MethodDescriptorType):
+        is_known = package in ("torch", "builtins", "_operator", "math")
+    else:
+        is_known = package == "torch"
+    return None if is_known else _site.name(target)

@@ -1,0 +1,83 @@
+//! Which stored code there is for a function. The code itself is in a blob.
+//!
+//! These records are only an index. Nothing vouches for them, so all that a loader relies on is
+//! checked again in the blob, and a record whose blob is gone costs a lookup.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Family, Profile, Record, unix_micros};
+
+const DAY_MICROS: u64 = 86_400_000_000;
+/// A record that no run has used for this long is dropped.
+const LIFETIME_MICROS: u64 = 30 * DAY_MICROS;
+
+/// A record of a family. Its key is the blob's name, and its generation says which run used it last.
+/// One with no payload has been removed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StoredCode {
+    /// What a frontend asks for it by.
+    pub(crate) purpose: String,
+    /// Stands for the hardware and the releases that it runs on.
+    pub(crate) host: String,
+    /// Stands for the secret that it was sealed with.
+    pub(crate) signer: u64,
+    /// Code that serves more calls is tried first.
+    pub(crate) generality: u64,
+}
+
+impl StoredCode {
+    pub(crate) const KIND: &str = "code";
+
+    /// Puts this on record as used in `generation`, and lets records that are long unused expire.
+    pub(crate) fn note_use(&self, family: &mut Family, name: &str, generation: u64) {
+        Record::encode(generation, self).map(|it| family.records.put(Self::KIND, name, it));
+        let today = generation.min(unix_micros()) / DAY_MICROS * DAY_MICROS;
+        family.records.raise_floor(Self::KIND, today.saturating_sub(LIFETIME_MICROS));
+    }
+}
+
+impl Family {
+    /// Each blob's name, with its record and generation.
+    pub(crate) fn code(&self) -> impl Iterator<Item = (&str, StoredCode, u64)> {
+        let records = self.records.of_kind(StoredCode::KIND);
+        records.filter_map(|(name, record)| Some((name, record.decode()?, record.generation)))
+    }
+
+    /// Removes the code that the function's latest run on the same kind of host did not use.
+    pub(super) fn prune_code(&mut self) -> usize {
+        let mut latest = BTreeMap::new();
+        for (_, code, generation) in self.code() {
+            let known = latest.entry(code.host).or_insert(generation);
+            *known = generation.max(*known);
+        }
+        self.remove_code(|code, generation| generation < latest[&code.host])
+    }
+
+    pub(super) fn remove_code(&mut self, is_removed: impl Fn(&StoredCode, u64) -> bool) -> usize {
+        let removed = self.code().filter(|(_, code, generation)| is_removed(code, *generation));
+        let removed: Vec<_> = removed.map(|(name, _, at)| (name.to_owned(), at)).collect();
+        for (name, generation) in &removed {
+            let record = Record { generation: generation.saturating_add(1), payload: [].into() };
+            self.records.put(StoredCode::KIND, name, record);
+        }
+        removed.len()
+    }
+}
+
+impl Profile {
+    /// The names of all blobs that are on record.
+    pub(crate) fn code_names(&self) -> BTreeSet<&str> {
+        self.families.values().flat_map(Family::code).map(|(name, ..)| name).collect()
+    }
+
+    /// The generation for the code that a run uses: above all before it and their removals, and
+    /// near enough to the time to expire by. Ranks that loaded the same profile agree on it, so their
+    /// records are the same bytes.
+    pub(crate) fn next_code_generation(&self) -> u64 {
+        let records = self.families.values().flat_map(|it| it.records.of_kind(StoredCode::KIND));
+        let latest = records.map(|(_, record)| record.generation).max().unwrap_or(0);
+        latest.saturating_add(2).max(unix_micros() / DAY_MICROS * DAY_MICROS)
+    }
+}
