@@ -87,6 +87,10 @@ class _Adapter:
             export=lambda: _artifacts.export(session()),
             load=lambda key, content: _artifacts.load(session(), key, content),
         )
+        if dynamo.stores_frames() and _process.settings().reuses_code:
+            from ._internals import startup
+
+            startup.hook()
         formatting.repair()
         _process.before_finish(self._keep_stray)
         _process.record_failure_with(session)

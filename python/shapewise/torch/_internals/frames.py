@@ -20,7 +20,7 @@ from torch._C._dynamo.guards import GlobalStateGuard
 from torch._dynamo import convert_frame, guards, output_graph, source, utils
 from torch._dynamo.code_context import code_context
 from torch._dynamo.resume_execution import ContinueExecutionCache
-from torch._dynamo.variables import builder, functions, torch_function
+from torch._dynamo.variables import BuiltinVariable, builder, functions, torch_function
 from torch._guards import Guard, GuardsSet, Source
 
 from .dynamo import CompileCall, Frame
@@ -59,6 +59,8 @@ class Trace:
     # The arguments that give the code after a graph break, by the name of its global.
     resumes: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
     last_lookup: tuple[Any, ...] = ()
+    # Each answer of `id` or `hash`, with the code that asked.
+    addresses: list[tuple[int, CodeType]] = dataclasses.field(default_factory=list)
 
 
 class _Local(threading.local):
@@ -116,6 +118,19 @@ def _hook() -> None:
             _local.trace.resumes[name] = _local.trace.last_lookup
         return stock_install(self, name, *rest)
 
+    def noting_address(stock: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(stock)
+        def call(self: Any, translator: Any, *arguments: Any) -> Any:
+            answer = stock(self, translator, *arguments)
+            if _local.trace is not None:
+                _local.trace.addresses.append((answer.value, translator.f_code))
+            return answer
+
+        return call
+
+    BuiltinVariable.call_id = noting_address(BuiltinVariable.call_id)
+    BuiltinVariable.call_hash = noting_address(BuiltinVariable.call_hash)
+    BuiltinVariable.call_function_handler_cache.clear()
     builder.VariableBuilder.__call__, functions.invoke_and_store_as_constant = build, fold
     ContinueExecutionCache.lookup = classmethod(lookup)
     output_graph.OutputGraph.install_resume_function_global = install

@@ -7,6 +7,7 @@ releases that `dynamo.stores_frames` names.
 import contextlib
 import dataclasses
 import functools
+import importlib
 import inspect
 import os
 import pickle
@@ -21,6 +22,7 @@ import torch._inductor.config
 from torch.compiler._cache import CacheArtifactFactory, CacheArtifactManager
 
 from .._fingerprint import long_digest
+from . import startup
 
 GRAPH, WRAPPERS = "inductor", "aot_autograd"
 # Under this key AOTAutograd's entry comes to us alone, for a graph that its own cache passes over.
@@ -33,6 +35,8 @@ class Parts:
     entries: dict[tuple[str, str], bytes] = dataclasses.field(default_factory=dict)
     # By a digest of the source and the flags: the name of the extension module, and the library.
     libraries: dict[str, tuple[str, bytes]] = dataclasses.field(default_factory=dict)
+    # Whether the graphs can run without the part of Inductor that compiles.
+    needs_little: bool = False
 
     @property
     def wrappers(self) -> bytes | None:
@@ -86,8 +90,10 @@ def collecting(*, wants_wrappers: bool, late: Callable[[Parts], object]) -> Iter
     _late[str(torch._guards.CompileContext.current_compile_id())] = Parts(), late
 
 
-def add_libraries(parts: Parts) -> None:
+def complete(parts: Parts) -> None:
+    """Adds what the entries need to run."""
     graphs = [content for (kind, _), content in parts.entries.items() if kind == GRAPH]
+    parts.needs_little = bool(graphs) and all(startup.is_plain(pickle.loads(it).source_code) for it in graphs)
     for digest, (source, built) in list(_kernels.items()):
         if any(source in graph for graph in graphs):
             if digest not in _at_hand:
@@ -130,14 +136,21 @@ def load(parts: Parts, options: Mapping[str, Any]) -> Callable[..., Any]:
     _at_hand.update(parts.libraries)
     entry = pickle.loads(parts.wrappers or b"")
 
-    def graph_of(compiled: Any) -> Any:
-        return pickle.loads(parts.entries[GRAPH, compiled.fx_graph_cache_info[0]])
+    def loader(stock: Any, bundled: Any, *names: str) -> Any:
+        if not hasattr(stock, "fx_graph_cache_info"):
+            return stock
+        graph = pickle.loads(parts.entries[GRAPH, stock.fx_graph_cache_info[0]])
+        if is_plain:
+            return startup.PlainGraph(graph, stock)
+        return bundled(graph, *(getattr(stock, name) for name in names))
 
-    if hasattr(forward := entry.compiled_fw, "fx_graph_cache_info"):
-        entry.compiled_fw = results.BundledCompiledForward(graph_of(forward))
-    if hasattr(backward := entry.compiled_bw, "fx_graph_cache_info"):
-        saved = backward.backward_state_indices, backward.num_symints_saved_for_bw_
-        entry.compiled_bw = results.BundledCompiledBackward(graph_of(backward), *saved)
+    is_plain = parts.needs_little and startup.is_hooked()
+    if not is_plain:
+        # This registers the operators that only Inductor's code calls.
+        importlib.import_module("torch._inductor.compile_fx")
+    saved = "backward_state_indices", "num_symints_saved_for_bw_"
+    entry.compiled_fw = loader(entry.compiled_fw, results.BundledCompiledForward)
+    entry.compiled_bw = loader(entry.compiled_bw, results.BundledCompiledBackward, *saved)
     # They became Dynamo's guards on shapes when the graph was compiled, and are checked as those.
     entry.guards_expr = None
     context = torch._guards.TracingContext(FakeTensorMode(shape_env=ShapeEnv()))

@@ -12,7 +12,7 @@ from ... import _log, _process
 from ..._native import CodeId, Compile, NoCode
 from .._fingerprint import long_digest
 from .._graph_compile import GraphCompile
-from .._internals import backend, dynamo, state
+from .._internals import backend, dynamo, startup, state
 from .._scope import Scope
 from . import _surroundings
 from ._cache import Cache, harmless
@@ -56,7 +56,7 @@ class Reuse:
         if self._obstacle is not None or self._call.is_at_limit:
             return None
         misses: list[tuple[int, str]] = [(-100, "its stored code could not be loaded")]
-        with harmless("loading stored code"):
+        with harmless("loading stored code"), startup.collector_paused():
             for function, cache, name in self._candidates(misses):
                 try:
                     result = self._load(function, cache, name)

@@ -230,7 +230,7 @@ class Describer:
             yield from (self.loosely(getattr(value, name)) for name in _WRAPPERS[kind])
         elif issubclass(kind, _NATIVE):
             yield f"{getattr(value, '__module__', '')} {value.__qualname__}"
-            yield describe(getattr(value, "__self__", None))
+            yield self.loosely(getattr(value, "__self__", None))
             yield from self._reading(value)
         elif issubclass(kind, enum.Enum):
             yield from (str(value._name_), self.exactly(value._value_))
@@ -291,9 +291,9 @@ class Describer:
 
 def refuse_if_unrepeatable(value: Any) -> None:
     """Dynamo compiles in what these return, with no guard that another process could check."""
-    for function in (id, hash, importlib.util.find_spec, importlib.metadata.version):
+    for function in (importlib.util.find_spec, importlib.metadata.version):
         if value is function:
-            raise Doubt(f"it calls {function.__name__}(), whose answer is this process's alone")
+            raise Doubt(f"it calls {function.__name__}(), whose answer is this host's alone")
 
 
 def _is_of_ranks(kind: type) -> bool:

@@ -115,8 +115,8 @@ class Collector:
                     # AOTAutograd's key does not cover what such a part means.
                     parts.drop_wrappers()
                 if parts.entries:
-                    products.add_libraries(parts)
-                    content = pickle.dumps((parts.entries, parts.libraries))
+                    products.complete(parts)
+                    content = pickle.dumps((parts.entries, parts.libraries, parts.needs_little))
                     return cache.save(long_digest(parts.identity()), 0, content)
             return None
 

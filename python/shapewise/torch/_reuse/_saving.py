@@ -8,7 +8,7 @@ from .._fingerprint import long_digest
 from .._graph_compile import GraphCompile
 from .._internals import frames
 from .._internals.dynamo import Frame
-from . import _conditions, _stored_frame
+from . import _addresses, _conditions, _stored_frame
 from ._describe import Describer, Doubt, Names, comes_with_releases, nested, shadowed_builtins
 from ._graph_code import GraphCode
 from ._stored_frame import Body, Head
@@ -38,6 +38,9 @@ def pack(frame: Frame, settings: dict[str, str], outcome: Outcome) -> Saved:
     trace, traced, graph_compile = outcome.trace, outcome.traced, outcome.graph_compile
     if traced.obstacle:
         raise Doubt(traced.obstacle)
+    for asker in {asker for _, asker in trace.addresses}:
+        if not _addresses.only_tells_apart(asker):
+            raise Doubt(f"{asker.co_name} computes with id() or hash(), which differ by process")
     # A try that Dynamo gave up may have read through globals that are gone.
     roots = {it: frames.global_of(it) for it in trace.read}
     read = {it: trace.read[it] for it, root in roots.items() if _stands(root, frame, traced)}
@@ -93,7 +96,8 @@ def pack(frame: Frame, settings: dict[str, str], outcome: Outcome) -> Saved:
         graph_compile.nanos if graph_compile else 0,
     )
     added = [traced.builtins_name, *graphs, *resumes, *others]
-    content, head_alone = _stored_frame.pack(head, body, added, facts.places)
+    addresses = {address for address, _ in trace.addresses if abs(address) > 1 << 20}
+    content, head_alone = _stored_frame.pack(head, body, added, facts.places, addresses)
     slot = long_digest([head_alone.hex(), *(call[3] for call in body.folded)])
     return Saved(content, slot, facts.describer.has_rank)
 

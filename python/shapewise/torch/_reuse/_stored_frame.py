@@ -10,7 +10,7 @@ import io
 import marshal
 import pickle
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -59,12 +59,17 @@ class Body(NamedTuple):
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, added: Sequence[str], places: Mapping[int, Any] | None) -> None:
+    def __init__(
+        self, added: Sequence[str], places: Mapping[int, Any] | None, addresses: Set[int]
+    ) -> None:
+        self._addresses = addresses
         self.file = io.BytesIO()
         super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
         self._added, self._places = {name: at for at, name in enumerate(added)}, places
 
     def persistent_id(self, value: Any) -> Any:
+        if type(value) is int and value in self._addresses:
+            raise Doubt("it keeps an answer of id() or hash()")
         if type(value) is str:
             return self._added.get(value)
         return self._places.get(id(value)) if self._places and not _is_standard(value) else None
@@ -100,12 +105,12 @@ def _code(rest: bytes, constants: tuple[Any, ...], names: tuple[str, ...]) -> An
 
 
 def pack(
-    head: Head, body: Body, added: Sequence[str], places: Mapping[int, Any]
+    head: Head, body: Body, added: Sequence[str], places: Mapping[int, Any], addresses: Set[int]
 ) -> tuple[bytes, bytes]:
     """The whole, and the head alone. `added` are the names of the globals that Dynamo added."""
     parts = []
     for value, known in ((head, None), (body, places)):
-        pickler = _Pickler(added, known)
+        pickler = _Pickler(added, known, addresses)
         try:
             pickler.dump(value)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
