@@ -3,6 +3,8 @@
 mod closing;
 mod job_name;
 mod supervise;
+#[cfg(unix)]
+mod witness;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
