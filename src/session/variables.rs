@@ -116,7 +116,7 @@ impl Reader<'_> {
                 return Ok(config);
             }
         }
-        config.redis = self.redis()?;
+        config.redis = self.redis(&mut config.doubt)?;
         if self.is("TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO", "0") {
             self.origins.push(("dir", "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO"));
             return Ok(config);
@@ -178,31 +178,43 @@ impl Reader<'_> {
         Ok((if keyword == "rank" { format!("rank-{}", rank.unwrap_or(0)) } else { group }, rank))
     }
 
-    fn redis(&mut self) -> Result<Option<RedisUrl>> {
+    /// PyTorch's variables were not written for us, so one that we cannot use is only a `doubt`.
+    fn redis(&mut self, doubt: &mut Option<String>) -> Result<Option<RedisUrl>> {
         const SWITCH: &str = "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO";
         if self.is(SWITCH, "0") {
             self.origins.push(("redis", SWITCH));
             return Ok(None);
         }
-        let parse = |url: &str| Ok(RedisUrl::parse(url)?);
-        let ours = self.parsed("redis", &["SHAPEWISE_REDIS_URL"], parse)?;
+        let ours =
+            self.parsed("redis", &["SHAPEWISE_REDIS_URL"], |url| Ok(RedisUrl::parse(url)?))?;
         if ours.is_some() || !self.is(SWITCH, "1") {
             return Ok(ours);
         }
+        let theirs = self.pytorchs_redis(SWITCH).inspect_err(|error| {
+            let earlier = doubt.take().map(|text| text + "; ").unwrap_or_default();
+            let cure =
+                "so Redis is not used; set SHAPEWISE_REDIS_URL to give Shapewise a URL of its own";
+            *doubt = Some(format!("{earlier}{error}, {cure}"));
+        });
+        Ok(theirs.ok())
+    }
+
+    fn pytorchs_redis(&mut self, switch: &'static str) -> Result<RedisUrl> {
+        let parse = |url: &str| Ok(RedisUrl::parse_as_python(url)?);
         if let Some(url) = self.parsed("redis", &["TORCHINDUCTOR_REDIS_URL"], parse)? {
-            return Ok(Some(url));
+            return Ok(url);
         }
         let host = self.text("redis", &["TORCHINDUCTOR_REDIS_HOST"])?;
         let port = self.parsed("redis", &["TORCHINDUCTOR_REDIS_PORT"], |port| {
             port.trim().parse::<u16>().map_err(|_| format!("{port:?} is not a port"))
         })?;
-        self.origins.push(("redis", SWITCH));
+        self.origins.push(("redis", switch));
         let url = format!(
             "redis://[{}]:{}",
             host.as_deref().unwrap_or("localhost"),
             port.unwrap_or(6379)
         );
-        parse(&url).map(Some).map_err(|problem| Error::setting("TORCHINDUCTOR_REDIS_HOST", problem))
+        parse(&url).map_err(|problem| Error::setting("TORCHINDUCTOR_REDIS_HOST", problem))
     }
 
     /// Where Inductor keeps its cache.

@@ -1,8 +1,10 @@
 """Each way to reach Redis passes a round trip, against real servers."""
 
+import contextlib
 import json
 import os
 import subprocess
+import urllib.parse
 
 import pytest
 import redis
@@ -54,7 +56,10 @@ def test_a_user_who_may_not_read_pytorchs_keys_is_not_warned(start_redis, round_
     round_trip(f"redis://fleet:secret@127.0.0.1:{server.port}")
 
 
-def test_tls_with_a_client_certificate(start_redis, round_trip, host, tmp_path):
+@pytest.fixture
+def tls_files(tmp_path):
+    """An authority, and a certificate for 127.0.0.1 with its key."""
+
     def openssl(name, *options):
         files = ["-keyout", tmp_path / f"{name}.key", "-out", tmp_path / f"{name}.crt"]
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes"]
@@ -64,10 +69,17 @@ def test_tls_with_a_client_certificate(start_redis, round_trip, host, tmp_path):
 
     authority, authority_key = openssl("authority")
     leaf = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    certificate, key = openssl("leaf", "-CA", authority, "-CAkey", authority_key, *leaf)
-    port = free_port()
+    return authority, *openssl("leaf", "-CA", authority, "-CAkey", authority_key, *leaf)
+
+
+def tls_options(port, authority, certificate, key):
     files = ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", authority]
-    start_redis("--tls-port", port, *files)
+    return ["--tls-port", port, *files]
+
+
+def test_tls_with_a_client_certificate(start_redis, round_trip, host, tls_files):
+    (authority, certificate, key), port = tls_files, free_port()
+    start_redis(*tls_options(port, *tls_files))
 
     url = f"rediss://127.0.0.1:{port}?ssl_certfile={certificate}&ssl_keyfile={key}"
     round_trip(f"{url}&ssl_ca_certs={authority}")
@@ -171,6 +183,86 @@ def test_pytorchs_remote_switch_and_variables(redis_server, monkeypatch):
     monkeypatch.setenv("TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO", "0")
     monkeypatch.setenv("SHAPEWISE_REDIS_URL", redis_server.url)
     assert not is_used("off")
+
+
+@pytest.fixture
+def pytorchs_url(monkeypatch):
+    """Says whether a job under this `TORCHINDUCTOR_REDIS_URL` is stored, and what it warns of."""
+    monkeypatch.setenv("TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO", "1")
+
+    def outcome(url, client):
+        client.flushall()
+        monkeypatch.setenv("TORCHINDUCTOR_REDIS_URL", url)
+        learn(session := Session("job"), "a")
+        session.finish()
+        return bool(client.exists("shapewise:profile:job::")), "".join(session.take_warnings())
+
+    return outcome
+
+
+def test_pytorchs_url_leads_where_it_does_for_its_own_client(start_redis, pytorchs_url):
+    port = start_redis("--requirepass", "a b").port
+    for url in [
+        f"redis://:a%20b@:{port}/2",
+        f"redis://?port={port}&password=a+b&db=1&db=2#fragment",
+        f"redis://:a%20b@127.0.0.1:{port}/name?password=other&flag&db=",
+        f"redis://:a%20b@127.0.0.1:{port}?retry_on_error=ConnectionError&socket_read_size=4096",
+    ]:
+        assert pytorchs_url(url, redis.Redis.from_url(url)) == (True, ""), url
+
+
+def test_tls_is_as_strict_as_for_pytorchs_client(start_redis, pytorchs_url, tls_files, tmp_path):
+    (authority, certificate, key), port = tls_files, free_port()
+    server = start_redis(*tls_options(port, *tls_files))
+    (both := tmp_path / "both.pem").write_text(certificate.read_text() + key.read_text())
+    (hashed := tmp_path / "hashed").mkdir()
+    (hashed / "authority.pem").write_text(authority.read_text())
+    subprocess.run(["openssl", "rehash", hashed], check=True)
+    for name, options, connects in [
+        ("127.0.0.1", f"ssl_ca_path={hashed}", True),
+        ("127.0.0.1", f"ssl_ca_path={tmp_path}", False),
+        ("127.0.0.1", f"ssl_ca_data={urllib.parse.quote_plus(authority.read_text())}", True),
+        ("127.0.0.1", "ssl_cert_reqs=none", True),
+        ("127.0.0.1", "ssl_cert_reqs=optional", False),
+        ("127.0.0.1", "ssl_check_hostname=false", False),
+        ("localhost", f"ssl_ca_certs={authority}&ssl_check_hostname=true", False),
+        ("localhost", f"ssl_ca_certs={authority}&ssl_check_hostname=False", True),
+    ]:
+        url = f"rediss://{name}:{port}?ssl_certfile={both}&{options}"
+        is_stored, warning = pytorchs_url(url, server.client)
+        assert (is_stored, bool(warning)) == (connects, not connects), url
+        with contextlib.nullcontext() if connects else pytest.raises(redis.ConnectionError):
+            redis.Redis.from_url(url).ping()
+
+
+def test_a_cluster_relaxes_tls_only_on_request(start_redis, round_trip, host, tls_files):
+    port = free_port()
+    cluster = ["--cluster-enabled", "yes", "--cluster-port", free_port(), "--tls-cluster", "yes"]
+    options = [*cluster, "--cluster-announce-ip", "127.0.0.1", "--tls-auth-clients", "no"]
+    node = start_redis(*tls_options(port, *tls_files), *options).client
+    node.execute_command("CLUSTER ADDSLOTS", *range(16384))
+    wait_until(lambda: node.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
+    url = f"rediss+cluster://localhost:{port}"
+    round_trip(f"{url}?ssl_cert_reqs=none")
+    round_trip(f"{url}?ssl_ca_certs={tls_files[0]}&ssl_check_hostname=0")
+    assert host(f"{url}?ssl_ca_certs={tls_files[0]}").take_warnings()
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("ssl_ciphers=hunter2", "ssl_ciphers"),
+        ("ssl_min_version=772", "ssl_min_version"),
+        ("ssl_password=hunter2", "decrypted key"),
+        ("hunter2=1", "unknown option"),
+    ],
+)
+def test_pytorchs_url_never_stops_a_job(redis_server, pytorchs_url, project, option, cause):
+    url = f"rediss://127.0.0.1:{redis_server.port}?{option}"
+    is_stored, warning = pytorchs_url(url, redis_server.client)
+    assert not is_stored and "hunter2" not in warning
+    assert all(part in warning for part in ("TORCHINDUCTOR_REDIS_URL", cause, "Redis is not used"))
+    assert project.shapewise("run", "--", "echo", "ran").stdout == "ran\n"
 
 
 def test_doctor_checks_everything_and_shows_no_password(start_redis, project):

@@ -1,17 +1,18 @@
 //! A connection that finds its server, and finds it again after a restart or a failover.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use once_cell::sync::OnceCell;
 use redis::cluster::{ClusterClient, ClusterConnection};
 use redis::{
     Client, ClientTlsConfig, Cmd, Connection, ConnectionAddr, ConnectionInfo, FromRedisValue,
-    IntoConnectionInfo, RedisConnectionInfo, RedisError, RedisResult, TlsCertificates, cmd,
+    IntoConnectionInfo, RedisConnectionInfo, RedisError, RedisResult, TlsCertificates, TlsMode,
+    cmd,
 };
 
-use crate::store::redis_url::{Host, Login, Topology};
+use crate::store::redis_url::{Host, Login, Tls, Topology};
 use crate::store::{RedisUrl, RemoteSettings};
 
 /// The job has stopped waiting long before this. It bounds the background thread and commands.
@@ -109,7 +110,14 @@ impl Link {
 
     fn connect_to(&self, info: ConnectionInfo, timeout: Duration) -> RedisResult<Connection> {
         let client = match self.certificates()? {
-            Some(certificates) => Client::build_with_tls(info, certificates.clone())?,
+            Some(certificates) => {
+                // Giving the certificates resets what the address says about names.
+                let client = Client::build_with_tls(info, certificates.clone())?;
+                let info = client.get_connection_info().clone();
+                let mut address = info.addr().clone();
+                address.set_danger_accept_invalid_hostnames(self.trusts_any_name());
+                Client::open(info.set_addr(address))?
+            }
             None => Client::open(info)?,
         };
         let connection = client.get_connection_with_timeout(timeout)?;
@@ -127,7 +135,11 @@ impl Link {
             .min_retry_wait(10)
             .max_retry_wait(200);
         if let Some(certificates) = self.certificates()? {
-            builder = builder.certs(certificates.clone());
+            let is_insecure = self.url.tls.as_ref().is_some_and(|tls| tls.trusts_any_certificate);
+            builder = builder
+                .tls(if is_insecure { TlsMode::Insecure } else { TlsMode::Secure })
+                .certs(certificates.clone())
+                .danger_accept_invalid_hostnames(self.trusts_any_name());
         }
         let connection = builder.build()?.get_connection()?;
         connection.set_read_timeout(Some(self.timeout))?;
@@ -155,10 +167,14 @@ impl Link {
 
     fn address(&self, (host, port): &Host) -> ConnectionAddr {
         let (host, port) = (host.clone(), *port);
-        match self.url.tls {
-            Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+        match self.url.tls.as_ref().map(|tls| tls.trusts_any_certificate) {
+            Some(insecure) => ConnectionAddr::TcpTls { host, port, insecure, tls_params: None },
             None => ConnectionAddr::Tcp(host, port),
         }
+    }
+
+    fn trusts_any_name(&self) -> bool {
+        self.url.tls.as_ref().is_some_and(|tls| tls.trusts_any_name)
     }
 
     fn server_info(&self, address: ConnectionAddr) -> RedisResult<ConnectionInfo> {
@@ -167,27 +183,57 @@ impl Link {
     }
 
     fn certificates(&self) -> RedisResult<&Option<TlsCertificates>> {
-        let read = |path: &Path| {
-            let context = |error| format!("cannot read {}: {error}", path.display());
-            std::fs::read(path).map_err(|error| io::Error::other(context(error)))
-        };
         self.certificates.get_or_try_init(|| {
             let Some(tls) = &self.url.tls else { return Ok(None) };
             // rustls panics if a program links two providers and chooses neither. Unlike the
             // preferred one, ring builds with a C compiler alone.
             #[allow(deprecated)]
             let _ = rustls::crypto::ring::default_provider().install_default();
-            let client_tls = match (&tls.certificate, &tls.private_key) {
-                (Some(certificate), Some(key)) => Some(ClientTlsConfig {
+            let client_tls = match &tls.certificate {
+                Some(certificate) => Some(ClientTlsConfig {
                     client_cert: read(certificate)?,
-                    client_key: read(key)?,
+                    client_key: read(tls.private_key.as_ref().unwrap_or(certificate))?,
                 }),
-                _ => None,
+                None => None,
             };
-            let root_cert = tls.authority.as_deref().map(read).transpose()?;
-            Ok(Some(TlsCertificates { client_tls, root_cert }))
+            Ok(Some(TlsCertificates { client_tls, root_cert: authorities(tls)? }))
         })
     }
+}
+
+/// The certificates that the URL trusts, or `None` for the system's.
+fn authorities(tls: &Tls) -> io::Result<Option<Vec<u8>>> {
+    let mut files = Vec::from_iter(tls.authority.clone());
+    if let Some(folder) = &tls.authority_folder {
+        // OpenSSL trusts only files with names like `5ed36f99.0`, and so must we.
+        let is_hashed = |path: &PathBuf| {
+            let name = path.file_name().and_then(|name| name.to_str()?.split_once('.'));
+            name.is_some_and(|(hash, number)| {
+                hash.len() == 8
+                    && u32::from_str_radix(hash, 16).is_ok()
+                    && number.parse::<u32>().is_ok()
+            })
+        };
+        let entries = std::fs::read_dir(folder).map_err(unreadable(folder))?.flatten();
+        files.extend(entries.map(|it| it.path()).filter(|path| is_hashed(path) && path.is_file()));
+    }
+    let mut texts = files.iter().map(|path| read(path)).collect::<io::Result<Vec<_>>>()?;
+    texts.extend(tls.authority_text.clone().map(String::into_bytes));
+    match &tls.authority_folder {
+        Some(folder) if texts.is_empty() && !tls.trusts_any_certificate => {
+            let cause = "it has no certificate under a hashed name; run `openssl rehash` on it";
+            Err(unreadable(folder)(io::Error::other(cause)))
+        }
+        _ => Ok((!texts.is_empty()).then(|| texts.join(&b'\n'))),
+    }
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    std::fs::read(path).map_err(unreadable(path))
+}
+
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::other(format!("cannot read {}: {error}", path.display()))
 }
 
 fn logged_in(login: &Login) -> RedisConnectionInfo {
