@@ -59,13 +59,24 @@ pub enum Backend {
 
 impl Target {
     /// The first GPU of this machine: NVIDIA's by its driver, else AMD's or Intel's by what Linux
-    /// lists. With `TRITON_INTERPRET=1` it is still the hardware that is reported.
+    /// lists. With `TRITON_INTERPRET=1` it is still the hardware that is reported. An NVIDIA GPU
+    /// from Hopper on has the suffix `a`, as in `sm_90a`.
     pub fn detect() -> Result<Self, KernelError> {
         super::detect::first_gpu()
     }
 
+    /// All that a GPU of this compute capability can do, `wgmma` on Hopper included.
     pub(super) fn cuda(major: u32, minor: u32) -> Self {
-        Self(Architecture::Cuda { major, minor, suffix: None })
+        Self(Architecture::Cuda { major, minor, suffix: (major >= 9).then_some('a') })
+    }
+
+    /// This target, and those of the same compute capability with fewer features. A GPU that runs
+    /// code for the first runs code for all.
+    pub(super) fn with_subsets(&self) -> Vec<Self> {
+        let Architecture::Cuda { major, minor, suffix } = self.0 else { return vec![self.clone()] };
+        let suffixes = [Some('a'), Some('f'), None].into_iter().skip_while(|own| *own != suffix);
+        let existing = suffixes.filter(|own| *own != Some('f') || major >= 10);
+        existing.map(|suffix| Self(Architecture::Cuda { major, minor, suffix })).collect()
     }
 
     pub(super) fn hip(generation: u32, minor: u32, stepping: u32) -> Self {
@@ -289,5 +300,21 @@ impl fmt::Display for Backend {
             Self::Xpu => "xpu",
             Self::Interpreter => "interpreter",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_has_all_the_features_of_its_architecture() {
+        let runs = |major, minor| {
+            let targets = Target::cuda(major, minor).with_subsets();
+            targets.iter().map(Target::to_string).collect::<Vec<_>>()
+        };
+        assert_eq!(runs(8, 9), ["sm_89"]);
+        assert_eq!(runs(9, 0), ["sm_90a", "sm_90"]);
+        assert_eq!(runs(10, 3), ["sm_103a", "sm_103f", "sm_103"]);
     }
 }

@@ -105,6 +105,55 @@ fn the_toolkits_headers_are_found() {
 }
 
 #[test]
+fn the_headers_of_integer_types_are_there_unless_the_program_has_its_own() {
+    let compile = |head: &str, body: &str, folder: &Path| {
+        let source = format!("{head}\n__global__ void k(long long* x) {{ *x = {body}; }}");
+        nvrtc().compile(&Program::new(source, "k").in_file(folder.join("k.cu")), &target("sm_90"))
+    };
+    let folder = tempfile::tempdir().unwrap();
+    for (head, body) in [
+        ("#include <stdint.h>\n#include <stddef.h>", "int64_t(UINT32_MAX) + INT64_C(1)"),
+        ("#include <cstdint>\n#include <cstddef>", "std::uint8_t(1) + std::size_t(INT32_MIN)"),
+        ("#include <stdint.h>\n#include <cuda/std/cstdint>", "uintptr_t(x) + INT8_MAX"),
+        ("#include <cuda/std/cstdint>\n#include <stdint.h>", "uintptr_t(x) + INT8_MAX"),
+    ] {
+        compile(head, body, folder.path()).unwrap();
+    }
+    fs::write(folder.path().join("stdint.h"), "#define OWN 1").unwrap();
+    compile("#include \"stdint.h\"", "OWN", folder.path()).unwrap();
+
+    for (header, cure) in [("vector", "<cuda/std/...>"), ("crt/absent.h", "nvidia-cuda-crt")] {
+        let error = compile(&format!("#include <{header}>"), "0", folder.path()).unwrap_err();
+        let summary = error.to_string().lines().next().unwrap().to_owned();
+        assert!(summary.contains(&format!("<{header}> is missing")) && summary.contains(cure));
+    }
+}
+
+/// Multiplies two tiles of 16 by 16 ones, and so fills `out` with 16.
+pub const TENSOR_CORES: &str = "#include <mma.h>
+    #include <stdint.h>
+    using namespace nvcuda::wmma;
+    __global__ void tile(float* out, int32_t stride) {
+        fragment<matrix_a, 16, 16, 16, half, row_major> a;
+        fragment<matrix_b, 16, 16, 16, half, col_major> b;
+        fragment<accumulator, 16, 16, 16, float> sum;
+        fill_fragment(a, __float2half(1));
+        fill_fragment(b, __float2half(1));
+        fill_fragment(sum, 0);
+        mma_sync(sum, a, b, sum);
+        store_matrix_sync(out, sum, stride, mem_row_major);
+    }";
+pub const WGMMA: &str =
+    r#"__global__ void fence(int n) { asm volatile("wgmma.fence.sync.aligned;"); }"#;
+
+#[test]
+fn tensor_cores_compile_with_the_wheels_that_pytorch_installs() {
+    nvrtc().compile(&Program::new(TENSOR_CORES, "tile"), &target("sm_80")).unwrap();
+    let fence = |name| nvrtc().compile(&Program::new(WGMMA, "fence"), &target(name));
+    assert!(fence("sm_90a").is_ok() && fence("sm_90").is_err());
+}
+
+#[test]
 fn instructions_are_counted_as_cuobjdump_lists_them() {
     let script = "import importlib.util as u; print(u.find_spec('triton').origin, end='')";
     let found =

@@ -4,7 +4,7 @@ use shapewise::kernel::cuda::{Arg, Device, Kernel, Launch, Program};
 use shapewise::kernel::{KernelError, Target};
 use shapewise::{Config, Session};
 
-use crate::compiler::nvrtc;
+use crate::compiler::{TENSOR_CORES, WGMMA, nvrtc};
 use crate::jit::in_memory;
 use crate::workloads::{BATCHES, WORKLOADS};
 
@@ -69,4 +69,23 @@ fn the_drivers_refusals_are_errors() {
     let launched = unsafe { kernel.launch(&gpu, &Launch::new([1; 3], [4096, 1, 1]), &[1.into()]) };
     assert!(matches!(launched, Err(KernelError::Driver { .. })));
     assert_eq!(kernel.specializer().calls(), 0);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn tensor_cores_run_and_hopper_has_wgmma() {
+    let gpu = Device::open(0).unwrap();
+    let out = gpu.zeros::<f32>(256).unwrap();
+    let (tile, warp) =
+        (in_memory(Program::new(TENSOR_CORES, "tile")), Launch::new([1; 3], [32, 1, 1]));
+    // SAFETY: the kernel writes 16 rows of 16 floats.
+    unsafe { tile.launch(&gpu, &warp, &[(&out).into(), 16.into()]) }.unwrap();
+    assert_eq!(out.download().unwrap(), [16.0; 256]);
+    if gpu.target().is_hopper() {
+        let (fence, warps) =
+            (in_memory(Program::new(WGMMA, "fence")), Launch::new([1; 3], [128, 1, 1]));
+        // SAFETY: the kernel touches no memory.
+        unsafe { fence.launch(&gpu, &warps, &[1.into()]) }.unwrap();
+        gpu.synchronize().unwrap();
+    }
 }

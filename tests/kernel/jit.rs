@@ -51,6 +51,21 @@ fn the_next_run_of_a_transpose_compiles_once_for_each_target_to_a_third() {
 }
 
 #[test]
+fn a_launch_finds_a_cubin_that_was_built_for_any_target_that_its_gpu_runs() {
+    let is_found = |built_for: &str, gpu: &str| {
+        let cache = tempfile::tempdir().unwrap();
+        let (session, compiler) = (Session::open(Config::new()), nvrtc().with_cache(cache.path()));
+        let program = Program::new("__global__ void idle(int n) {}", "idle");
+        let kernel = || Kernel::new(&session, &compiler, program.clone()).unwrap();
+        kernel().precompile(&target(built_for)).unwrap();
+        let launched = kernel().rehearse(&target(gpu), &Launch::new([1; 3], [1; 3]), &[1.into()]);
+        launched.unwrap().cubin().was_cached()
+    };
+    assert!(is_found("sm_90a", "sm_90a") && is_found("sm_90", "sm_90a"));
+    assert!(!is_found("sm_90a", "sm_90") && !is_found("sm_90", "sm_100a"));
+}
+
+#[test]
 fn every_example_is_shorter_once_planned() {
     for workload in &WORKLOADS {
         let kernel = in_memory(workload.program());

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::cache::Slot;
 use super::nvrtc::{Nvrtc, Output};
-use super::{Cubin, Program, locate};
+use super::{Cubin, Program, headers, locate};
 use crate::kernel::{KernelError, Target};
+use crate::text::printable;
 
 const ADVICE: &str =
     "install a CUDA toolkit or the wheel nvidia-cuda-nvrtc, or set SHAPEWISE_NVRTC";
@@ -136,9 +137,23 @@ impl Compiler {
         if let Some(error) = unsaved
             && !self.installation.warned_of_cache.swap(true, Ordering::Relaxed)
         {
-            tracing::warn!("{error}; kernels will be compiled again by the next run");
+            tracing::warn!("{}; kernels will be compiled again by the next run", printable(error));
         }
         Ok(cubin)
+    }
+
+    /// As `compile`, but content with any cached cubin that a GPU of this target runs.
+    pub(super) fn compile_to_run(
+        &self,
+        program: &Program,
+        target: &Target,
+    ) -> Result<Cubin, KernelError> {
+        let major = self.check_target(target)?;
+        let cached = |target: &Target| self.slot(program, &options(program, target))?.read();
+        match target.with_subsets().iter().find_map(cached) {
+            Some(output) => Ok(cubin(output, true, major)),
+            None => self.compile(program, target),
+        }
     }
 
     /// Also gives the reason if the cache could not be written.
@@ -148,23 +163,16 @@ impl Compiler {
         target: &Target,
     ) -> Result<(Cubin, Option<crate::Error>), KernelError> {
         let major = self.check_target(target)?;
-        let cubin = |output: Output, was_cached| Cubin {
-            bytes: output.image.into(),
-            symbol: output.symbol.into(),
-            log: output.log.into(),
-            was_cached,
-            major,
-        };
-        let mut options = vec![format!("--gpu-architecture={target}")];
-        options.extend(program.ordered_options());
+        let mut options = options(program, target);
         let slot = self.slot(program, &options);
         if let Some(output) = slot.as_ref().and_then(Slot::read) {
-            return Ok((cubin(output, true), None));
+            return Ok((cubin(output, true, major), None));
         }
         options.extend_from_slice(&self.installation.include_options);
-        let file = program.file.to_string_lossy();
-        let built =
-            self.installation.nvrtc.compile(&program.source, &file, &program.entry, &options);
+        let (nvrtc, file) = (&self.installation.nvrtc, program.file.to_string_lossy());
+        let built = headers::with_stand_ins(|headers| {
+            nvrtc.compile(&program.source, &file, &program.entry, &options, headers)
+        });
         let output = built.map_err(|rejection| KernelError::Compile {
             kernel: program.entry.clone(),
             target: target.to_string(),
@@ -172,7 +180,7 @@ impl Compiler {
             log: rejection.log,
         })?;
         let unsaved = slot.and_then(|slot| slot.write(&output).err());
-        Ok((cubin(output, false), unsaved))
+        Ok((cubin(output, false, major), unsaved))
     }
 
     /// No path takes part in the key, so a cache can be built on one machine for another.
@@ -199,6 +207,14 @@ impl Compiler {
             KernelError::Target { name: target.to_string(), problem }
         })
     }
+}
+
+fn options(program: &Program, target: &Target) -> Vec<String> {
+    [format!("--gpu-architecture={target}")].into_iter().chain(program.ordered_options()).collect()
+}
+
+fn cubin(Output { image, symbol, log }: Output, was_cached: bool, major: u32) -> Cubin {
+    Cubin { bytes: image.into(), symbol: symbol.into(), log: log.into(), was_cached, major }
 }
 
 fn unavailable(cause: String) -> KernelError {

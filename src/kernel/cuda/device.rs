@@ -54,7 +54,7 @@ impl Device {
         Ok(Self { stream: context.default_stream(), target })
     }
 
-    /// Its architecture.
+    /// Its architecture with all its features, such as `sm_90a`.
     pub fn target(&self) -> &Target {
         &self.target
     }

@@ -13,6 +13,7 @@ use super::{Arg, Compiler, Cubin, Device, Launch, Program, rewrite};
 use crate::Session;
 use crate::kernel::extents::SMALL;
 use crate::kernel::{Assumptions, KernelError, LaunchHooks, LaunchScope, Specializer, Target};
+use crate::text::printable;
 
 /// A plain CUDA kernel that is compiled for the shapes that its job has. Threads may share it.
 ///
@@ -227,12 +228,13 @@ impl Kernel {
     /// A profile must not break a kernel that compiles without one.
     fn compile(&self, target: &Target, assumptions: Assumptions) -> Result<Variant, KernelError> {
         let (assumptions, cubin, stands_in_for) =
-            match self.compiler.compile(&self.program_for(&assumptions), target) {
+            match self.compiler.compile_to_run(&self.program_for(&assumptions), target) {
                 Ok(cubin) => (assumptions, cubin, None),
                 Err(error) if assumptions.is_generic() => return Err(error),
                 Err(error) => {
                     let generic = self.generic(target)?;
-                    tracing::warn!("the generic kernel is used for {assumptions}, since {error}");
+                    let reason = printable(format_args!("{assumptions}, since {error}"));
+                    tracing::warn!("the generic kernel is used for {reason}");
                     (generic.assumptions().clone(), generic.cubin().clone(), Some(error))
                 }
             };

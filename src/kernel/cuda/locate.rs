@@ -72,7 +72,15 @@ pub(super) fn builtins(library: &Path) -> Vec<PathBuf> {
 /// The folders of `cuda_fp16.h` and the other headers that go with a library.
 pub(super) fn include_folders(library: &Path) -> Vec<PathBuf> {
     let Some(root) = library.parent().and_then(Path::parent) else { return Vec::new() };
-    let folders = ["include", "include/cccl", "../cuda_runtime/include", "../cuda_cccl/include"];
+    let folders = [
+        "include",
+        "include/cccl",
+        "../cuda_runtime/include",
+        "../cuda_cccl/include",
+        "../cuda_nvcc/include",
+        // The wheels that PyTorch installs lack the `crt/mma.h` of `<mma.h>`, but Triton's has it.
+        "../../triton/backends/nvidia/include",
+    ];
     folders.iter().map(|folder| root.join(folder)).filter(|folder| folder.is_dir()).collect()
 }
 

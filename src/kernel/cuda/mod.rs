@@ -7,6 +7,7 @@ mod cache;
 mod compiler;
 mod cubin;
 pub(super) mod device;
+mod headers;
 mod jit;
 mod launch;
 mod locate;

@@ -32,6 +32,9 @@ pub(super) struct Nvrtc {
     cubin: (GetSize, GetBytes),
 }
 
+/// A header's name and text.
+pub(super) type Header = (&'static CStr, &'static CStr);
+
 pub(super) struct Output {
     pub(super) image: Vec<u8>,
     pub(super) symbol: String,
@@ -102,9 +105,10 @@ impl Nvrtc {
         file: &str,
         entry: &str,
         options: &[String],
+        headers: &[Header],
     ) -> Result<Output, Rejection> {
         let mut program = Compilation { nvrtc: self, handle: ptr::null_mut() };
-        let built = program.build(source, file, entry, options);
+        let built = program.build(source, file, entry, options, headers);
         let log = program.fetch(self.log).unwrap_or_default();
         let log = String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).to_string();
         match built {
@@ -135,17 +139,28 @@ impl Compilation<'_> {
         file: &str,
         entry: &str,
         options: &[String],
+        headers: &[Header],
     ) -> Result<(Vec<u8>, String), String> {
         let text = |text: &str| CString::new(text).map_err(|_| "it holds a NUL byte".to_string());
         let (source, file, entry) = (text(source)?, text(file)?, text(entry)?);
         let options = options.iter().map(|option| text(option)).collect::<Result<Vec<_>, _>>()?;
         let options: Vec<Text> = options.iter().map(|option| option.as_ptr()).collect();
         let count = c_int::try_from(options.len()).map_err(|error| error.to_string())?;
-        let (nvrtc, none, mut symbol) = (self.nvrtc, ptr::null(), ptr::null());
+        let (names, texts): (Vec<Text>, Vec<Text>) =
+            headers.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();
+        let (nvrtc, mut symbol) = (self.nvrtc, ptr::null());
         // SAFETY: the strings outlive the calls, and the symbol is copied while the program lives.
         let symbol = unsafe {
             let handle = &mut self.handle;
-            nvrtc.check((nvrtc.create)(handle, source.as_ptr(), file.as_ptr(), 0, none, none))?;
+            let (given, texts, names) = (headers.len() as c_int, texts.as_ptr(), names.as_ptr());
+            nvrtc.check((nvrtc.create)(
+                handle,
+                source.as_ptr(),
+                file.as_ptr(),
+                given,
+                texts,
+                names,
+            ))?;
             nvrtc.check((nvrtc.add_name)(*handle, entry.as_ptr()))?;
             nvrtc.check((nvrtc.compile)(*handle, count, options.as_ptr()))?;
             nvrtc.check((nvrtc.lowered_name)(*handle, entry.as_ptr(), &mut symbol))?;
