@@ -46,6 +46,7 @@ pub use {
     profile::Outcome,
     session::record::{Frame, Watch},
     session::{Retry, Stage, traffic, variables::Settings},
+    text::printable,
 };
 
 /// Runs the manual's examples.

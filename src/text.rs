@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 /// Names come from files and from users' dict keys. They must neither drive the terminal nor, with
 /// a mark of direction, reorder what stands around them.
-pub(crate) fn printable(text: impl Display) -> String {
+pub fn printable(text: impl Display) -> String {
     let mut plain = String::new();
     for letter in text.to_string().chars() {
         let reorders = matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

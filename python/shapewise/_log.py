@@ -3,6 +3,8 @@
 import logging
 import sys
 
+from ._native import printable
+
 logger = logging.getLogger("shapewise")
 
 _LEVELS = {
@@ -27,6 +29,14 @@ class _StandardError(logging.Handler):
             self.handleError(record)
 
 
+def _escape(record: logging.LogRecord) -> bool:
+    """Names come from programs and profiles, and must stay text in whichever handler gets them."""
+    message = record.getMessage().encode(errors="backslashreplace").decode()
+    record.msg, record.args = printable(message), ()
+    return True
+
+
+logger.addFilter(_escape)
 logger.addHandler(_StandardError())
 
 

@@ -38,11 +38,18 @@ fn main(py: Python<'_>, arguments: Vec<OsString>, python: PathBuf, package: Path
     py.detach(|| shapewise::cli::main(arguments, Some(shapewise::cli::Wheel { python, package })))
 }
 
+/// `text` with its control characters and marks of direction escaped.
+#[pyfunction]
+fn printable(text: &str) -> String {
+    shapewise::printable(text)
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", module.py().get_type::<Error>())?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_function(wrap_pyfunction!(printable, module)?)?;
     module.add_class::<entry::Entry>()?;
     module.add_class::<profile::CodeId>()?;
     module.add_class::<profile::Profile>()?;

@@ -298,8 +298,9 @@ impl Storage {
             Trouble::Setting => "",
         };
         if self.warned.insert(trouble) {
-            tracing::warn!("{problem}{consequence}");
-            self.warnings.push(format!("{problem}{consequence}"));
+            let warning = crate::text::printable(format_args!("{problem}{consequence}"));
+            tracing::warn!("{warning}");
+            self.warnings.push(warning);
         }
     }
 

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use crate::text::printable;
+
 const FIRST_AFTER: Duration = Duration::from_secs(3);
 const THEN_EVERY: Duration = Duration::from_secs(10);
 
@@ -26,7 +28,7 @@ impl<'a> Progress<'a> {
         let elapsed = self.started.elapsed();
         if elapsed >= self.due {
             self.due = elapsed + THEN_EVERY;
-            let (subject, seconds) = (self.subject, elapsed.as_secs());
+            let (subject, seconds) = (printable(self.subject), elapsed.as_secs());
             say(format_args!("tuning {subject}: {done} of {total} {what} after {seconds}s"));
         }
     }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::text::printable;
+
 /// One sweep of one class. It displays as a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -69,7 +71,7 @@ impl fmt::Display for Sweep {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kernel, class, winner, trials, elapsed } = self;
         let failed = trials.iter().filter(|(.., outcome)| outcome.problem().is_some()).count();
-        let count = trials.len();
+        let (kernel, class, count) = (printable(kernel), printable(class), trials.len());
         write!(
             out,
             "tuned {kernel} for [{class}] in {elapsed:.2?}: {count} configs, {failed} failed"
@@ -81,7 +83,7 @@ impl fmt::Display for Sweep {
         });
         for (position, label, outcome) in ranked {
             let mark = if position == winner { '*' } else { ' ' };
-            write!(out, "\n  {mark} {label:width$}  ")?;
+            write!(out, "\n  {mark} {:width$}  ", printable(label))?;
             match outcome {
                 Outcome::Timed(Timing { calls, low, median, high }) => {
                     write!(out, "{median:.1?} ({low:.1?} to {high:.1?}, {calls} calls)")
@@ -89,9 +91,10 @@ impl fmt::Display for Sweep {
                 Outcome::Dropped(Timing { calls, median, .. }) => {
                     write!(out, "{median:.1?} (dropped after call {calls})")
                 }
-                Outcome::Wrong(cause) => write!(out, "wrong: {cause}"),
+                Outcome::Wrong(cause) => write!(out, "wrong: {}", printable(cause)),
                 Outcome::Failed(cause) => {
-                    write!(out, "failed: {}", cause.trim().replace('\n', "\n      "))
+                    let lines: Vec<_> = cause.trim().lines().map(printable).collect();
+                    write!(out, "failed: {}", lines.join("\n      "))
                 }
             }?;
         }

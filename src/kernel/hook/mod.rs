@@ -14,6 +14,7 @@ pub use event::{LaunchEvent, LaunchFilter, LaunchMetadata};
 use parking_lot::Mutex;
 
 use super::Specializer;
+use crate::text::printable;
 use crate::traffic::Counter;
 
 thread_local! {
@@ -206,7 +207,7 @@ impl LaunchHooks {
             None => ((None, kernel.into()), "the launch metadata failed for"),
         };
         if self.0.warnings.lock().culprits.insert(culprit) {
-            let warning = format!("{what} `{kernel}`: {cause}; the launch goes on");
+            let warning = printable(format!("{what} `{kernel}`: {cause}; the launch goes on"));
             tracing::warn!("{warning}");
             self.0.warnings.lock().untaken.push(warning);
         }
