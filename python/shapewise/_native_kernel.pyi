@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import TypeVar, final
+from typing import Any, TypeVar, final
 
 from ._native import Session
 
@@ -67,6 +67,26 @@ class Specializer:
     def select(self, shape: Sequence[int]) -> Assumptions: ...
     def ahead_of_time(self) -> list[tuple[Assumptions, list[list[int]]]]: ...
     def calls(self) -> int: ...
+
+@final
+class Routes:
+    def __new__(
+        cls,
+        parameters: Sequence[object],
+        describe: Callable[[Any, int | None], object],
+        empty: object,
+    ) -> Routes: ...
+    def find(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, list[int]] | None: ...
+    def add(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        specializer: Specializer,
+        assumptions: Assumptions,
+        variant: object,
+    ) -> None: ...
 
 @final
 class LaunchEvent:

@@ -6,18 +6,17 @@ Specializing a function again stands for the job's next run.
 import itertools
 import random
 import re
-import types
 from collections import namedtuple
 
 import pytest
 import torch
 import triton
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
+import triton_driver
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import shapewise
-from shapewise import _log, _process
+from shapewise import _process
 from shapewise.triton import add_launch_hook, set_launch_filter, specialize
 
 pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
@@ -26,44 +25,9 @@ X = torch.zeros(64)
 Strides = namedtuple("Strides", "row column")
 
 
-class Driver:
-    def __init__(self):
-        self.launches = []
-        self.kernels = []
-        self.fault = None
-        self.utils = types.SimpleNamespace(
-            get_device_properties=lambda device: {"max_shared_mem": 1 << 17},
-            load_binary=lambda *_: (None, 1, 32, 0, 1024),
-        )
-
-    def get_current_device(self):
-        return 0
-
-    def get_current_stream(self, device):
-        return 0
-
-    def get_current_target(self):
-        return GPUTarget("cuda", 90, 32)
-
-    def launcher_cls(self, source, metadata):
-        def launch(*arguments):
-            self.launches.append(arguments[9:])
-            self.kernels.append(metadata.hash)
-            if self.fault:
-                raise self.fault
-
-        return launch
-
-
 @pytest.fixture(autouse=True)
 def driver(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "triton"))
-    monkeypatch.setenv("SHAPEWISE_JOB", "job")
-    monkeypatch.setattr(_log, "_warned", set())
-    slot = "_active" if "_active" in vars(triton.runtime.driver) else "active"
-    monkeypatch.setattr(triton.runtime.driver, slot, Driver())
-    _process.start_afresh()
-    yield triton.runtime.driver.active
+    yield triton_driver.install(monkeypatch, tmp_path_factory)
     set_launch_filter()
 
 
@@ -309,3 +273,30 @@ def test_a_compiled_kernel_that_the_program_keeps_is_guarded_too(driver, is_warm
     kept.run(1, 1, 1, 0, kept.function, kept.packed_metadata, None, None, None, X, 4, 225)
     assert driver.kernels[-1] == other != kept.hash
     assert kernel[(1,)](X, 4, 225, num_warps=2).hash == other
+
+
+def test_reading_run_loads_a_kernel_that_was_only_warmed_up(driver):
+    next_run(store)[(1,)](X, 4, 224)
+    kept = next_run(store).warmup(X, 4, 224, grid=(1,))
+    assert kept.function is None
+    run = kept.run
+    assert kept.function == 1
+    run(1, 1, 1, 0, kept.function, kept.packed_metadata, None, None, None, X, 4, 224)
+    assert driver.kernels[-1] == kept.hash
+
+
+def test_launches_share_a_route_only_if_they_share_a_signature():
+    def mixed(x, n, seed, C: tl.constexpr = 1): ...
+
+    dispatcher = next_run(mixed, do_not_specialize_on_alignment=["seed"])._shapewise
+    values = [0, 1, 16, 7, 2**31, 2**63, True, False, 1.0, None, "1", "None", (1, 2), (1, X)]
+    values += [X, X[1:], X.half(), tl.float16, tl.float32, tl.constexpr(1), Strides(1, 2)]
+    choose, found = random.Random(1).choice, 0
+    for _ in range(3000):
+        named = {"x": X, "n": choose([3, 16]), "seed": 0}
+        named[choose(["x", "n", "seed", "C", "num_warps", "num_stages"])] = choose(values)
+        args = tuple(named.pop(name) for name in ["x", "n", "seed"][: choose(range(4))])
+        quick, full = dispatcher.routes.find(args, named), dispatcher._look_up(args, named)
+        assert quick in (None, full), (args, named)
+        found += quick is not None
+    assert found > 2500

@@ -32,7 +32,13 @@ class Guarded:
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         return lambda *values, **options: self._suiting(values)[grid](*values, **options)
 
-    def run(self, *arguments: Any) -> Any:
+    @property
+    def run(self) -> Callable[..., Any]:
+        """Reading it loads the kernel onto the GPU and sets `function`, as it does in Triton."""
+        _ = self._compiled.run
+        return self._run_suiting
+
+    def _run_suiting(self, *arguments: Any) -> Any:
         compiled = self._suiting(arguments[_internals.LAUNCHER_ARGUMENTS :])
         if compiled is not self._compiled:
             arguments = _internals.redirected(arguments, compiled)

@@ -13,7 +13,7 @@ import textwrap
 import threading
 import types
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.errors import TritonError
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction, KernelInterface
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -30,6 +31,7 @@ _INTERPRETER = "triton.runtime.interpreter"
 _INTEGER_ANNOTATIONS = {"": None, "i32": tl.int32, "i64": tl.int64}
 # Triton learns these two facts of an integer by itself.
 _ONE, _ALIGNED = 1, 16
+_TF32_DOT = re.compile(r"tt\.dot .*inputPrecision = tf32 .*: tensor<[\dx]+xf32> \*")
 # How many arguments of a compiled kernel's `run` come before the kernel's own.
 LAUNCHER_ARGUMENTS = 9
 
@@ -66,6 +68,26 @@ def is_wrapper(value: object) -> bool:
 def is_raised_before_launch(error: Exception) -> bool:
     """Triton's own errors come from its compiler, or from a kernel too large for the GPU."""
     return isinstance(error, TritonError)
+
+
+def multiplies_in_tf32(compiled: Any) -> bool:
+    """Whether a compiled kernel has a `tl.dot` that rounds its float32 operands."""
+    return _TF32_DOT.search(getattr(compiled, "asm", {}).get("ttir", "")) is not None
+
+
+def config(keywords: Mapping[str, Any], parameters: Collection[str]) -> Any:
+    """The `triton.Config` that launches with `keywords`. An option may be a parameter too."""
+    known = inspect.signature(triton.Config).parameters.keys() - {"kwargs", "pre_hook"}
+    options = {name: value for name, value in keywords.items() if name in known}
+    own = {name: it for name, it in keywords.items() if name in parameters or name not in known}
+    return triton.Config(own, **options)
+
+
+def pose_as_autotuner(wrapper: Any, kernel: Any) -> None:
+    """Gives an instance of a subclass of Triton's autotuner the attributes that others read."""
+    plain = Autotuner(kernel, kernel.arg_names, [], [], None, None)
+    for name in vars(plain).keys() - set(dir(wrapper)):
+        setattr(wrapper, name, getattr(plain, name))
 
 
 def compilable(kernel: Any) -> Any:

@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _autosave, _log, _process
-from .._native import Assumptions, Error, Session, Specializer, Target
+from .._native import Assumptions, Error, Routes, Session, Specializer, Target
 from . import _internals, _signature
 from ._guard import Guarded
 from ._hooks import hooks, read_metadata
 
-# Whether this process's launches are being saved. A forked child arranges that anew, by opening
-# a site of its own.
+# Whether this process's launches are being saved. A forked child arranges that anew.
 _is_saving = False
 
 
@@ -29,7 +28,7 @@ class Specialized:
         return made
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        return lambda *args, **kwargs: self.run(*args, grid=grid, warmup=False, **kwargs)
+        return functools.partial(self.run, grid=grid, warmup=False)
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         return self._shapewise.run(args, kwargs, grid, warmup)
@@ -56,12 +55,21 @@ class _Site:
         self.signature = signature
         self.parameters = parameters
         self.specializer = Specializer(_session(), name, source, signature, parameters)
-        self.variants: dict[Assumptions, Any] = {}
-        self.metadata: dict[Assumptions, Any] = {}
-        self.guarded: dict[tuple[Assumptions, int], Guarded] = {}
+        self.variants: dict[Assumptions, _Variant] = {}
 
     def facts(self, assumptions: Assumptions) -> _internals.Facts:
         return dict(zip(self.parameters, assumptions.arguments(), strict=True))
+
+
+class _Variant:
+    """A site's kernel under one set of assumptions."""
+
+    def __init__(self, site: _Site, assumptions: Assumptions, kernel: Any) -> None:
+        self.site, self.assumptions, self.kernel = site, assumptions, kernel
+        # What `launch_metadata` is told of the compiled kernel.
+        self.metadata: Any = None
+        # By the id of the compiled kernel, of which Triton makes one for each width and GPU.
+        self.guarded: dict[int, Guarded] = {}
 
 
 class _Dispatcher:
@@ -83,88 +91,98 @@ class _Dispatcher:
             problem = _brief(error)
         if self.parameters is None:
             _log.warn_once(f"the kernel {self.name} is left to Triton: {problem}")
+        parameters = self.parameters or []
+
+        def describe(value: Any, position: int | None) -> _signature.Description:
+            return _signature.describe(value, None if position is None else parameters[position])
+
+        self.routes = Routes(parameters, describe, inspect.Parameter.empty)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, warmup: bool) -> Any:
+        """Every launch pays for each step here; `benches/triton_launch.py` says how much."""
         try:
-            found = self._look_up(args, kwargs)
+            found = (_is_saving and self.routes.find(args, kwargs)) or self._look_up(args, kwargs)
         except Exception as error:
             message = f"a launch of {self.name} is left to Triton: {_brief(error)}"
             _log.warn_once(message, kind=f"launch of {self.name}")
             found = None
         if found is None:
             return self.plain.run(*args, grid=grid, warmup=warmup, **kwargs)
-        site, shape, assumptions, values = found
-
-        def call(kernel: Any, warmup: bool) -> Any:
-            return kernel.run(*args, grid=grid, warmup=warmup, **kwargs)
-
-        def launch() -> Any:
-            compiled = self._launch(site, assumptions, call, warmup)
-            if compiled is None or site.variants[assumptions] is self.plain:
-                return compiled
-            key = (assumptions, id(compiled))
-            if key not in site.guarded:
-                site.guarded[key] = self._guard(compiled, site, assumptions, kwargs)
-            return site.guarded[key]
-
-        def metadata() -> tuple[str | None, list[tuple[str, float]]]:
-            if assumptions not in site.metadata:
-                site.metadata[assumptions] = self._metadata(site, assumptions, call, kwargs)
-            named = dict(zip(self.plain.arg_names, values, strict=True))
-            sizes = grid(named) if callable(grid) else grid
-            return read_metadata(self.describe_launch(sizes, site.metadata[assumptions], named))
-
+        variant, shape = found
+        launch = functools.partial(self._launch, variant, args, kwargs, grid, warmup)
         if warmup:
             return launch()
-        lazy = None if self.describe_launch is None else metadata
-        return hooks.launch(site.specializer, shape, lazy, launch, _log.warn_once)
+        lazy = None
+        if self.describe_launch is not None:
+            lazy = functools.partial(self._metadata, variant, args, kwargs, grid)
+        return hooks.launch(variant.site.specializer, shape, lazy, launch, _log.warn_once)
 
     def _look_up(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[_Site, list[int], Assumptions, list[Any]] | None:
+    ) -> tuple[_Variant, list[int]] | None:
         """`None` if the launch is not ours to specialize. Triton reports wrong arguments itself."""
         if self.is_disabled is None:
             self.is_disabled = _process.settings().disabled
         parameters = self.parameters
         if self.is_disabled or parameters is None or len(args) > len(parameters):
             return None
-        options, values = kwargs.copy(), list(args)
-        for parameter in parameters[len(args) :]:
-            values.append(options.pop(parameter.name, parameter.default))
-            if values[-1] is inspect.Parameter.empty:
-                return None
+        values, options = self._bind(args, kwargs)
+        if any(value is inspect.Parameter.empty for value in values):
+            return None
         signature, shape = _signature.split(parameters, values, options)
         site = self.sites.get(signature)
-        if site is None or not _is_saving:
+        if site is None:
             names = _signature.shape_parameters(parameters, signature)
-            site = _Site(self.name, self.source, _signature.encode(signature), names)
-            self.sites[signature] = site
+            opened = _Site(self.name, self.source, _signature.encode(signature), names)
+            site = self.sites.setdefault(signature, opened)
+        elif not _is_saving:
+            _session()
         assumptions = site.specializer.select(shape)
         if assumptions not in site.variants:
-            site.variants[assumptions] = self._variant(site, assumptions)
-        return site, shape, assumptions, values
+            _log.logger.info("kernel %s: a variant for %s", self.name, assumptions)
+            kernel = self.plain
+            if not self.is_interpreted:
+                kernel = _internals.variant(kernel, site.facts(assumptions))
+            site.variants[assumptions] = _Variant(site, assumptions, kernel)
+        self.routes.add(args, kwargs, site.specializer, assumptions, site.variants[assumptions])
+        return site.variants[assumptions], shape
 
-    def _variant(self, site: _Site, assumptions: Assumptions) -> Any:
-        _log.logger.info("kernel %s: a variant for %s", self.name, assumptions)
-        if self.is_interpreted:
-            return self.plain
-        return _internals.variant(self.plain, site.facts(assumptions))
+    def _bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """A value for each parameter, and the options."""
+        options, rest = kwargs.copy(), (self.parameters or [])[len(args) :]
+        return [*args, *(options.pop(own.name, own.default) for own in rest)], options
 
     def _launch(
-        self, site: _Site, assumptions: Assumptions, call: Callable[[Any, bool], Any], warmup: bool
+        self,
+        variant: _Variant,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        grid: Any,
+        warmup: bool,
     ) -> Any:
         """A variant that does not compile, or does not fit the GPU, gives way to Triton's own."""
-        variant = site.variants[assumptions]
+        kernel = variant.kernel
         try:
-            return call(variant, warmup)
+            compiled = kernel.run(*args, grid=grid, warmup=warmup, **kwargs)
         except Exception as error:
-            if variant is self.plain or not _has_not_run(error, lambda: call(variant, True)):
+            again = functools.partial(kernel.run, *args, grid=grid, warmup=True, **kwargs)
+            if kernel is self.plain or not _has_not_run(error, again):
                 raise
-            cause = _brief(error)
-        result = call(self.plain, warmup)
-        site.variants[assumptions] = self.plain
-        _log.warn_once(f"the kernel {self.name} is left to Triton for {assumptions}: {cause}")
-        return result
+            cause = f"{variant.assumptions}: {_brief(error)}"
+        else:
+            if compiled is None or kernel is self.plain:
+                return compiled
+            guarded = variant.guarded.get(id(compiled))
+            if guarded is None:
+                guarded = self._guard(compiled, variant.site, variant.assumptions, kwargs)
+                variant.guarded[id(compiled)] = guarded
+            return guarded
+        compiled = self.plain.run(*args, grid=grid, warmup=warmup, **kwargs)
+        variant.kernel = self.plain
+        _log.warn_once(f"the kernel {self.name} is left to Triton for {cause}")
+        return compiled
 
     def _guard(
         self, compiled: Any, site: _Site, assumptions: Assumptions, kwargs: dict[str, Any]
@@ -178,17 +196,17 @@ class _Dispatcher:
         return Guarded(compiled, names, site.facts(assumptions), refit)
 
     def _metadata(
-        self,
-        site: _Site,
-        assumptions: Assumptions,
-        call: Callable[[Any, bool], Any],
-        kwargs: dict[str, Any],
-    ) -> Any:
-        """What `launch_metadata` is told of the compiled kernel. The launch reports any failure."""
-        try:
-            return self._launch(site, assumptions, call, True).metadata
-        except Exception:
-            return _internals.placeholder_metadata(self.plain, kwargs)
+        self, variant: _Variant, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any
+    ) -> tuple[str | None, list[tuple[str, float]]]:
+        """What the kernel's `launch_metadata` says. The launch reports a failure to compile."""
+        if variant.metadata is None:
+            try:
+                variant.metadata = self._launch(variant, args, kwargs, grid, True).metadata
+            except Exception:
+                variant.metadata = _internals.placeholder_metadata(self.plain, kwargs)
+        named = dict(zip(self.plain.arg_names, self._bind(args, kwargs)[0], strict=True))
+        sizes = grid(named) if callable(grid) else grid
+        return read_metadata(self.describe_launch(sizes, variant.metadata, named))
 
     def precompile(self, target: Target) -> list[Any]:
         gpu = _internals.gpu_target(target)

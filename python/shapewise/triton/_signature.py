@@ -3,6 +3,8 @@
 The shape is the integers that we specialize. The signature is all else that Triton compiles by:
 pointer types and alignment, constexprs and options. It is stored as JSON with the traffic, so a
 process that has launched nothing can still compile the kernel.
+
+Whatever tells signatures apart here must also do so in `python/src/kernel/routes.rs`.
 """
 
 import json
@@ -31,15 +33,21 @@ def split(
     shape = []
     described = []
     for parameter, value in zip(parameters, values, strict=True):
-        if parameter.is_constexpr:
-            described.append(_constant(value))
-        elif type(value) is int and parameter.is_free and -(2**63) <= value < 2**63:
+        is_free = parameter.is_free and not parameter.is_constexpr
+        if is_free and type(value) is int and -(2**63) <= value < 2**63:
             described.append(_SHAPE)
             shape.append(value)
         else:
-            described.append(_argument(value, parameter))
+            described.append(describe(value, parameter))
     named = tuple([(name, _constant(options[name])) for name in sorted(options)]) if options else ()
     return (tuple(described), named), shape
+
+
+def describe(value: Any, parameter: Parameter | None) -> Description:
+    """What the signature holds of a value that is no part of the shape. `None` is for an option."""
+    if parameter is None or parameter.is_constexpr:
+        return _constant(value)
+    return _argument(value, parameter)
 
 
 def shape_parameters(parameters: Sequence[Parameter], signature: Signature) -> list[str]:

@@ -39,7 +39,7 @@ impl Specializer {
 
 #[pyclass(module = "shapewise._native", frozen, eq, hash)]
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Assumptions(kernel::Assumptions);
+pub(crate) struct Assumptions(pub(super) kernel::Assumptions);
 
 #[pymethods]
 impl Assumptions {
