@@ -1,18 +1,24 @@
 """`shapewise.autotune` on Python callables. Sleeping makes the winners certain."""
 
+import _thread
 import ctypes
 import dataclasses
+import multiprocessing
+import os
 import random
+import signal
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
 from harness import result
 
 import shapewise
-from shapewise import _process
+from shapewise import _log, _process
+from shapewise._autotune import _arrays
 
 BLOCKS = [{"block": 8}, {"block": 16}, {"block": 32}]
 
@@ -499,3 +505,101 @@ def test_a_pruned_config_is_not_run_as_a_witness():
     kernel(300)
     kernel(301)
     assert (301, 32) in ran and (301, 8) not in ran
+
+
+def test_a_child_forked_during_a_sweep_tunes_for_itself():
+    sweeping, release, parent = threading.Event(), threading.Event(), os.getpid()
+
+    @shapewise.autotune(BLOCKS, key=["n"])
+    def kernel(n, block):
+        if os.getpid() == parent:
+            sweeping.set()
+            release.wait()
+        return n
+
+    thread = threading.Thread(target=kernel, args=[100])
+    thread.start()
+    sweeping.wait()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(kernel(100) + len(kernel.sweeps))
+    )
+    try:
+        child.start()
+        child.join(30)
+        assert child.exitcode == 101
+
+        # A thread that waits for its turn can be interrupted.
+        threading.Timer(0.05, _thread.interrupt_main, [signal.SIGUSR1]).start()
+        before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            kernel(100)
+        signal.signal(signal.SIGUSR1, before)
+    finally:
+        release.set()
+        child.kill()
+        thread.join()
+    assert len(kernel.sweeps) == 1
+
+
+def test_tensors_are_compared_in_blocks(monkeypatch):
+    import torch
+
+    equal, lengths = torch.equal, []
+    monkeypatch.setattr(torch, "equal", lambda *pair: lengths.append(len(pair[0])) or equal(*pair))
+
+    @shapewise.autotune(BLOCKS)
+    def kernel(x, block):
+        x[-1] += 1 + (block == 32)
+
+    x = torch.ones(_arrays._DEVICE_BLOCK + 5, dtype=torch.uint8)
+    kernel(x)
+    assert (x[-1], list(kernel.sweeps[0].failures)) == (2, [2])
+    assert set(lengths) == {_arrays._DEVICE_BLOCK, 5}
+
+
+@pytest.mark.parametrize("step", ["are_equal", "dense", "from_bytes", "reference", "kernel"])
+def test_a_lack_of_memory_in_any_step_of_a_sweep_costs_only_the_tuning(monkeypatch, caplog, step):
+    import torch
+
+    x, y, copies = torch.zeros(100), torch.zeros(100), []
+
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    def kernel(x_, y_, block):
+        if y_ is y:
+            assert not any(copy() is not None for copy in copies)
+        else:
+            copies.append(weakref.ref(y_))
+            if step == "kernel":
+                fail()
+        y_[:] = x_ + 1
+
+    if hasattr(_arrays.Torch, step):
+        monkeypatch.setattr(_arrays.Torch, step, fail)
+    monkeypatch.setattr(_log, "_warned", set())
+    tuned = shapewise.autotune(BLOCKS, reference=fail if step == "reference" else None)(kernel)
+    tuned(x, y)
+    assert (y.sum(), tuned.best_config, tuned.sweeps) == (100, BLOCKS[0], [])
+    (warning,) = caplog.messages
+    assert "runs with its first config" in warning and "out of memory" in warning
+
+
+def test_a_host_with_no_room_for_the_answers_falls_back(project):
+    program = """
+        import resource, numpy, shapewise
+
+        @shapewise.autotune([{"step": 1}, {"step": 1.0}])
+        def kernel(x, step):
+            x += step
+
+        kernel(numpy.ones(8))
+        x = numpy.ones(100 << 17)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + x.nbytes * 3 // 2,) * 2)
+        kernel(x)
+        print(x[-1])
+    """
+    project.write("tight.py", program)
+    done = project.stock("tight.py")
+    assert result(done) == 2 and "no room for comparing" in done.stderr

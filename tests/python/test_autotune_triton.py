@@ -33,7 +33,8 @@ LAUNCH = """
 
     x = torch.arange(1000.0, device=sys.argv[1])
     twice[lambda meta: (triton.cdiv(1000, meta["BLOCK"]),)](x, 1000)
-    assert torch.equal(x.cpu(), torch.arange(1000.0) * 2)
+    torch.library.wrap_triton(twice)[lambda meta: (triton.cdiv(1000, meta["BLOCK"]),)](x, 1000)
+    assert torch.equal(x.cpu(), torch.arange(1000.0) * 4)
     print(json.dumps([[list(sweep.timings), list(sweep.failures)] for sweep in twice.sweeps]))
 """
 
@@ -100,6 +101,58 @@ def test_a_kernel_is_tuned_once_on_a_gpu(project):
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     check_launch(project, "cuda")
+
+
+ON_A_GPU = """
+    import torch
+    from torch.library import triton_op, wrap_triton
+
+    def launch(kernel, x):
+        y, n = x + 1, x.numel()
+        kernel[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](y, n)
+        return y
+
+    in_place = shapewise.autotune(CONFIGS[::2], key=["n"])(twice.fn)
+
+    @triton_op("test::twice", mutates_args=())
+    def operator(x: torch.Tensor) -> torch.Tensor:
+        return launch(wrap_triton(in_place), x)
+
+    x = torch.ones(1000, device="cuda")
+    for _ in ("before a winner is stored", "after"):
+        torch.compiler.reset()
+        for function in (lambda x: launch(in_place, x), operator):
+            assert torch.equal(torch.compile(function, fullgraph=True)(x), 4 * x)
+        assert torch.equal(operator(x), 4 * x)
+
+    @shapewise.autotune(
+        [{"num_warps": 2}, {"num_warps": 4}],
+        reference=lambda a, b, out: out.copy_(a.double() @ b.double()),
+    )
+    @triton.jit
+    def product(a, b, out):
+        at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        tl.store(out + at, tl.dot(tl.load(a + at), tl.load(b + at)))
+
+    product[(1,)](*torch.randn(3, 64, 64, device="cuda"))
+
+    # There is room for one copy of it, and not for two.
+    torch.cuda.empty_cache()
+    large = torch.ones(1 << 26, device="cuda")
+    torch.cuda.set_per_process_memory_fraction(2.6 * large.nbytes / torch.cuda.mem_get_info()[1])
+    in_place[lambda meta: (triton.cdiv(1 << 26, meta["BLOCK"]),)](large, 1 << 26)
+    print(json.dumps([product.sweeps[0].failures, len(in_place.sweeps), large[-1].item()]))
+"""
+
+
+@pytest.mark.gpu
+def test_inductor_tf32_and_scarce_memory_on_a_gpu(project):
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    project.write("gpu.py", KERNEL + ON_A_GPU)
+    assert result(project.stock("gpu.py", SHAPEWISE_JOB="job")) == [{}, 2, 2.0]
 
 
 def test_a_configs_hook_shapes_the_descriptor_that_is_compiled_for(project, tmp_path):

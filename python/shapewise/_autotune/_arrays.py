@@ -9,6 +9,7 @@ from typing import Any
 from .._native import seeded_bytes
 
 _BLOCK_WORDS = 1 << 15
+_DEVICE_BLOCK = 1 << 24
 _COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
 
@@ -118,7 +119,9 @@ class Torch(NumPy):
         return view.requires_grad_(array.requires_grad and array.is_leaf)
 
     def are_equal(self, left: Any, right: Any) -> bool:
-        return bool(self.module.equal(left, right))
+        """On a GPU a comparison allocates as much as it reads, so this too goes in blocks."""
+        blocks = (slice(at, at + _DEVICE_BLOCK) for at in range(0, len(left), _DEVICE_BLOCK))
+        return all(self.module.equal(left[block], right[block]) for block in blocks)
 
     def clone(self, array: Any) -> Any:
         return array.detach().clone()

@@ -5,7 +5,7 @@ import enum
 import inspect
 import numbers
 import platform
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
 from .._native import TuningKey
@@ -71,16 +71,26 @@ class Parameters:
             key = self._keys[look] = self._make({**self._defaults, **named}, compiler)
         return key
 
-    def _make(self, items: dict[str, Any], compiler: str) -> TuningKey:
+    def traced_key(
+        self, named: dict[str, Any], compiler: str, example: Callable[[Any], Any]
+    ) -> TuningKey:
+        """The key of the call that is being traced. `example` gives a symbol's value in it."""
+        items = {name: example(value) for name, value in named.items()}
+        return self._make({**self._defaults, **items}, compiler, example)
+
+    def _make(
+        self, items: dict[str, Any], compiler: str, number: Callable[[Any], int] = int
+    ) -> TuningKey:
         sizes: list[tuple[str, int]] = []
         layouts, values = [], []
         tools = {compiler or f"python {'.'.join(platform.python_version_tuple()[:2])}"}
 
         def add(name: str, value: Any, is_key: bool, is_exact: bool, depth: int = 0) -> None:
             if library := library_of(value):
-                layouts.append((name, library.element(value), library.strides(value)))
+                strides = list(map(number, library.strides(value)))
+                layouts.append((name, library.element(value), strides))
                 if is_key or self._key is None:
-                    sizes.extend((f"{name}[{axis}]", n) for axis, n in enumerate(value.shape))
+                    sizes.extend((f"{name}[{at}]", number(n)) for at, n in enumerate(value.shape))
                 if not compiler:
                     tools.add(f"{library.name} {library.module.__version__}")
             elif _is_opened(value, is_key, depth):

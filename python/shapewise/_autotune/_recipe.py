@@ -1,5 +1,6 @@
 """The decorator's arguments, checked."""
 
+import copy
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -53,6 +54,16 @@ class Recipe:
         for name in ("pre_hook", "post_hook", "reference", "early_prune", "perf_model"):
             if (hook := getattr(self, name)) is not None and not callable(hook):
                 raise ValueError(f"{name}: {hook!r} cannot be called")
+
+    def narrowed(self, positions: Sequence[int], keywords: list[dict[str, Any]]) -> "Recipe":
+        """The same for some configs, which pruning has chosen, and with these keywords."""
+        made = copy.copy(self)
+        made.configs = [self.configs[position] for position in positions]
+        made.labels = [self.labels[position] for position in positions]
+        made.keywords, made.early_prune = keywords, None
+        if len(positions) < len(self.configs):
+            made.perf_model, made.settings = None, {**self.settings, "top_k": None}
+        return made
 
     def position_of(self, config: Any) -> int:
         """Where a config that the pruning callback returned stands, even if it is a copy."""

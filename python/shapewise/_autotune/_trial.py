@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._native import Elements, Workers
 from . import _answers, _timers
 from ._call import accelerator
-from ._failures import CannotTryError, costs_one_config, describe
+from ._failures import CannotTryError, costs_one_config, describe, is_out_of_memory, needing_room
 from ._nesting import leaves
 from ._random_state import RandomState
 from ._scratch import Scratch
@@ -36,9 +36,13 @@ class Trial:
         self._unchanged: dict[str, Elements] = {}
         self._recent: _answers.Recent = {}
         self._has_probed = False
+        # The configs that ran out of memory, perhaps only because of the copies.
+        self.starved: set[int] = set()
 
-    def rewind(self) -> None:
-        """Gives back the random numbers that the runs so far have drawn."""
+    def close(self) -> None:
+        """Gives back the memory of the copies, and the random numbers that the runs have drawn."""
+        self._scratch = None
+        self._replays.clear()
         self._random.rewind()
 
     def prune(self) -> list[int]:
@@ -83,7 +87,8 @@ class Trial:
             args, kwargs = self._owner._parameters.spread(named, self.positional)
             return reference(*args, **self._owner._reference_keywords(kwargs))
 
-        return self._answer(run)
+        with needing_room("the reference"):
+            return self._answer(run)
 
     def output(self, position: int) -> list[Elements]:
         return self._answer(lambda named: self._hooked(position, named, lambda call: call()))
@@ -124,18 +129,24 @@ class Trial:
             return run(functools.partial(self._launch, *args, **kwargs, **keywords))
         except Exception as error:
             failure = error
+            if is_out_of_memory(error):
+                self.starved.add(position)
             raise
         finally:
             if recipe.post_hook is not None:
                 recipe.post_hook(everything, exception=failure)
+            # Its traceback holds this frame, and that cycle would keep the copies alive.
+            del failure
 
     def _answer(self, run: _Run) -> list[Elements]:
         answer, changed, has_result = self._run_once(run)
         if self._recipe.checks and not self._has_probed:
             self._has_probed = True
             # An output that already holds the answer, or inputs of zeros, would hide any mistake.
-            shows_nothing = not (changed or has_result) or self._open().reads_only_zeros(changed)
-            if shows_nothing and self._open().vary(lambda: self._run_once(run)[1]):
+            with needing_room("other inputs"):
+                is_blind = not (changed or has_result) or self._open().reads_only_zeros(changed)
+                has_varied = is_blind and self._open().vary(lambda: self._run_once(run)[1])
+            if has_varied:
                 self._unchanged.clear()
                 answer = self._run_once(run)[0]
         return answer
@@ -145,13 +156,15 @@ class Trial:
         scratch = self._open()
         memory = scratch.first()
         origins: dict[int, int] = {}
-        named = scratch.copier.arguments(memory, origins)
+        with needing_room("copies"):
+            named = scratch.copier.arguments(memory, origins)
         changed = set(range(len(memory)))
         try:
             with self._random.watching():
                 result = run(named)
             _timers.timer_for(self._device).wait()
-            changed = scratch.changed(memory)
+            with needing_room("comparing"):
+                changed = scratch.changed(memory)
             self._written |= changed
             found = leaves(result if self._owner._has_result else None, "the result")
             # A returned argument is compared as an argument.
@@ -159,8 +172,10 @@ class Trial:
             if not self._recipe.checks:
                 return [], changed, bool(returned)
             kept = {array for array, span in origins.items() if span not in changed}
-            parts = _answers.parts([*returned, *self._checked(named, kept)], self._recent)
-            return parts + list(map(_answers.precision, scratch.elements)), changed, bool(returned)
+            with needing_room("comparing"):
+                parts = _answers.parts([*returned, *self._checked(named, kept)], self._recent)
+            elements = scratch.elements | self._owner._hidden_elements(result)
+            return parts + list(map(_answers.precision, elements)), changed, bool(returned)
         finally:
             scratch.restore(memory, changed)
 

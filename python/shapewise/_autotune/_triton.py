@@ -3,16 +3,21 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import triton
-from triton.runtime.autotuner import Heuristics
-from triton.runtime.jit import JITFunction, KernelInterface
+from triton.runtime.autotuner import Autotuner, Heuristics
+from triton.runtime.jit import JITFunction
 
 from .. import _log, _native
 from .._native import Error, Target
-from ..triton._internals import gpu_target, source_with_callees
+from ..triton._internals import (
+    gpu_target,
+    multiplies_in_tf32,
+    pose_as_autotuner,
+    source_with_callees,
+)
 from . import _shipping
 from ._recipe import Recipe
 from ._source import source_of
@@ -20,8 +25,17 @@ from ._trial import Trial
 from ._tuned import Tuned
 
 
-class TunedKernel(Tuned, KernelInterface):  # type: ignore[misc]
-    """Launch it as you would the kernel, with `kernel[grid](...)`."""
+class _DictConfig(dict[str, Any]):
+    """PyTorch asks each config of an autotuner for its hook."""
+
+    pre_hook = None
+
+
+class TunedKernel(Tuned, Autotuner):  # type: ignore[misc]
+    """Launch it as you would the kernel, with `kernel[grid](...)`.
+
+    It is a Triton autotuner so that PyTorch accepts it. `_traced.py` says what PyTorch then gets.
+    """
 
     # A launch returns the compiled kernel, which differs between configs.
     _has_result = False
@@ -38,6 +52,18 @@ class TunedKernel(Tuned, KernelInterface):  # type: ignore[misc]
         self._wrap(kernel, plain, recipe, exact=constants, open_ended=True)
         self._plain = plain
         self.arg_names = self._layers[-1].arg_names
+        self.configs = [_DictConfig(it) if isinstance(it, Mapping) else it for it in self.configs]
+        self.user_defined_post_hook = recipe.post_hook is not None
+        # What PyTorch has been given in this kernel's place.
+        self._stand_ins: dict[str, TunedKernel] = {}
+        pose_as_autotuner(self, self._layers[-1])
+        _meet_pytorch()
+
+    @property
+    def user_defined_pre_hook(self) -> bool:
+        """PyTorch reads this before it traces a launch, and may have been imported only now."""
+        _meet_pytorch()
+        return self._recipe.pre_hook is not None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{self._name} is a Triton kernel; launch it as kernel[grid](...)")
@@ -79,6 +105,18 @@ class TunedKernel(Tuned, KernelInterface):  # type: ignore[misc]
     def _compiler(self) -> str:
         return f"triton {triton.__version__}" + (" interpreter" if self._jit is None else "")
 
+    def _hidden_elements(self, result: Any) -> set[str]:
+        # TF32 keeps as many digits as float16.
+        return {"float16"} if multiplies_in_tf32(result) else set()
+
+    def _keywords(self, position: int, named: dict[str, Any]) -> dict[str, Any]:
+        """A config's keywords, with those that `triton.heuristics` then adds."""
+        keywords = dict(self._recipe.keywords[position])
+        for layer in self._layers:
+            for name, rule in layer.values.items() if isinstance(layer, Heuristics) else ():
+                keywords[name] = rule({**named, **keywords})
+        return keywords
+
     def _reference_keywords(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in kwargs.items() if name in self.arg_names}
 
@@ -89,10 +127,7 @@ class TunedKernel(Tuned, KernelInterface):  # type: ignore[misc]
         target = trial.target if isinstance(trial, _Request) else _current_target()
         named = trial.prepared(position)
         args, kwargs = self._parameters.spread(named, trial.positional)
-        kwargs.update(self._recipe.keywords[position])
-        for layer in self._layers:
-            for name, rule in layer.values.items() if isinstance(layer, Heuristics) else ():
-                kwargs[name] = rule({**named, **kwargs})
+        kwargs.update(self._keywords(position, named))
         try:
             return _workers(), _shipping.pack(self._jit, target, args, kwargs)
         except Exception as error:
@@ -108,6 +143,13 @@ class _Request(Trial):
     def __init__(self, owner: Tuned, named: dict[str, Any], positional: int, target: Any) -> None:
         super().__init__(owner, named, positional, owner.fn.run)
         self.target = target
+
+
+def _meet_pytorch() -> None:
+    if "torch" in sys.modules:
+        from . import _traced
+
+        _traced.install()
 
 
 def _current_target() -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from .. import _autosave, _log, _process
-from .._native import Sweep, Tuner, TuningKey, Workers
+from .._native import Error, Sweep, Tuner, TuningKey, Workers
 from ._arrays import Seeded
 from ._call import Parameters
 from ._failures import CannotTryError
@@ -149,17 +149,24 @@ class Tuned:
             return position
         try:
             position = (tuner.tune_ahead if is_ahead else tuner.choose)(key, trial)
-        except CannotTryError as error:
+        except (CannotTryError, Error) as error:
+            # A config that lacked memory beside the copies may have enough without them.
+            if isinstance(error, Error) and not trial.starved:
+                raise
             if (earlier := tuner.keep_last_choice(key)) is not None:
                 return earlier
-            message = f"{self._name} runs with its first config, since {error}"
+            usable, cause = trial.prune(), str(error)
+            if isinstance(error, Error):
+                usable = [one for one in usable if one in trial.starved]
+                cause = "its trials ran out of memory"
+            message = f"{self._name} runs with its first config, since {cause}"
             _log.warn_once(message, kind=f"untuned {self._name}")
             if len(self._untried) >= _MOST_UNTRIED:
                 self._untried.clear()
-            self._untried[key] = calls + 1, (position := next(iter(trial.prune()), 0))
+            self._untried[key] = calls + 1, (position := next(iter(usable), 0))
             return position
         finally:
-            trial.rewind()
+            trial.close()
         for warning in tuner.take_warnings():
             _log.logger.warning("%s", warning)
         _process.publish()
@@ -186,6 +193,10 @@ class Tuned:
     def _job(self, trial: Trial, position: int) -> tuple[Workers, bytes] | None:
         """Who can compile a config ahead, and what to ask them."""
         return None
+
+    def _hidden_elements(self, result: Any) -> set[str]:
+        """Types as coarse as the arithmetic that gave `result`, if no argument shows it."""
+        return set()
 
     def _reference_keywords(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         return kwargs

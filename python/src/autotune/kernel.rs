@@ -74,6 +74,10 @@ impl Kernel<Config> for Trial {
     fn keep_waiting(&mut self) -> Result<(), Failure> {
         self.ask(|trial| trial.py().check_signals())
     }
+
+    fn block_on(&mut self, wait: &mut (dyn FnMut() + Send)) {
+        Python::attach(|py| py.detach(wait));
+    }
 }
 
 fn output(parts: &Bound<'_, PyAny>) -> PyResult<Output> {

@@ -12,6 +12,9 @@ use super::values::TuningKey;
 use crate::session::Session;
 
 /// Chooses among configs, which it knows by position and text.
+///
+/// Its methods keep the interpreter's lock except while they wait or call Python. A fork needs that
+/// lock, so it never comes while the tuner holds one of the session's.
 #[pyclass(module = "shapewise._native", frozen)]
 pub(super) struct Tuner(autotune::Tuner<Config>);
 
@@ -47,14 +50,16 @@ impl Tuner {
         self.0.keep_last_choice(&key.0).map(|config| config.position)
     }
 
-    fn choose(&self, py: Python<'_>, key: &TuningKey, trial: Py<PyAny>) -> PyResult<usize> {
-        let mut trial = Trial(trial);
-        Ok(py.detach(|| self.0.choose(&key.0, &mut trial)).map_err(translate)?.position)
+    fn choose(&self, key: &TuningKey, trial: Py<PyAny>) -> PyResult<usize> {
+        Ok(self.0.choose(&key.0, &mut Trial(trial)).map_err(translate)?.position)
     }
 
-    fn tune_ahead(&self, py: Python<'_>, key: &TuningKey, trial: Py<PyAny>) -> PyResult<usize> {
-        let mut trial = Trial(trial);
-        Ok(py.detach(|| self.0.tune_ahead(&key.0, &mut trial)).map_err(translate)?.position)
+    fn tune_ahead(&self, key: &TuningKey, trial: Py<PyAny>) -> PyResult<usize> {
+        Ok(self.0.tune_ahead(&key.0, &mut Trial(trial)).map_err(translate)?.position)
+    }
+
+    fn candidates(&self, key: Option<&TuningKey>, trial: Py<PyAny>) -> PyResult<Vec<usize>> {
+        self.0.candidates(key.map(|key| &key.0), &mut Trial(trial)).map_err(translate)
     }
 
     fn planned(&self) -> Vec<Vec<(String, i64)>> {
@@ -65,8 +70,7 @@ impl Tuner {
 
     /// For each config: its binary, why there is none, or `None` if no worker could try.
     fn compile_all(&self, py: Python<'_>, trial: Py<PyAny>) -> PyResult<Vec<Py<PyAny>>> {
-        let mut trial = Trial(trial);
-        let outcomes = py.detach(|| self.0.compile_all(&mut trial)).map_err(translate)?;
+        let outcomes = self.0.compile_all(&mut Trial(trial)).map_err(translate)?;
         let outcome = |compiled| match compiled {
             Compiled::Binary(binary) => binary.into_py_any(py),
             Compiled::Failed(cause) => cause.into_py_any(py),

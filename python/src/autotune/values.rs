@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use shapewise::kernel::autotune::{self, Element, Key};
@@ -56,15 +57,22 @@ impl Elements {
         address: usize,
         length: usize,
         like: Option<&Self>,
-    ) -> Self {
+    ) -> PyResult<Self> {
         let mut part = Self::new(name, element, &[]);
         if length > 0 {
             // SAFETY: the caller's promise.
             let bytes = unsafe { std::slice::from_raw_parts(address as *const u8, length) };
             let same = like.map(|like| &like.bytes).filter(|known| ***known == *bytes);
+            if same.is_none() {
+                // An `Arc` that finds no memory ends the process, so the room is tried for first.
+                let mut room = Vec::<u8>::new();
+                room.try_reserve_exact(length)
+                    .map_err(|it| PyMemoryError::new_err(it.to_string()))?;
+                std::hint::black_box(room);
+            }
             part.bytes = same.map_or_else(|| bytes.into(), Arc::clone);
         }
-        part
+        Ok(part)
     }
 }
 

@@ -72,16 +72,21 @@ impl Ahead {
     }
 
     /// The next config whose job has ended. `idle` is called while there is none.
-    pub(super) fn next(
+    pub(super) fn next<C>(
         &mut self,
-        mut idle: impl FnMut() -> Result<(), TuneError>,
+        kernel: &mut dyn Kernel<C>,
+        mut idle: impl FnMut(),
     ) -> Result<Option<(usize, Compiled)>, TuneError> {
         while self.outstanding > 0 {
-            if let Some(ended) = self.ready.recv_timeout(POLL).ok().or_else(|| self.overdue()) {
+            let mut ended = None;
+            let (ready, slot) = (&mut self.ready, &mut ended);
+            kernel.block_on(&mut move || *slot = ready.recv_timeout(POLL).ok());
+            if let Some(ended) = ended.or_else(|| self.overdue()) {
                 self.outstanding -= 1;
                 return Ok(Some(ended));
             }
-            idle()?;
+            idle();
+            kernel.keep_waiting()?;
         }
         Ok(None)
     }

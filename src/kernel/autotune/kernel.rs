@@ -48,8 +48,16 @@ pub trait Kernel<C> {
         Ok(())
     }
 
-    /// Called several times a second while the tuner waits for jobs. An error stops the sweep.
+    /// Called several times a second while the tuner waits for jobs, or for another thread's sweep.
+    /// An error stops the wait.
     fn keep_waiting(&mut self) -> Result<(), Failure> {
         Ok(())
+    }
+
+    /// Surrounds each wait for another thread, during which the tuner holds no lock. An interpreter
+    /// lets its other threads run here and nowhere else, so that none of them forks under a lock.
+    #[doc(hidden)]
+    fn block_on(&mut self, wait: &mut (dyn FnMut() + Send)) {
+        wait();
     }
 }

@@ -48,6 +48,7 @@ mod resolve;
 mod seen;
 mod sweep;
 mod tuner;
+mod turn;
 mod vote;
 #[cfg(unix)]
 mod workers;

@@ -76,20 +76,31 @@ impl Part {
         }
         let is_rounded = self.element.tolerance().or(expected.element.tolerance()).is_some();
         let scale = expected.typical_magnitude();
-        let is_right = |found: f64, wanted: f64| match is_rounded {
+        // The tolerance that would forgive a pair, which is infinite if none would.
+        let error = |found: f64, wanted: f64| match is_rounded {
+            _ if found == wanted && (is_rounded || !is_same_type) => 0.0,
+            true if found.is_nan() && wanted.is_nan() => 0.0,
             // Terms of the typical size may cancel, so an element near zero has their error.
-            true if wanted.is_finite() => {
-                (found - wanted).abs() <= tolerance * wanted.abs().max(scale)
+            true if found.is_finite() && wanted.is_finite() => {
+                (found - wanted).abs() / wanted.abs().max(scale)
             }
-            true => found == wanted || (found.is_nan() && wanted.is_nan()),
-            false => !is_same_type && found == wanted,
+            _ => f64::INFINITY,
         };
         let pairs = self.elements().zip(expected.elements()).enumerate();
-        let mut unequal = pairs.filter(|(_, (found, wanted))| !is_same_type || found != wanted);
-        unequal.find_map(|(index, (found, wanted))| {
+        let unequal = pairs.filter(|(_, (found, wanted))| !is_same_type || found != wanted);
+        let values = unequal.map(|(index, (found, wanted))| {
             let (found, wanted) = (self.element.value(found), expected.element.value(wanted));
-            (!is_right(found, wanted))
-                .then(|| format!("element {index} of {} is {found}, not {wanted}", self.name))
+            (error(found, wanted), index, found, wanted)
+        });
+        let wrong = values.filter(|(error, ..)| *error > tolerance);
+        let (error, index, found, wanted) =
+            wrong.reduce(|worst, next| if next.0 > worst.0 { next } else { worst })?;
+        let place = format!("element {index} of {} is {found}, not {wanted}", self.name);
+        Some(match error.is_finite() {
+            true => format!(
+                "{place}: the largest relative error is {error:.1e}, and `tolerance` is {tolerance:e}"
+            ),
+            false => place,
         })
     }
 

@@ -59,6 +59,15 @@ impl Shelf<'_> {
         })
     }
 
+    /// The records whose class holds this call's shape, the narrowest first.
+    pub(super) fn covering(&self) -> Vec<Record> {
+        let mut records = self.records();
+        records.retain(|record| record.evidence.region.contains(&self.key.shape));
+        let volume = |record: &Record| record.evidence.region.volume();
+        records.sort_by(|left, right| volume(left).total_cmp(&volume(right)));
+        records
+    }
+
     /// Names a class. A later `attempt` serves the shapes that the earlier winners get wrong.
     pub(super) fn class_name(&self, region: &Region, attempt: usize) -> String {
         let name = region.describe(&self.key.dimensions) + &self.key.variant;

@@ -11,6 +11,7 @@ use super::record::{Evidence, Record, Shelf};
 use super::seen::Heat;
 use super::sweep::{self, Bench};
 use super::{Outcome, Sweep, TuneError, progress, prune};
+use crate::text::printable;
 
 /// A device that swept this recently is still warm.
 const STAYS_WARM: Duration = Duration::from_secs(10);
@@ -57,12 +58,7 @@ impl<C> Question<'_, C> {
             return Ok((only, false));
         }
 
-        let records = self.shelf.records();
-        let mut covering: Vec<_> =
-            records.iter().filter(|one| one.evidence.region.contains(shape)).collect();
-        covering.sort_by(|left, right| {
-            left.evidence.region.volume().total_cmp(&right.evidence.region.volume())
-        });
+        let (records, covering) = (self.shelf.records(), self.shelf.covering());
         if options.force
             && let Some(stale) = covering.first().filter(|one| !self.is_own(one))
         {
@@ -70,8 +66,7 @@ impl<C> Question<'_, C> {
             return Ok((winner, !stale.evidence.region.is_exact()));
         }
         let exact = records.iter().filter(|record| record.evidence.region.is_exact()).count();
-        let usable: Vec<_> =
-            covering.iter().copied().filter(|one| allowed.contains(&one.config)).collect();
+        let usable: Vec<_> = covering.iter().filter(|one| allowed.contains(&one.config)).collect();
         let is_hot = match covering.first() {
             Some(record) if !self.is_own(record) => heat == Heat::Dominant,
             _ => heat >= Heat::Hot,
@@ -182,8 +177,8 @@ impl<C> Question<'_, C> {
         if let Some((label, cause)) = wrong
             && !std::mem::replace(&mut history.has_warned, true)
         {
-            let warning =
-                format!("{}: config {label} cannot win, since {cause}", self.bench.subject);
+            let subject = &self.bench.subject;
+            let warning = printable(format!("{subject}: config {label} cannot win, since {cause}"));
             tracing::warn!("{warning}");
             history.warnings.push(warning);
         }

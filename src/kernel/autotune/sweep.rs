@@ -43,11 +43,8 @@ impl<C> Bench<'_, C> {
 
         for done in 0.. {
             progress.update(done, wanted.len(), "configs tried");
-            let idle = || {
-                progress.update(done, wanted.len(), "configs tried");
-                Ok(self.kernel.keep_waiting()?)
-            };
-            let Some((position, compiled)) = ahead.next(idle)? else { break };
+            let idle = || progress.update(done, wanted.len(), "configs tried");
+            let Some((position, compiled)) = ahead.next(self.kernel, idle)? else { break };
             let Some(place) = wanted.iter().position(|other| *other == position) else { continue };
             let entrant = &mut entrants[place];
             entrant.outcome = match self.first_run(position, compiled)? {
@@ -82,7 +79,7 @@ impl<C> Bench<'_, C> {
         let mut expected = self.kernel.reference()?;
         let wanted = [if expected.is_some() { &[] } else { witnesses }, &[winner]].concat();
         let mut ahead = Ahead::start(self.configs, &wanted, self.options, self.kernel)?;
-        while let Some((position, compiled)) = ahead.next(|| Ok(self.kernel.keep_waiting()?))? {
+        while let Some((position, compiled)) = ahead.next(self.kernel, || ())? {
             let Ok(output) = self.first_run(position, compiled)? else { return Ok(false) };
             match &expected {
                 None => expected = Some(output),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, ReentrantMutex};
+use parking_lot::Mutex;
 
 use super::ahead::Ahead;
 use super::planned::Planned;
@@ -12,7 +12,8 @@ use super::record::Shelf;
 use super::resolve::{History, Question};
 use super::seen::{Heat, Seen};
 use super::sweep::Bench;
-use super::{Compiled, Kernel, Key, Options, Sweep, TopK, TuneError, cpu};
+use super::turn::Turns;
+use super::{Compiled, Kernel, Key, Options, Sweep, TopK, TuneError, cpu, prune};
 use crate::plan::Plan;
 use crate::traffic::Counter;
 use crate::{CodeId, Config, Session};
@@ -34,8 +35,7 @@ pub struct Tuner<C> {
     /// By the names of the dimensions, as the traffic stood when this process first met them.
     plans: Mutex<HashMap<Vec<String>, Arc<Planned>>>,
     history: Mutex<History>,
-    /// Held while a kernel runs. It is reentrant because a kernel may call itself.
-    turn: ReentrantMutex<()>,
+    turns: Turns,
 }
 
 impl<C: fmt::Debug> Tuner<C> {
@@ -102,7 +102,7 @@ impl<C> Tuner<C> {
             seen: Mutex::default(),
             plans: Mutex::default(),
             history: Mutex::default(),
-            turn: ReentrantMutex::new(()),
+            turns: Turns::default(),
         })
     }
 
@@ -112,7 +112,7 @@ impl<C> Tuner<C> {
         if let Some(config) = self.known(key) {
             return Ok(config);
         }
-        let _turn = self.turn.lock();
+        let _turn = self.turns.take(kernel)?;
         let heat = match self.seen.lock().answer(key) {
             Ok(config) => return Ok(&self.configs[config]),
             Err(heat) => heat,
@@ -163,12 +163,35 @@ impl<C> Tuner<C> {
         if self.options.disabled {
             return Ok(&self.configs[0]);
         }
-        let _turn = self.turn.lock();
+        let _turn = self.turns.take(kernel)?;
         let (counter, plan) = self.traffic(key);
         let heat = if plan.is_hot(&key.shape) { Heat::Dominant } else { Heat::Cold };
         let (config, _) = self.resolve(key, kernel, &counter, &plan, heat)?;
         self.seen.lock().forget(key);
         Ok(&self.configs[config])
+    }
+
+    /// For a call that another compiler takes over: the stored winner of `key`'s class, or else the
+    /// configs that a sweep would try. Nothing is run or counted.
+    #[doc(hidden)]
+    pub fn candidates(
+        &self,
+        key: Option<&Key>,
+        kernel: &mut dyn Kernel<C>,
+    ) -> Result<Vec<usize>, TuneError> {
+        if self.options.disabled {
+            return Ok(vec![0]);
+        }
+        let allowed = prune::allowed(&self.configs, kernel)?;
+        let winner = key.filter(|_| !self.options.force).and_then(|key| {
+            let covering = self.shelf(key, &self.counter(key)).covering().into_iter();
+            let usable = covering.filter(|record| allowed.contains(&record.config));
+            usable.min_by_key(|record| !record.evidence.checked.vouches_for(&key.shape))
+        });
+        match winner {
+            Some(record) => Ok(vec![record.config]),
+            None => prune::shortlist(&self.configs, &allowed, &self.options, kernel),
+        }
     }
 
     /// Runs every config's [`Kernel::compile`] job in parallel, and nothing else, so it needs no
@@ -177,7 +200,7 @@ impl<C> Tuner<C> {
         let all: Vec<_> = (0..self.configs.len()).collect();
         let mut outcomes = vec![Compiled::Declined; all.len()];
         let mut ahead = Ahead::start(&self.configs, &all, &self.options, kernel)?;
-        while let Some((position, compiled)) = ahead.next(|| Ok(kernel.keep_waiting()?))? {
+        while let Some((position, compiled)) = ahead.next(kernel, || ())? {
             outcomes[position] = compiled;
         }
         Ok(outcomes)
@@ -198,10 +221,21 @@ impl<C> Tuner<C> {
         std::mem::take(&mut self.history.lock().warnings)
     }
 
+    fn counter(&self, key: &Key) -> Counter {
+        self.session.counter(&CodeId::new(&self.name), &self.fingerprint, key.dimensions.clone())
+    }
+
+    fn shelf<'a>(&'a self, key: &'a Key, counter: &'a Counter) -> Shelf<'a> {
+        let device = if key.device.is_empty() { cpu::cpu_name() } else { &key.device };
+        let search = digest(&search_text(&self.labels, &self.options));
+        let environment =
+            format!("{device}; {}; configs {search}", key.compiler).replace("; ; ", "; ");
+        let (session, labels) = (&self.results, &self.labels);
+        Shelf { session, site: counter.site(), key, environment, labels }
+    }
+
     fn traffic(&self, key: &Key) -> (Counter, Arc<Planned>) {
-        let dimensions = key.dimensions.clone();
-        let counter =
-            self.session.counter(&CodeId::new(&self.name), &self.fingerprint, dimensions.clone());
+        let (counter, dimensions) = (self.counter(key), key.dimensions.clone());
         let read = || Arc::new(Planned::new(&self.session.graph_plan(&counter)));
         let plan = Arc::clone(self.plans.lock().entry(dimensions).or_insert_with(read));
         (counter, plan)
@@ -215,16 +249,12 @@ impl<C> Tuner<C> {
         plan: &Planned,
         heat: Heat,
     ) -> Result<(usize, bool), TuneError> {
-        let (configs, options, labels) = (&self.configs[..], &self.options, &self.labels[..]);
-        let device = if key.device.is_empty() { cpu::cpu_name() } else { &key.device };
-        let search = digest(&search_text(labels, options));
-        let environment =
-            format!("{device}; {}; configs {search}", key.compiler).replace("; ; ", "; ");
+        let (configs, options) = (&self.configs[..], &self.options);
         let subject = format!("{} for [{key}]", self.name);
         let question = Question {
             name: &self.name,
             bench: Bench { subject, configs, options, kernel },
-            shelf: Shelf { session: &self.results, site: counter.site(), key, environment, labels },
+            shelf: self.shelf(key, counter),
             plan,
             history: &self.history,
         };

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 use super::ahead::timed_out;
 use super::{CompileJob, Compiled};
+use crate::text::printable;
 
 const PARENT_VARIABLE: &str = "_SHAPEWISE_WORKER_OF";
 const READY: u8 = 1;
@@ -24,6 +25,8 @@ const BINARY: u8 = 3;
 const FAILED: u8 = 4;
 const DECLINED: u8 = 5;
 const WATCH_EVERY: Duration = Duration::from_millis(100);
+/// A lock that is held for longer was inherited through a fork, from a thread that is gone.
+const LONGEST_HOLD: Duration = Duration::from_millis(100);
 /// A worker with no request for this long ends, and gives its memory back.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
@@ -76,13 +79,15 @@ impl Pool {
             let mut worker = match idle.map_or_else(|| self.start(deadline), Ok) {
                 Ok(worker) => worker,
                 Err(error) => {
-                    tracing::warn!("cannot start a compile worker: {error}");
+                    tracing::warn!("cannot start a compile worker: {}", printable(error));
                     break;
                 }
             };
             match worker.ask(request, deadline) {
                 Ok(compiled) => {
-                    self.idle.lock().push(worker);
+                    if let Some(mut idle) = self.idle.try_lock_for(LONGEST_HOLD) {
+                        idle.push(worker);
+                    }
                     return compiled;
                 }
                 Err(error) if is_timeout(&error) => return timed_out(timeout),
@@ -94,7 +99,7 @@ impl Pool {
     }
 
     fn take_idle(&self) -> Option<Worker> {
-        let mut idle = self.idle.lock();
+        let mut idle = self.idle.try_lock_for(LONGEST_HOLD)?;
         idle.retain(|worker| worker.parent == std::process::id());
         idle.pop()
     }
