@@ -1,9 +1,7 @@
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, final
+from typing import Any, final
 
 from ._native import Session
-
-_Result = TypeVar("_Result")
 
 @final
 class Target:
@@ -69,24 +67,19 @@ class Specializer:
     def calls(self) -> int: ...
 
 @final
-class Routes:
+class Launcher:
     def __new__(
         cls,
+        dispatcher: object,
         parameters: Sequence[object],
         describe: Callable[[Any, int | None], object],
-        empty: object,
-    ) -> Routes: ...
-    def find(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Any, list[int]] | None: ...
-    def add(
-        self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        specializer: Specializer,
-        assumptions: Assumptions,
-        variant: object,
-    ) -> None: ...
+        hooks: LaunchHooks,
+        has_metadata: bool,
+        warn: Callable[[str], object],
+    ) -> Launcher: ...
+    def launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any: ...
+    def forget(self) -> None: ...
 
 @final
 class LaunchEvent:
@@ -117,11 +110,3 @@ class LaunchHooks:
         enter: Callable[[LaunchEvent], object] | None,
         exit: Callable[[LaunchEvent], object] | None,
     ) -> LaunchHook: ...
-    def launch(
-        self,
-        kernel: Specializer,
-        shape: Sequence[int],
-        metadata: Callable[[], tuple[str | None, list[tuple[str, float]]]] | None,
-        launch: Callable[[], _Result],
-        warn: Callable[[str], object],
-    ) -> _Result: ...

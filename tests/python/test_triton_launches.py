@@ -288,15 +288,31 @@ def test_reading_run_loads_a_kernel_that_was_only_warmed_up(driver):
 def test_launches_share_a_route_only_if_they_share_a_signature():
     def mixed(x, n, seed, C: tl.constexpr = 1): ...
 
-    dispatcher = next_run(mixed, do_not_specialize_on_alignment=["seed"])._shapewise
+    kernel = next_run(mixed, do_not_specialize_on_alignment=["seed"])
+    dispatcher, asked = kernel._shapewise, []
+    look_up = dispatcher.look_up
+
+    def answer(*call):
+        asked.append(call)
+        variant, shape = look_up(*call)
+        variant.run, variant.guarded = lambda *_, **__: None, {None: variant}
+        return variant, shape
+
+    dispatcher.look_up = answer
     values = [0, 1, 16, 7, 2**31, 2**63, True, False, 1.0, None, "1", "None", (1, 2), (1, X)]
     values += [X, X[1:], X.half(), tl.float16, tl.float32, tl.constexpr(1), Strides(1, 2)]
-    choose, found = random.Random(1).choice, 0
+    choose = random.Random(1).choice
     for _ in range(3000):
         named = {"x": X, "n": choose([3, 16]), "seed": 0}
         named[choose(["x", "n", "seed", "C", "num_warps", "num_stages"])] = choose(values)
         args = tuple(named.pop(name) for name in ["x", "n", "seed"][: choose(range(4))])
-        quick, full = dispatcher.routes.find(args, named), dispatcher._look_up(args, named)
-        assert quick in (None, full), (args, named)
-        found += quick is not None
-    assert found > 2500
+        assert kernel[(1,)](*args, **named) is look_up(args, named)[0], (args, named)
+    assert len(asked) < 500
+
+
+def test_a_run_that_a_profiler_has_wrapped_sees_every_launch(driver):
+    kernel, seen = next_run(store), []
+    run = kernel.run
+    kernel.run = lambda *args, **kwargs: seen.append(kwargs) or run(*args, **kwargs)
+    kernel[(1,)](X, 3, b=4)
+    assert seen == [{"b": 4, "grid": (1,), "warmup": False}] and len(driver.launches) == 1

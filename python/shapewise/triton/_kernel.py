@@ -3,35 +3,42 @@
 import functools
 import inspect
 import os
+import types
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _autosave, _log, _process
-from .._native import Assumptions, Error, Routes, Session, Specializer, Target
+from .._native import Assumptions, Error, Launcher, Specializer, Target
 from . import _internals, _signature
 from ._guard import Guarded
 from ._hooks import hooks, read_metadata
 
-# Whether this process's launches are being saved. A forked child arranges that anew.
-_is_saving = False
+_RUN_KEYWORDS = ("grid", "warmup")
+_launchers: weakref.WeakSet[Launcher] = weakref.WeakSet()
 
 
 class Specialized:
     """Mixed into the kernel's own class, so that Triton and PyTorch still know it for a kernel."""
 
     _shapewise: "_Dispatcher"
+    _launch_on: Callable[..., Any]
+    run: Launcher
 
     @classmethod
     def around(cls, kernel: Any) -> "Specialized":
         made: Specialized = _internals.copy_as(kernel, _mixed_into(kernel.__class__))
         made._shapewise = _Dispatcher(kernel)
+        made.run = made._shapewise.launcher
+        made._launch_on = made.run.launch
         return made
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        if type(self.run) is Launcher and grid is not None:
+            # The cheapest way to bind a first argument.
+            return types.MethodType(self._launch_on, grid)
+        # A profiler may have wrapped `run`.
         return functools.partial(self.run, grid=grid, warmup=False)
-
-    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        return self._shapewise.run(args, kwargs, grid, warmup)
 
     def precompile(self, target: str | Target | None = None) -> list[Any]:
         """Triton's compiled kernels for the plan, the most specialized first and the generic last.
@@ -54,7 +61,7 @@ class _Site:
     def __init__(self, name: str, source: str, signature: str, parameters: list[str]) -> None:
         self.signature = signature
         self.parameters = parameters
-        self.specializer = Specializer(_session(), name, source, signature, parameters)
+        self.specializer = Specializer(_process.session(), name, source, signature, parameters)
         self.variants: dict[Assumptions, _Variant] = {}
 
     def facts(self, assumptions: Assumptions) -> _internals.Facts:
@@ -65,14 +72,17 @@ class _Variant:
     """A site's kernel under one set of assumptions."""
 
     def __init__(self, site: _Site, assumptions: Assumptions, kernel: Any) -> None:
-        self.site, self.assumptions, self.kernel = site, assumptions, kernel
+        self.site, self.specializer, self.assumptions = site, site.specializer, assumptions
+        self.kernel, self.run = kernel, kernel.run
         # What `launch_metadata` is told of the compiled kernel.
         self.metadata: Any = None
-        # By the id of the compiled kernel, of which Triton makes one for each width and GPU.
-        self.guarded: dict[int, Guarded] = {}
+        # By the compiled kernel, of which Triton makes one for each width and GPU.
+        self.guarded: dict[Any, Any] = {}
 
 
 class _Dispatcher:
+    """What a `Launcher` calls for all that is not routine."""
+
     def __init__(self, kernel: Any) -> None:
         self.plain = kernel
         self.name: str = kernel.fn.__name__
@@ -96,31 +106,24 @@ class _Dispatcher:
         def describe(value: Any, position: int | None) -> _signature.Description:
             return _signature.describe(value, None if position is None else parameters[position])
 
-        self.routes = Routes(parameters, describe, inspect.Parameter.empty)
+        has_metadata = self.describe_launch is not None
+        self.launcher = Launcher(self, parameters, describe, hooks, has_metadata, _log.warn_once)
+        _launchers.add(self.launcher)
 
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any, warmup: bool) -> Any:
-        """Every launch pays for each step here; `benches/triton_launch.py` says how much."""
+    def look_up(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[_Variant, list[int]] | None:
+        """`None` if the launch is not ours to specialize. Triton reports wrong arguments itself."""
         try:
-            found = (_is_saving and self.routes.find(args, kwargs)) or self._look_up(args, kwargs)
+            return self._look_up(args, kwargs)
         except Exception as error:
             message = f"a launch of {self.name} is left to Triton: {_brief(error)}"
             _log.warn_once(message, kind=f"launch of {self.name}")
-            found = None
-        if found is None:
-            return self.plain.run(*args, grid=grid, warmup=warmup, **kwargs)
-        variant, shape = found
-        launch = functools.partial(self._launch, variant, args, kwargs, grid, warmup)
-        if warmup:
-            return launch()
-        lazy = None
-        if self.describe_launch is not None:
-            lazy = functools.partial(self._metadata, variant, args, kwargs, grid)
-        return hooks.launch(variant.site.specializer, shape, lazy, launch, _log.warn_once)
+            return None
 
     def _look_up(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[_Variant, list[int]] | None:
-        """`None` if the launch is not ours to specialize. Triton reports wrong arguments itself."""
         if self.is_disabled is None:
             self.is_disabled = _process.settings().disabled
         parameters = self.parameters
@@ -135,8 +138,7 @@ class _Dispatcher:
             names = _signature.shape_parameters(parameters, signature)
             opened = _Site(self.name, self.source, _signature.encode(signature), names)
             site = self.sites.setdefault(signature, opened)
-        elif not _is_saving:
-            _session()
+        _autosave.keep_saving(_process.session())
         assumptions = site.specializer.select(shape)
         if assumptions not in site.variants:
             _log.logger.info("kernel %s: a variant for %s", self.name, assumptions)
@@ -144,74 +146,68 @@ class _Dispatcher:
             if not self.is_interpreted:
                 kernel = _internals.variant(kernel, site.facts(assumptions))
             site.variants[assumptions] = _Variant(site, assumptions, kernel)
-        self.routes.add(args, kwargs, site.specializer, assumptions, site.variants[assumptions])
         return site.variants[assumptions], shape
 
     def _bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         """A value for each parameter, and the options."""
-        options, rest = kwargs.copy(), (self.parameters or [])[len(args) :]
+        options = {name: value for name, value in kwargs.items() if name not in _RUN_KEYWORDS}
+        rest = (self.parameters or [])[len(args) :]
         return [*args, *(options.pop(own.name, own.default) for own in rest)], options
 
-    def _launch(
-        self,
-        variant: _Variant,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        grid: Any,
-        warmup: bool,
+    def recover(
+        self, variant: _Variant, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """A variant that does not compile, or does not fit the GPU, gives way to Triton's own."""
-        kernel = variant.kernel
-        try:
-            compiled = kernel.run(*args, grid=grid, warmup=warmup, **kwargs)
-        except Exception as error:
-            again = functools.partial(kernel.run, *args, grid=grid, warmup=True, **kwargs)
-            if kernel is self.plain or not _has_not_run(error, again):
-                raise
-            cause = f"{variant.assumptions}: {_brief(error)}"
-        else:
-            if compiled is None or kernel is self.plain:
-                return compiled
-            guarded = variant.guarded.get(id(compiled))
-            if guarded is None:
-                guarded = self._guard(compiled, variant.site, variant.assumptions, kwargs)
-                variant.guarded[id(compiled)] = guarded
-            return guarded
-        compiled = self.plain.run(*args, grid=grid, warmup=warmup, **kwargs)
-        variant.kernel = self.plain
-        _log.warn_once(f"the kernel {self.name} is left to Triton for {cause}")
+        again = functools.partial(variant.run, *args, **{**kwargs, "warmup": True})
+        if variant.kernel is self.plain or not _has_not_run(error, again):
+            raise error
+        compiled = self.plain.run(*args, **kwargs)
+        site, assumptions = variant.site, variant.assumptions
+        site.variants[assumptions] = _Variant(site, assumptions, self.plain)
+        self.launcher.forget()
+        cause = _brief(error)
+        _log.warn_once(f"the kernel {self.name} is left to Triton for {assumptions}: {cause}")
         return compiled
+
+    def guard(self, variant: _Variant, compiled: Any, kwargs: dict[str, Any]) -> Any:
+        """What launches return, now that `variant` has given `compiled` for the first time."""
+        guarded = compiled
+        if compiled is not None and variant.kernel is not self.plain:
+            guarded = self._guard(compiled, variant.site, variant.assumptions, kwargs)
+        return variant.guarded.setdefault(compiled, guarded)
 
     def _guard(
         self, compiled: Any, site: _Site, assumptions: Assumptions, kwargs: dict[str, Any]
     ) -> Guarded:
         names = self.plain.arg_names
-        options = {name: value for name, value in kwargs.items() if name not in names}
+        others = (*names, *_RUN_KEYWORDS)
+        options = {name: value for name, value in kwargs.items() if name not in others}
 
         def refit(values: Sequence[Any]) -> Any:
-            return self.run(tuple(values), options, None, True)
+            return self.launcher(*values, grid=None, warmup=True, **options)
 
         return Guarded(compiled, names, site.facts(assumptions), refit)
 
-    def _metadata(
-        self, variant: _Variant, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any
+    def metadata(
+        self, variant: _Variant, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[str | None, list[tuple[str, float]]]:
         """What the kernel's `launch_metadata` says. The launch reports a failure to compile."""
+        grid, (values, options) = kwargs["grid"], self._bind(args, kwargs)
         if variant.metadata is None:
             try:
-                variant.metadata = self._launch(variant, args, kwargs, grid, True).metadata
+                variant.metadata = self.launcher(*args, **{**kwargs, "warmup": True}).metadata
             except Exception:
-                variant.metadata = _internals.placeholder_metadata(self.plain, kwargs)
-        named = dict(zip(self.plain.arg_names, self._bind(args, kwargs)[0], strict=True))
+                variant.metadata = _internals.placeholder_metadata(self.plain, options)
+        named = dict(zip(self.plain.arg_names, values, strict=True))
         sizes = grid(named) if callable(grid) else grid
         return read_metadata(self.describe_launch(sizes, variant.metadata, named))
 
     def precompile(self, target: Target) -> list[Any]:
         gpu = _internals.gpu_target(target)
         sites = {site.signature: site for site in list(self.sites.values())}
-        for name, signature, parameters in Specializer.stored(_session(), self.source):
+        for name, signature, parameters in Specializer.stored(_process.session(), self.source):
             if name == self.name and signature not in sites:
                 sites[signature] = _Site(name, self.source, signature, parameters)
         busiest_first = sorted(sites.values(), key=lambda site: -site.specializer.calls())
@@ -270,18 +266,11 @@ def _brief(error: BaseException) -> str:
     return f"{type(error).__name__}: {last}"
 
 
-def _session() -> Session:
-    global _is_saving
-    session = _process.session()
-    _autosave.keep_saving(session)
-    _is_saving = True
-    return session
-
-
-def _forget_saver() -> None:
-    global _is_saving
-    _is_saving = False
+def _forget_routes() -> None:
+    """A forked child needs a saver of its own, which the next `look_up` starts."""
+    for launcher in _launchers:
+        launcher.forget()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_saver)
+    os.register_at_fork(after_in_child=_forget_routes)

@@ -4,7 +4,7 @@ The shape is the integers that we specialize. The signature is all else that Tri
 pointer types and alignment, constexprs and options. It is stored as JSON with the traffic, so a
 process that has launched nothing can still compile the kernel.
 
-Whatever tells signatures apart here must also do so in `python/src/kernel/routes.rs`.
+Whatever tells signatures apart here must also do so in `python/src/kernel/look.rs`.
 """
 
 import json

@@ -32,23 +32,25 @@ impl LaunchHooks {
     fn add(&self, priority: i32, enter: Option<Py<PyAny>>, exit: Option<Py<PyAny>>) -> LaunchHook {
         LaunchHook { hooks: self.0.clone(), id: self.0.add(priority, Callbacks { enter, exit }) }
     }
+}
 
+impl LaunchHooks {
     /// Calls `launch` as one launch of `kernel`, and `warn` with each new warning. `metadata`
-    /// returns a name or `None`, and pairs of a metric's name and its amount.
-    fn launch<'py>(
+    /// gives, if there is any, a name or `None`, and pairs of a metric's name and its amount.
+    pub(super) fn launch<'py>(
         &self,
         kernel: &Specializer,
-        shape: Vec<i64>,
-        metadata: Option<&Bound<'py, PyAny>>,
-        launch: &Bound<'py, PyAny>,
+        shape: &[i64],
+        metadata: impl FnOnce() -> Option<PyResult<Bound<'py, PyAny>>>,
+        launch: impl FnOnce() -> PyResult<Bound<'py, PyAny>>,
         warn: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let metadata = || match metadata {
-            Some(metadata) => evaluate(metadata).map_err(|error| failure(launch.py(), error)),
+        let metadata = || match metadata() {
+            Some(given) => given.and_then(read).map_err(|error| failure(warn.py(), error)),
             None => Ok(LaunchMetadata::new()),
         };
-        let scope = self.0.enter(&kernel.0, &shape, metadata);
-        let result = INTERRUPTION.take().map_or_else(|| launch.call0(), Err);
+        let scope = self.0.enter(&kernel.0, shape, metadata);
+        let result = INTERRUPTION.take().map_or_else(launch, Err);
         if result.is_ok() {
             scope.succeeded(None)
         } else {
@@ -62,8 +64,8 @@ impl LaunchHooks {
     }
 }
 
-fn evaluate(metadata: &Bound<'_, PyAny>) -> PyResult<LaunchMetadata> {
-    let (name, metrics): (Option<String>, Vec<(String, f64)>) = metadata.call0()?.extract()?;
+fn read(metadata: Bound<'_, PyAny>) -> PyResult<LaunchMetadata> {
+    let (name, metrics): (Option<String>, Vec<(String, f64)>) = metadata.extract()?;
     let named = name.into_iter().fold(LaunchMetadata::new(), LaunchMetadata::with_name);
     Ok(metrics.iter().fold(named, |all, (name, amount)| all.with_metric(name, *amount)))
 }

@@ -1,7 +1,8 @@
 //! Bindings of the kernel tools.
 
 mod hook;
-mod routes;
+mod launcher;
+mod look;
 mod specializer;
 pub(crate) mod target;
 
@@ -11,7 +12,7 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<hook::LaunchEvent>()?;
     module.add_class::<hook::LaunchHook>()?;
     module.add_class::<hook::LaunchHooks>()?;
-    module.add_class::<routes::Routes>()?;
+    module.add_class::<launcher::Launcher>()?;
     module.add_class::<specializer::Assumptions>()?;
     module.add_class::<specializer::Specializer>()?;
     module.add_class::<target::Target>()

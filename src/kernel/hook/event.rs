@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use regex::Regex;
+use smallvec::SmallVec;
 
 use crate::kernel::KernelError;
 
@@ -42,7 +43,7 @@ impl LaunchMetadata {
 #[derive(Clone, Debug, PartialEq)]
 pub struct LaunchEvent {
     pub(super) name: String,
-    pub(super) shape: Vec<i64>,
+    pub(super) shape: SmallVec<[i64; 12]>,
     pub(super) metrics: Vec<(String, f64)>,
     pub(super) depth: usize,
     pub(super) time: Option<Duration>,

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 pub use event::{LaunchEvent, LaunchFilter, LaunchMetadata};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::Specializer;
 use crate::text::printable;
@@ -168,8 +169,11 @@ impl LaunchHooks {
             return None;
         }
         let event = LaunchEvent {
-            name: name.unwrap_or_else(|| kernel.name().into()),
-            shape: shape.to_vec(),
+            // Only hooks read it, and most launches have none.
+            name: name.unwrap_or_else(|| {
+                if setup.hooks.is_empty() { String::new() } else { kernel.name().into() }
+            }),
+            shape: SmallVec::from_slice(shape),
             metrics,
             depth: DEPTH.replace(DEPTH.get() + 1),
             time: None,
