@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _autosave, _log, _process
-from .._native import Assumptions, Error, Launcher, Specializer, Target
+from .._native import Assumptions, Error, Launcher, Session, Specializer, Target
 from . import _internals, _signature
 from ._guard import Guarded
 from ._hooks import hooks, read_metadata
@@ -61,7 +61,8 @@ class _Site:
     def __init__(self, name: str, source: str, signature: str, parameters: list[str]) -> None:
         self.signature = signature
         self.parameters = parameters
-        self.specializer = Specializer(_process.session(), name, source, signature, parameters)
+        self.process = os.getpid()
+        self.specializer = Specializer(_session(), name, source, signature, parameters)
         self.variants: dict[Assumptions, _Variant] = {}
 
     def facts(self, assumptions: Assumptions) -> _internals.Facts:
@@ -134,11 +135,10 @@ class _Dispatcher:
             return None
         signature, shape = _signature.split(parameters, values, options)
         site = self.sites.get(signature)
-        if site is None:
+        if site is None or site.process != os.getpid():
             names = _signature.shape_parameters(parameters, signature)
-            opened = _Site(self.name, self.source, _signature.encode(signature), names)
-            site = self.sites.setdefault(signature, opened)
-        _autosave.keep_saving(_process.session())
+            site = _Site(self.name, self.source, _signature.encode(signature), names)
+            self.sites[signature] = site
         assumptions = site.specializer.select(shape)
         if assumptions not in site.variants:
             _log.logger.info("kernel %s: a variant for %s", self.name, assumptions)
@@ -207,7 +207,7 @@ class _Dispatcher:
     def precompile(self, target: Target) -> list[Any]:
         gpu = _internals.gpu_target(target)
         sites = {site.signature: site for site in list(self.sites.values())}
-        for name, signature, parameters in Specializer.stored(_process.session(), self.source):
+        for name, signature, parameters in Specializer.stored(_session(), self.source):
             if name == self.name and signature not in sites:
                 sites[signature] = _Site(name, self.source, signature, parameters)
         busiest_first = sorted(sites.values(), key=lambda site: -site.specializer.calls())
@@ -266,8 +266,14 @@ def _brief(error: BaseException) -> str:
     return f"{type(error).__name__}: {last}"
 
 
+def _session() -> Session:
+    session = _process.session()
+    _autosave.keep_saving(session)
+    return session
+
+
 def _forget_routes() -> None:
-    """A forked child needs a saver of its own, which the next `look_up` starts."""
+    """A forked child saves its launches only once it has opened a site of its own."""
     for launcher in _launchers:
         launcher.forget()
 
