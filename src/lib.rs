@@ -46,6 +46,7 @@ pub use {
     profile::{CodeEvent, Outcome},
     session::record::{Frame, Watch},
     session::{CodeKey, CodeMiss, Retry, Stage, traffic, variables::Settings},
+    text::printable,
 };
 
 /// Runs the manual's examples.

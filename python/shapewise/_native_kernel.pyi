@@ -1,9 +1,7 @@
 from collections.abc import Callable, Sequence
-from typing import TypeVar, final
+from typing import Any, final
 
 from ._native import Session
-
-_Result = TypeVar("_Result")
 
 @final
 class Target:
@@ -69,6 +67,21 @@ class Specializer:
     def calls(self) -> int: ...
 
 @final
+class Launcher:
+    def __new__(
+        cls,
+        dispatcher: object,
+        parameters: Sequence[object],
+        describe: Callable[[Any, int | None], object],
+        hooks: LaunchHooks,
+        has_metadata: bool,
+        warn: Callable[[str], object],
+    ) -> Launcher: ...
+    def launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any: ...
+    def forget(self) -> None: ...
+
+@final
 class LaunchEvent:
     @property
     def name(self) -> str: ...
@@ -97,11 +110,3 @@ class LaunchHooks:
         enter: Callable[[LaunchEvent], object] | None,
         exit: Callable[[LaunchEvent], object] | None,
     ) -> LaunchHook: ...
-    def launch(
-        self,
-        kernel: Specializer,
-        shape: Sequence[int],
-        metadata: Callable[[], tuple[str | None, list[tuple[str, float]]]] | None,
-        launch: Callable[[], _Result],
-        warn: Callable[[str], object],
-    ) -> _Result: ...

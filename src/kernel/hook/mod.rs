@@ -12,8 +12,10 @@ use std::time::Duration;
 
 pub use event::{LaunchEvent, LaunchFilter, LaunchMetadata};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::Specializer;
+use crate::text::printable;
 use crate::traffic::Counter;
 
 thread_local! {
@@ -167,8 +169,11 @@ impl LaunchHooks {
             return None;
         }
         let event = LaunchEvent {
-            name: name.unwrap_or_else(|| kernel.name().into()),
-            shape: shape.to_vec(),
+            // Only hooks read it, and most launches have none.
+            name: name.unwrap_or_else(|| {
+                if setup.hooks.is_empty() { String::new() } else { kernel.name().into() }
+            }),
+            shape: SmallVec::from_slice(shape),
             metrics,
             depth: DEPTH.replace(DEPTH.get() + 1),
             time: None,
@@ -206,7 +211,7 @@ impl LaunchHooks {
             None => ((None, kernel.into()), "the launch metadata failed for"),
         };
         if self.0.warnings.lock().culprits.insert(culprit) {
-            let warning = format!("{what} `{kernel}`: {cause}; the launch goes on");
+            let warning = printable(format!("{what} `{kernel}`: {cause}; the launch goes on"));
             tracing::warn!("{warning}");
             self.0.warnings.lock().untaken.push(warning);
         }
