@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +61,7 @@ class _Local(threading.local):
     is_in_stock = False
     # For tracing that does not go through Dynamo's compile of a frame, such as export's.
     stray: Scope | None = None
+    stray_root: Callable[[], Any] = staticmethod(lambda: None)
 
 
 class _Adapter:
@@ -155,10 +157,11 @@ class _Adapter:
         scope = self.local.scope
         if scope is None or scope.code is not root.f_code:
             scope = self.local.stray
-            if scope is None or dynamo.root_translator(scope.translator) is not root:
+            if scope is None or self.local.stray_root() is not root:
                 self._keep_stray()
                 scope = self.local.stray = Scope(dynamo.frame_of(root), session)
-        scope.translator = translator
+                self.local.stray_root = weakref.ref(root)
+        scope.follow(translator, has_known_end=scope is not self.local.stray)
         scope.is_automatic = dynamo.is_automatic_dynamic_on()
         if scope.is_automatic:
             dynamo.check_job_id()
@@ -186,7 +189,7 @@ class _Adapter:
             return result
         finally:
             self.local.scope, self.local.frame = outer
-            scope.translator = None
+            scope.follow(None)
             if scope.compile is not None:
                 # Whatever ended it early, Ctrl-C included, it has left no graph.
                 scope.compile._abandon()

@@ -1,5 +1,6 @@
 """One trace of one frame, and the session's record of what it observes."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +18,7 @@ def give_up(subject: str, error: Exception) -> None:
 class Scope:
     def __init__(self, frame: dynamo.Frame, open_session: Callable[[], Session]) -> None:
         self.code = frame.code
-        # Dynamo makes a new translator each time it restarts.
-        self.translator: Any = None
+        self._translator: Callable[[], Any] = lambda: None
         self.is_automatic = True
         self.function: CodeId | None = None
         # The records that the compile may turn out to belong to.
@@ -37,6 +37,15 @@ class Scope:
             self.function = self.compile._function()
         except Exception as error:
             give_up(self.code.co_name, error)
+
+    @property
+    def translator(self) -> Any:
+        """Dynamo makes a new one each time it restarts."""
+        return self._translator()
+
+    def follow(self, translator: Any, *, has_known_end: bool = True) -> None:
+        """A translator holds the call's inputs, so it is not kept alive past the trace's end."""
+        self._translator = (lambda: translator) if has_known_end else weakref.ref(translator)
 
     def read_guards(self) -> None:
         """Tells the session whether tracing has left a guard on the caller. By the time that a
