@@ -1,6 +1,7 @@
 //! The library and the command through their public interfaces. Tests that need PyTorch or Redis
 //! are in `tests/python`.
 
+mod code;
 #[cfg(feature = "cli")]
 mod commands;
 mod format;

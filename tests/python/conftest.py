@@ -2,6 +2,7 @@
 
 import logging
 import os
+from importlib.metadata import version
 
 import pytest
 from harness import Project
@@ -67,3 +68,17 @@ def start_redis(tmp_path_factory):
 @pytest.fixture
 def redis_server(start_redis):
     return start_redis()
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out the tests of a feature that the installed PyTorch is documented not to have."""
+
+    def release(text):
+        return [int(part) for part in text.split(".")[:2]]
+
+    def applies(item):
+        marks = item.iter_markers("needs_release")
+        return all(release(version("torch")) >= release(mark.args[0]) for mark in marks)
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)

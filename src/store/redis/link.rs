@@ -74,7 +74,13 @@ impl Link {
             Err(_) => return pages(|cursor| self.request(&page(cursor))),
         };
         let mut names = Vec::new();
-        for host in nodes.lines().filter_map(cluster_master) {
+        for mut host in nodes.lines().filter_map(cluster_master) {
+            // A node that has met no other does not know its own address.
+            if let ("", Topology::Server((named, _))) = (&*host.0, &self.url.topology) {
+                host.0.clone_from(named);
+            } else if let ("", Topology::Cluster(named)) = (&*host.0, &self.url.topology) {
+                host.0 = named.first().map(|(name, _)| name.clone()).unwrap_or_default();
+            }
             let mut connection =
                 self.connect_to(self.server_info(self.address(&host))?, self.timeout)?;
             names.extend(pages(|cursor| page(cursor).query(&mut connection))?);

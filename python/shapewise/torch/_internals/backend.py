@@ -104,7 +104,8 @@ def example(node: Any) -> Any:
 
 def source_name(placeholder: Any) -> str | None:
     """Such as `L['x']`. The pieces that DDP's optimizer cuts a graph into have inputs with none."""
-    source = getattr(placeholder, "_dynamo_source", None)
+    argument = placeholder.meta.get("grapharg")
+    source = getattr(placeholder, "_dynamo_source", None) or getattr(argument, "source", None)
     return None if source is None else name_of(source)
 
 

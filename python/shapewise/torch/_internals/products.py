@@ -27,6 +27,7 @@ from . import startup
 GRAPH, WRAPPERS = "inductor", "aot_autograd"
 # Under this key AOTAutograd's entry comes to us alone, for a graph that its own cache passes over.
 _OWN_KEY = "shapewise"
+_OF_THE_HOST = ("cpp.cxx", "cpp.vec_isa_ok")
 
 
 @dataclasses.dataclass
@@ -93,7 +94,9 @@ def collecting(*, wants_wrappers: bool, late: Callable[[Parts], object]) -> Iter
 def complete(parts: Parts) -> None:
     """Adds what the entries need to run."""
     graphs = [content for (kind, _), content in parts.entries.items() if kind == GRAPH]
-    parts.needs_little = bool(graphs) and all(startup.is_plain(pickle.loads(it).source_code) for it in graphs)
+    parts.needs_little = bool(graphs) and all(
+        startup.is_plain(pickle.loads(it).source_code) for it in graphs
+    )
     for digest, (source, built) in list(_kernels.items()):
         if any(source in graph for graph in graphs):
             if digest not in _at_hand:
@@ -236,7 +239,7 @@ def _hook_libraries() -> None:
         given = dict(signature.bind(cls, *args, **kwargs).arguments)
         given.pop("submit_fn", None)
         config = torch._inductor.config
-        names = (it for it in config._config if it.startswith("cpp.") and it != "cpp.vec_isa_ok")
+        names = (it for it in config._config if it.startswith("cpp.") and it not in _OF_THE_HOST)
         digest = long_digest([repr(given), *(repr(getattr(config, name)) for name in names)])
         built = _open(cls, *_at_hand[digest]) if digest in _at_hand else None
         if built is None:

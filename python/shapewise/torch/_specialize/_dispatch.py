@@ -240,10 +240,10 @@ class Specialized(Counted):
         start, wanted = time.perf_counter_ns(), self._wanted(shape)
         self.skip_time()
         try:
-            if (made := self.variants.stored(wanted)) is None:
-                news = self._in_words(f"compiling a static variant for {list(shape)}")
-                _log.logger.info("%s: %s", self._function, news)
-                made = self.variants.compile(wanted, arguments)
+            made = self.variants.stored(wanted)
+            news = f"{'loaded' if made else 'compiling'} a static variant for {list(shape)}"
+            _log.logger.info("%s: %s", self._function, self._in_words(news))
+            made = made or self.variants.compile(wanted, arguments)
         except Exception as error:
             self._drop(shape, time.perf_counter_ns() - start, error, "does not compile")
             return True

@@ -1,0 +1,251 @@
+"""`--reuse-code` on real Inductor: a restart traces nothing, and no result is stale."""
+
+import json
+import os
+import random
+import re
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from harness import result, warnings
+
+CASES = Path(__file__).with_name("reuse_cases.py")
+NAMES = re.findall(r"@case\ndef (\w+)", CASES.read_text("utf-8"))
+NEVER_STORED = {"untraced_function", "text_hash"}
+HELPER = "def scale(x): return x * 2\ndef least(x): return x * min(2, 3)\n"
+
+STORES_FRAMES = version("torch").startswith("2.16.")
+# There is no first level to test on another release.
+first_level = pytest.mark.needs_release("2.16")
+pytestmark = pytest.mark.usefixtures("quick_inductor")
+
+
+@pytest.fixture(autouse=True)
+def secret(isolated, monkeypatch):
+    monkeypatch.setenv("SHAPEWISE_CODE_KEY", "secret")
+
+
+def run(project, *arguments, flags=(), **variables):
+    done = project.run(*arguments, flags=["--reuse-code", *flags], **variables)
+    assert warnings(done) == []
+    return result(done)
+
+
+def new_host(project, tmp_path):
+    """Empty folders, and a compiler that can say what it is but builds nothing."""
+    shutil.rmtree(project.store)
+    shutil.rmtree(tmp_path / "empty", ignore_errors=True)
+    compiler = tmp_path / "bin" / "g++"
+    compiler.parent.mkdir(exist_ok=True)
+    real = shutil.which("g++")
+    compiler.write_text(f'#!/bin/sh\ncase "$*" in *" -o "*) exit 1 ;; esac\nexec {real} "$@"\n')
+    compiler.chmod(0o755)
+    path = f"{compiler.parent}{os.pathsep}{os.environ['PATH']}"
+    return {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "empty", "PATH": path}
+
+
+def stored_code(project):
+    return json.loads(project.shapewise("why", "--job", "job", "--json").stdout)["stored_code"]
+
+
+@first_level
+def test_no_change_leaves_a_stale_result_and_no_change_is_a_hit(project):
+    def traced(seed, flipped):
+        project.write(
+            "helper.py", HELPER.replace("* 2", "* 3" if "edited_helper" in flipped else "* 2")
+        )
+        counts = run(project, "reuse_cases.py", seed, *flipped, PYTHONHASHSEED=seed)
+        return {name for name, count in counts.items() if count}
+
+    shutil.copy(CASES, project.folder)
+    assert traced(1, []) == set(NAMES)
+    half = random.Random(0).sample(NAMES, len(NAMES) // 2)
+    for seed, flipped in [(2, half), (3, [name for name in NAMES if name not in half])]:
+        assert traced(seed, flipped) == set(flipped) | NEVER_STORED
+    reasons = {row["reason"] for row in stored_code(project) if row["event"] != "loaded"}
+    assert any("id() or hash()" in reason for reason in reasons)
+    assert any("is not as its stored code has it" in reason for reason in reasons)
+
+
+TRAINING = """
+import json, torch
+from torch._dynamo.utils import counters
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.hidden, self.head = torch.nn.Linear(4, 8), torch.nn.Linear(8, 1)
+
+    def forward(self, x):
+        h = self.hidden(x).tanh()
+        if h.sum() > 1e4:
+            h = h / 10
+        return self.head(h).sum()
+
+torch.manual_seed(0)
+net, other = Net(), torch.compile(torch.nn.Linear(4, 4))
+step, optimizer = torch.compile(net, dynamic=True), torch.optim.SGD(net.parameters(), lr=0.1)
+total = 0.0
+for rows in (8, 8, 3):
+    optimizer.zero_grad()
+    loss = step(torch.randn(rows, 4))
+    loss.backward(retain_graph=True)
+    loss.backward()
+    optimizer.step()
+    # Its backward pass is never called.
+    total += loss.item() + other(torch.ones(4)).sum().item()
+print(json.dumps({"traced": counters["stats"]["unique_graphs"], "checksum": round(total, 3)}))
+"""
+
+
+@pytest.mark.oldest
+def test_training_with_a_graph_break_restarts_on_a_host_that_cannot_build(
+    project, redis_server, tmp_path
+):
+    project.write("job.py", TRAINING)
+    flags = ["--redis", redis_server.url]
+    first = run(project, "job.py", flags=flags)
+    second = run(project, "job.py", flags=flags, **new_host(project, tmp_path))
+    assert second["checksum"] == first["checksum"]
+    assert (first["traced"], second["traced"]) == (3, 0 if STORES_FRAMES else 3)
+
+
+def test_another_backend_gets_the_second_level_and_why_says_so(project, redis_server, tmp_path):
+    flags, variables = ["--redis", redis_server.url], {"COUNTED_BACKEND": "inductor"}
+    first = run(project, "one_odd_batch.py", flags=flags, **variables)
+    second = run(
+        project, "one_odd_batch.py", flags=flags, **variables, **new_host(project, tmp_path)
+    )
+    assert (second["graphs"], second["checksum"]) == (1, pytest.approx(first["checksum"], abs=2e-3))
+    assert [row["event"] for row in stored_code(project)] == ["carried", "unstored"]
+
+
+RANKS = """
+import json, os, sys, torch, torch.distributed as dist
+from torch._dynamo.utils import counters
+
+rank = int(os.environ["RANK"])
+if rank == 1 and "apart" in sys.argv:
+    os.environ["SHAPEWISE_DIR"] = "/dev/null/absent"
+torch._functorch.config._sync_decision_cross_ranks = "lockstep" in sys.argv
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+
+class Net(torch.nn.Sequential):
+    def forward(self, x):
+        return self[2](self[1](self[0](x)))
+
+layers = Net(*(torch.nn.Linear(600, 600, bias=False) for _ in range(3)))
+model = torch.compile(torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=1))
+for _ in range(2):
+    model(torch.ones(2, 600) * (rank + 1)).sum().backward()
+checksum = round(sum(it.grad.abs().mean().item() for it in layers.parameters()), 3)
+results = [None, None]
+dist.all_gather_object(results, [counters["stats"]["unique_graphs"], checksum])
+if rank == 0:
+    print(json.dumps(results))
+dist.destroy_process_group()
+"""
+
+
+def ranks(project, *arguments):
+    project.write("job.py", RANKS)
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    done = project.run(*launch, "--nproc-per-node=2", "job.py", *arguments, flags=["--reuse-code"])
+    traced, checksums = zip(*result(done), strict=True)
+    return traced, checksums
+
+
+@first_level
+def test_two_ranks_of_ddp_share_code_and_one_with_no_store_compiles_alone(project):
+    traced, checksums = ranks(project)
+    assert 1 in traced
+    assert ranks(project, "apart") == ((0, 1), checksums)
+
+
+@first_level
+@pytest.mark.slow
+def test_ranks_all_load_or_where_compiling_is_collective_none_does(project):
+    checksums = ranks(project)[1]
+    assert ranks(project) == ((0, 0), checksums)
+    for _ in range(2):
+        assert ranks(project, "lockstep") == ((1, 1), checksums)
+    assert "stored code were off" in project.shapewise("why", "--job", "job").stdout
+
+
+@first_level
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "program",
+    [
+        "restart.py encoder",
+        "restart.py generate",
+        *(f"pretrained.py {it}" for it in ("gpt2", "t5", "dinov2")),
+    ],
+)
+def test_a_model_restarts_with_no_tracing_here_and_on_a_new_host(
+    project, redis_server, tmp_path, program
+):
+    def traced(**variables):
+        outcome = run(project, *program.split(), flags=["--redis", redis_server.url], **variables)
+        return outcome["traced"], outcome["checksum"]
+
+    checksum = pytest.approx(traced()[1], rel=1e-5)
+    assert traced() == (0, checksum)
+    assert traced(**new_host(project, tmp_path)) == (0, checksum)
+
+
+WINNER = """
+import json, logging, sys, torch
+from torch._dynamo.utils import counters
+
+def patchify(x):
+    # Inductor is many times faster at this with static sizes.
+    return x.unflatten(1, (-1, 4)).transpose(0, 1).reshape(-1).sin()
+
+compiled = torch.compile(patchify, dynamic=True)
+for rows in map(int, sys.argv[1:]):
+    x = torch.randn(rows, 4096)
+    for _ in range(220):
+        torch.testing.assert_close(compiled(x), patchify(x))
+print(json.dumps(counters["stats"]["unique_graphs"]))
+"""
+
+
+@first_level
+def test_a_winner_is_loaded_and_a_new_hot_shape_has_its_function_traced(project, tmp_path):
+    def serve(*sizes, **variables):
+        flags = ["--reuse-code", "--specialize", "--hot-after", "4"]
+        done = project.run("job.py", *sizes, flags=flags, SHAPEWISE_LOG="info", **variables)
+        assert warnings(done) == []
+        return result(done), done.stderr.count("loaded a static variant"), done.stderr
+
+    project.write("job.py", WINNER)
+    assert " won, at " in serve(48)[2]
+    assert serve(48, TORCHINDUCTOR_CACHE_DIR=tmp_path / "empty")[:2] == (0, 1)
+    traced, _, log = serve(24)
+    assert traced == 1 and "due for a trial" in log and "the variant for [24, 4096]" in log
+
+
+KILLED = """
+import os, pathlib, signal, sys, time, torch
+from torch._dynamo.utils import counters
+
+torch.compile(lambda x: x * 2)(torch.ones(1, 4))
+print(counters["stats"]["unique_graphs"], flush=True)
+while len(list(pathlib.Path(os.environ["SHAPEWISE_DIR"]).glob("code/[0-9a-f]*"))) < 2:
+    time.sleep(0.05)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@first_level
+@pytest.mark.slow
+def test_a_killed_server_keeps_its_work_and_nothing_is_loaded_without_the_flag(project):
+    project.write("job.py", KILLED)
+    runs = [
+        project.run("job.py", flags=flags, status=None) for flags in (["--reuse-code"],) * 2 + ([],)
+    ]
+    assert [result(done) for done in runs] == [1, 0, 1]
