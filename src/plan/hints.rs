@@ -76,11 +76,12 @@ fn typical(site: &Site) -> Option<Vec<i64>> {
 /// at its greatest, and the others at their least.
 fn largest_known(call: &[i64], ranges: &[Option<(i64, i64)>]) -> Vec<i64> {
     let with_greatest = |raised: usize| {
-        let size = |(position, (size, range)): (usize, (&i64, &Option<(i64, i64)>))| match range {
-            Some((least, greatest)) => *if position == raised { greatest } else { least },
-            None => *size,
+        let size = |position: usize| match ranges[position] {
+            Some((_, greatest)) if position == raised => greatest,
+            Some((least, _)) => least,
+            None => call[position],
         };
-        call.iter().zip(ranges).enumerate().map(size).collect::<Vec<_>>()
+        (0..call.len().min(ranges.len())).map(size).collect::<Vec<_>>()
     };
     let candidates = (0..ranges.len()).map(with_greatest).chain([call.to_vec()]);
     candidates.max_by(|left, right| volume(left).total_cmp(&volume(right))).unwrap_or_default()

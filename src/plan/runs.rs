@@ -82,8 +82,9 @@ pub(crate) fn gather(records: Vec<Stored>) -> Vec<Run> {
         runs.entry(leader).or_insert_with(new).records.push(record);
     }
     for record in folded {
-        let run = run_of_launch.get(record.launch()).and_then(|leader| runs.get_mut(leader));
-        run.into_iter().next().map(|run| run.records.push(record));
+        if let Some(run) = run_of_launch.get(record.launch()).and_then(|it| runs.get_mut(it)) {
+            run.records.push(record);
+        }
     }
     runs.into_values().collect()
 }

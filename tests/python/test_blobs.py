@@ -260,7 +260,9 @@ def test_a_bad_setting_is_named(monkeypatch, name, value, cause):
 def test_the_manuals_acl_is_enough(project, start_redis, tmp_path, monkeypatch, is_cluster):
     page = (ROOT / "docs" / "fleets.md").read_text("utf-8")
     rule = re.search(r"^ACL SETUSER .*?(?=```)", page, re.M | re.S)[0].split()
-    server = start_redis(*(["--cluster-enabled", "yes", "--cluster-port", free_port()] if is_cluster else []))
+    server = start_redis(
+        *(["--cluster-enabled", "yes", "--cluster-port", free_port()] if is_cluster else [])
+    )
     if is_cluster:
         server.client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
         wait_until(lambda: server.client.execute_command("CLUSTER INFO")["cluster_state"] == "ok")

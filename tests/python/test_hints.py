@@ -25,7 +25,7 @@ def scaled(x):
 
 
 def serve(function, sizes, **options):
-    """Restarts, checks a call at each size against eager, and returns the code that was generated."""
+    """Restarts, checks a call at each size against eager, and returns the generated code."""
     torch._dynamo.reset()
     compiled = torch.compile(function, **options)
 

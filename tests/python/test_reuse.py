@@ -114,6 +114,8 @@ def test_training_with_a_graph_break_restarts_on_a_host_that_cannot_build(
 
 def test_another_backend_gets_the_second_level_and_why_says_so(project, redis_server, tmp_path):
     flags, variables = ["--redis", redis_server.url], {"COUNTED_BACKEND": "inductor"}
+    # A slice's offset would be a symbol in the first run's graph alone.
+    project.edit("one_odd_batch.py", "score(batch).item()", "score(batch.clone()).item()")
     first = run(project, "one_odd_batch.py", flags=flags, **variables)
     second = run(
         project, "one_odd_batch.py", flags=flags, **variables, **new_host(project, tmp_path)

@@ -1,5 +1,6 @@
 """One compile of one frame: tells the session why it happens and what comes of it, loads stored
-code in its place if there is any, and applies the remedies and retries that the session asks for."""
+code in its place if there is any, and applies the remedies and retries that the session asks
+for."""
 
 import collections
 import contextlib

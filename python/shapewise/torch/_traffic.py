@@ -87,7 +87,7 @@ class Counted(Dispatcher):
         return outputs
 
     def collect(self) -> list[str]:
-        """Hands over the times that are known by now, and returns the verdicts that they lead to."""
+        """Hands over the times that are known by now, and returns the verdicts they lead to."""
         verdicts = []
         with self._lock:
             while self._timed and all(watch.is_ready() for watch in self._timed[0].watches):

@@ -41,9 +41,9 @@ def surround_backward(node: Any, surrounding: Callable[[Callable[[], Any]], Any]
 def allow_retained_graphs() -> None:
     """Makes `retain_graph=True` work with a backward pass that was compiled ahead of its first use.
 
-    Such a pass may overwrite the tensors that were saved for it, so PyTorch refuses to keep the graph.
-    It compiles ahead wherever a size is a symbol, and so a profile could make a program fail. Here a
-    pass that must keep the graph gets copies of those tensors instead."""
+    Such a pass may overwrite the tensors that were saved for it, so PyTorch refuses to keep the
+    graph. It compiles ahead wherever a size is a symbol, and so a profile could make a program
+    fail. Here a pass that must keep the graph gets copies of those tensors instead."""
     from torch._functorch._aot_autograd.runtime_wrappers import AOTDispatchAutograd
 
     stock = AOTDispatchAutograd.post_compile

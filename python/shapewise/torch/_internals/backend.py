@@ -83,7 +83,7 @@ def name_of_backend(backend: Any) -> str | None:
 
 
 def forced(compiled: Any) -> Any:
-    """What Dynamo would call in place of a backend's result, whose code may not be generated yet."""
+    """What Dynamo would call for a backend's result, whose code may not be generated yet."""
     lazy = getattr(compiled, "__self__", compiled)
     if not isinstance(lazy, torch.fx._lazy_graph_module._LazyGraphModule):
         return compiled
@@ -270,6 +270,13 @@ def new_symbol(mode: Any, position: int, value: int) -> Any:
     source = LocalSource(f"size{position}")
     symbol = mode.shape_env.create_symbol(value, source, dynamic_dim=DimDynamic.DYNAMIC)
     return mode.shape_env.create_symintnode(symbol, hint=value, source=source)
+
+
+def new_input(graph: Any, name: str) -> Any:
+    node = graph.placeholder(name)
+    # AOTAutograd asks each input of a graph of Dynamo's for its source.
+    node._dynamo_source = LocalSource(name)
+    return node
 
 
 def symbolic_fake(mode: Any, traced: Any, tensor: Any, numbers: Mapping[Any, Any]) -> Any:

@@ -1,7 +1,7 @@
 """A compiled frame as Dynamo leaves it, and making one again in another process.
 
-What Dynamo assumes without a guard differs from release to release, so this is used only on those that
-`dynamo.stores_frames` names, whose tracer has been read for it.
+What Dynamo assumes without a guard differs from release to release, so this is used only on those
+that `dynamo.stores_frames` names, whose tracer has been read for it.
 """
 
 import contextlib
@@ -172,7 +172,7 @@ def _obstacle_in(output: Any) -> str | None:
         "it has hooks that need compiled autograd": output.backward_state,
         "it inlines a tensor subclass": output.torch_function_subclass_inlined,
         "it has hooks on saved tensors": output.saved_tensors_hooks_subgraph_names,
-        "it passes streams or other objects to its graph": output.user_objects.needs_pre_graph_store(),
+        "it passes objects such as streams on": output.user_objects.needs_pre_graph_store(),
         "it has specializations that are compiled later": output.shape_env.specializations,
         "it overrides the use of CUDA graphs": output.cudagraph_annotation,
         "it is compiled on one rank for all": output.compile_on_one_rank,
@@ -181,10 +181,11 @@ def _obstacle_in(output: Any) -> str | None:
 
 
 def obstacle_to(call: CompileCall) -> str | None:
+    autograd = torch._dynamo.compiled_autograd
     reasons = {
         "the program filters its guards": call.arguments["hooks"].guard_filter_fn,
         "the program has a hook on bytecode": convert_frame._bytecode_hooks,
-        "it is a graph of compiled autograd": torch._dynamo.compiled_autograd.in_compiled_autograd_region,
+        "it is a graph of compiled autograd": autograd.in_compiled_autograd_region,
         "the program has turned guards on modules off": not torch._dynamo.config.guard_nn_modules,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
@@ -278,8 +279,8 @@ def graph_function(compiled: Callable[..., Any] | None, clears_modes: bool) -> A
 def install(
     call: CompileCall, code: CodeType, stored: Guards, installed: Mapping[str, Any], builtins: str
 ) -> tuple[Any, Callable[[], None]] | None:
-    """Builds the guards on the values that are there now. If the call passes them, this returns what
-    Dynamo's compile would, and a function that retires the code."""
+    """Builds the guards on the values that are there now. If the call passes them, this returns
+    what Dynamo's compile would, and a function that retires the code."""
     from torch._dynamo.types import GuardedCode, wrap_guarded_code
     from torch.fx.experimental.symbolic_shapes import _ShapeGuardsHelper
     from torch.utils._ordered_set import OrderedSet

@@ -1,7 +1,7 @@
 """What Inductor makes of a graph: the entries of its two caches, and the C++ libraries it builds.
 
-Triton's binaries are inside those entries. Collecting and unpacking hold from 2.8; `load` is for the
-releases that `dynamo.stores_frames` names.
+Triton's binaries are inside those entries. Collecting and unpacking hold from 2.8; `load` is for
+the releases that `dynamo.stores_frames` names.
 """
 
 import contextlib

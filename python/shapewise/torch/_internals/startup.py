@@ -79,7 +79,7 @@ def _without_comments(source: str) -> str:
 
 
 class PlainGraph:
-    """Takes the place of what loads a graph in AOTAutograd's entry, for one whose code `is_plain`."""
+    """Stands for what loads a graph in AOTAutograd's entry, where its code `is_plain`."""
 
     def __init__(self, graph: Any, replaced: Any) -> None:
         code = graph.source_code.replace(_KERNELS_IMPORT, "import torch as extern_kernels\n")

@@ -1,7 +1,8 @@
 """Stored code: what lets a restart, on any host, trace nothing and compile nothing.
 
-The first level is the frame: Dynamo's bytecode, with conditions that stand for its guards. The second
-is what Inductor made of the frame's graph, which serves alone where a frame cannot be stored.
+The first level is the frame: Dynamo's bytecode, with conditions that stand for its guards. The
+second is what Inductor made of the frame's graph, which serves alone where a frame cannot be
+stored.
 """
 
 import contextlib
@@ -46,6 +47,12 @@ class Reuse:
             except Doubt as doubt:
                 self._obstacle = str(doubt)
         self._begin_try()
+
+    def _begin_try(self) -> None:
+        self._inputs: set[str] = set()
+        self._trace: Any = None
+        self._traced: Any = None
+        self._compiled: Any = None
 
     @property
     def has_hurried_backward(self) -> bool:
@@ -93,7 +100,7 @@ class Reuse:
         self._inputs.add(source)
 
     def product_of(self, compiled: Any) -> Product | None:
-        return self._collector and self._collector.product_of(compiled)
+        return self._collector.product_of(compiled) if self._collector else None
 
     def take_code(self, compiled: Any) -> None:
         self._compiled = compiled
@@ -124,12 +131,6 @@ class Reuse:
         self._compile._note_code(*(("unstored", obstacle) if obstacle else ("missed", self._miss)))
         if self._collector is not None and self._collector.has_unpacked:
             self._compile._note_code("carried", "")
-
-    def _begin_try(self) -> None:
-        self._inputs: set[str] = set()
-        self._trace: Any = None
-        self._traced: Any = None
-        self._compiled: Any = None
 
     def _read_settings(self) -> dict[str, str]:
         if not dynamo.stores_frames():

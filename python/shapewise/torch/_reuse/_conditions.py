@@ -1,8 +1,9 @@
 """What must hold of a frame's values for its stored code to be the code that tracing would give.
 
-A condition is a source and a digest of facts about its value. The facts are those that Dynamo's guards
-on that source expect, and those that it took for granted when it read the value. Once all hold, the
-guards are built again on this process's objects, and so mean what they meant in the first.
+A condition is a source and a digest of facts about its value. The facts are those that Dynamo's
+guards on that source expect, and those that it took for granted when it read the value. Once all
+hold, the guards are built again on this process's objects, and so mean what they meant in the
+first.
 """
 
 import enum

@@ -243,7 +243,8 @@ class Describer:
             # The order of a set differs between processes, so no member may depend on another.
             yield from sorted(Describer(self._names)._describe(it, is_exact) for it in value)
         elif issubclass(kind, int | float | complex | str | bytes | bytearray):
-            yield next(it.__repr__(value) for it in kind.__mro__ if it.__module__ == "builtins")
+            plain = next(it for it in kind.__mro__ if it.__module__ == "builtins")
+            yield vars(plain)["__repr__"](value)
         elif state.is_operator(value) or kind.__module__ in ("typing", "types"):
             yield str(value) if kind is not types.SimpleNamespace else describe(vars(value))
         elif issubclass(kind, weakref.ref):

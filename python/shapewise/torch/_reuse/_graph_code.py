@@ -1,4 +1,4 @@
-"""The code that a frame calls for its graph: one product, or the pieces that DDP's optimizer cut."""
+"""The code that a frame calls for its graph: one product, or the pieces of DDP's optimizer."""
 
 import operator
 import types

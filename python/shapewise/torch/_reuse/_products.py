@@ -46,7 +46,7 @@ class Product:
         cache.keep(self.address.name, 0)
         return code
 
-    def load_variant(self, wanted: object) -> Any:
+    def load_variant(self, wanted: object) -> tuple[Callable[..., Any], Any] | None:
         """The variant's code and its recipe, or `None`."""
         with harmless("loading a stored variant"):
             cache = self._variants(wanted)

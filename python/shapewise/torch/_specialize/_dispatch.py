@@ -1,8 +1,8 @@
 """Carries out what the cost rule decides: compiles variants, times calls, saves verdicts.
 
 A graph's dispatcher chooses between the static variants and the generic graph. Where the sizes
-share a divisor, a second one takes the generic graph's place, and chooses between that and a variant
-for the whole family. To that one, all calls in the family have one shape: the divisors.
+share a divisor, a second one takes the generic graph's place, and chooses between that and a
+variant for the whole family. To that one, all calls in the family have one shape: the divisors.
 """
 
 import contextlib
@@ -124,7 +124,8 @@ class Specialized(Counted):
         ]
         family = self._make_family(self.site._replace(dimensions=dimensions))
         family.attach(self._function, self.variants, self.environment)
-        family.whole, family.reference = weakref.proxy(self), None
+        family.whole = weakref.proxy(self)
+        family.reference = None
         self.set_family(family)
 
     def attend(self, shape: Shape, arguments: tuple[Any, ...], weight: int) -> Any:
@@ -265,7 +266,8 @@ class Specialized(Counted):
 
 
 class _OfFamily(Specialized):
-    whole: Specialized
+    # A weak proxy of the graph's own dispatcher.
+    whole: Any
     # The size of the first call that was timed.
     reference: int | None
 

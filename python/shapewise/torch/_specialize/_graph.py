@@ -75,7 +75,7 @@ class Graph:
     def compile_for(
         self, arguments: Sequence[Any], divisors: tuple[int, ...]
     ) -> tuple[Callable[..., Any], Recipe]:
-        """Code for all calls at this one's shape or, given `divisors`, at all multiples of those."""
+        """Code for all calls at this one's shape or, given `divisors`, at their multiples."""
         module = backend.copy_graph(self._clean)
         tensors = [at for at, value in enumerate(arguments) if isinstance(value, torch.Tensor)]
         state = random.getstate()
@@ -130,7 +130,7 @@ def _replace_integers(
     inputs = list(graph.find_nodes(op="placeholder"))
     first = next(node for node in graph.nodes if node.op != "placeholder")
     with graph.inserting_before(inputs[0]):
-        quotients = [graph.placeholder(f"quotient_{at}") for at in range(len(divisors))]
+        quotients = [backend.new_input(graph, f"quotient_{at}") for at in range(len(divisors))]
     for position, node in enumerate(inputs):
         if not isinstance(arguments[position], torch.Tensor):
             # A node and not a literal, since its users may call its methods or return it.
