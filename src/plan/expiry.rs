@@ -80,3 +80,35 @@ impl Family {
         expired.collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::Record;
+
+    /// Whether a batch size has expired after processes, each a start, an end and its one value.
+    fn has_expired(processes: &[(u64, u64, Option<i64>)], floor: u64) -> bool {
+        let mut family = Family::default();
+        for (number, &(started_unix_micros, end, value)) in processes.iter().enumerate() {
+            let values = Vec::from_iter(value.map(|value| (("x".into(), Some(0)), value)));
+            let record = Record::encode(end, &Steady { started_unix_micros, values });
+            family.records.put(Steady::KIND, &number.to_string(), record.unwrap());
+        }
+        family.records.raise_floor(Steady::KIND, floor);
+        !family.expired().is_empty()
+    }
+
+    #[test]
+    fn three_runs_apart_in_time_must_all_have_had_the_one_value() {
+        let steady = [(10, 19, Some(64)), (20, 29, Some(64)), (30, 39, Some(64))];
+        let with = |more| has_expired(&[&steady[..], &[more]].concat(), 0);
+        assert!(has_expired(&steady, 0) && with((1, 9, Some(32))));
+        assert!(!has_expired(&steady[1..], 0));
+        // One that overlaps two runs makes them one.
+        assert!(!with((15, 25, Some(64))));
+        // A rank that had another value, and one that was not counted.
+        assert!(!with((21, 28, Some(32))) && !with((21, 28, None)));
+        // A run of which a part may have been evicted.
+        assert!(!has_expired(&steady, 15));
+    }
+}

@@ -128,3 +128,46 @@ pub(crate) fn divisors(site: &Site, rank: usize) -> Option<Vec<i64>> {
     };
     Some((0..rank).map(of_dimension).collect::<Vec<_>>()).filter(|all| all.iter().any(|it| *it > 1))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::profile::site::{Snapshot, WriterId};
+
+    /// Traffic as shapes, each with its calls and the milliseconds that they took in all.
+    fn site(traffic: &[(&[i64], u64, u64)]) -> Site {
+        let count = |calls, millis: u64| ShapeCount { calls, nanos: millis * 1_000_000 };
+        let shapes: BTreeMap<_, _> =
+            traffic.iter().map(|it| (it.0.to_vec(), count(it.1, it.2))).collect();
+        let nanos = shapes.values().map(|count| count.nanos).sum();
+        let snapshot = Arc::new(Snapshot { shapes, nanos, ..Snapshot::default() });
+        let writer = WriterId { started_unix_micros: 0, nonce: 0 };
+        Site { traffic: BTreeMap::from([(writer, snapshot)]), ..Site::default() }
+    }
+
+    #[test]
+    fn a_hint_goes_by_time_and_is_rounded_down() {
+        let site = site(&[(&[2, 2], 1000, 10), (&[33, 1000], 5, 500)]);
+        assert_eq!(first(&site, &[2, 2], &[None, None]), [32, 896]);
+    }
+
+    #[test]
+    fn a_hint_is_never_larger_than_all_that_ran() {
+        let site = site(&[(&[2, 4096], 10, 100), (&[4096, 2], 10, 100)]);
+        let ranges = [Some((2, 4096)); 2];
+        for site in [site, Site::default()] {
+            assert_eq!(volume(&first(&site, &[2, 2], &ranges)), 8192.0);
+        }
+    }
+
+    #[test]
+    fn a_hint_changes_only_when_it_is_far_off_and_that_pays() {
+        let (brief, long) = (site(&[(&[64], 1, 10)]), site(&[(&[64], 1, 2000)]));
+        let changes = |current, site, has_code| replacement(&[current], site, has_code).is_some();
+        assert!(!changes(32, &long, false) && changes(16, &long, true));
+        assert!(!changes(16, &brief, false) && changes(4, &brief, false));
+        assert!(!changes(4, &brief, true));
+    }
+}

@@ -48,6 +48,26 @@ fn the_cache_knows_source_headers_options_and_target() {
 }
 
 #[test]
+fn past_its_cap_the_cache_drops_what_was_used_longest_ago() {
+    let folder = tempfile::tempdir().unwrap();
+    let (old, foreign) = (folder.path().join("old.entry"), folder.path().join("notes.txt"));
+    let compile = |value: i32| {
+        let program = Program::new("__global__ void fill(int *out) { *out = VALUE; }", "fill");
+        let compiler = nvrtc().with_cache(folder.path());
+        compiler.compile(&program.with_define("VALUE", value), &target("sm_90")).unwrap()
+    };
+    compile(1);
+    for path in [&old, &foreign] {
+        // A sparse file takes no room.
+        let file = fs::File::create(path).unwrap();
+        file.set_len(1_000_000_000).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    compile(2);
+    assert!(!old.exists() && foreign.exists() && compile(1).was_cached());
+}
+
+#[test]
 fn a_damaged_or_unwritable_cache_costs_only_a_compile() {
     let cache = tempfile::tempdir().unwrap();
     let compile = |folder: &Path| {

@@ -39,23 +39,22 @@ fn step_after(selector: &mut Selector, size: i64, seconds: u64, moment: Moment) 
     selector.step(&[size], moment)
 }
 
-/// Runs a trial on times with up to `noise` added, and one call in ten held up.
-fn trial(generic: u64, variant: u64, noise: u64, seed: u64) -> Verdict {
+/// Runs a trial on times with up to `noise` added, and one call in ten held up. Returns whether the
+/// variant won in this process, and the verdict that is kept for others.
+fn trial(generic: u64, variant: u64, noise: u64, seed: u64) -> (bool, Option<Verdict>) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut selector = selector(Rule::default(), &[(5, 3)], &[]);
     selector.compiled(&[5], SECOND);
-    loop {
-        let Step::Time(arm) = selector.step(&[5], ALONE) else { panic!("no verdict") };
+    let mut verdict = None;
+    while let Step::Time(arm) = selector.step(&[5], ALONE) {
         let base = if arm == Arm::Generic { generic } else { variant };
         let nanos = base + random.u64(0..=noise) + if random.u8(..10) == 0 { 50_000 } else { 0 };
-        if let Some(verdict) = selector.sample(&[5], arm, nanos) {
-            let has_won = verdict.outcome == Outcome::Won;
-            let kept = if has_won { Arm::Variant(0) } else { Arm::Generic };
-            assert_eq!(selector.step(&[5], ALONE), Step::Run(kept));
-            assert_eq!((selector.route(&[5]), selector.needs(0)), (Some(kept), has_won));
-            return verdict;
-        }
+        verdict = selector.sample(&[5], arm, nanos);
     }
+    let has_won = selector.needs(0);
+    assert_eq!(selector.route(&[5]), Some(if has_won { Arm::Variant(0) } else { Arm::Generic }));
+    assert!(verdict.is_none_or(|verdict| (verdict.outcome == Outcome::Won) == has_won));
+    (has_won, verdict)
 }
 
 #[test]
@@ -150,9 +149,7 @@ fn a_pinned_shape_keeps_its_code_even_past_a_verdict() {
 #[test]
 fn trials_see_through_noise() {
     let wins = |generic, variant, noise| {
-        (0..200)
-            .filter(|seed| trial(generic, variant, noise, *seed).outcome == Outcome::Won)
-            .count()
+        (0..200).filter(|seed| trial(generic, variant, noise, *seed).0).count()
     };
     assert!(wins(1000, 800, 100) >= 198);
     assert!(wins(1000, 850, 500) >= 185);
@@ -174,4 +171,40 @@ fn a_trial_cut_short_is_judged_only_if_plain() {
     };
     assert_eq!((outcome(50, 5), outcome(100, 5)), (Some(Outcome::Won), Some(Outcome::Lost)));
     assert_eq!((outcome(90, 5), outcome(50, 4)), (None, None));
+}
+
+#[test]
+fn a_verdict_under_heavy_noise_is_kept_only_if_plain() {
+    let kept = |generic, variant, noise| {
+        (0..200).filter(|seed| trial(generic, variant, noise, *seed).1.is_some()).count()
+    };
+    assert!(kept(1000, 1000, 300) >= 190);
+    assert!(kept(1000, 1000, 30_000) <= 20);
+    assert!(kept(100_000, 1000, 30_000) >= 198);
+}
+
+#[test]
+fn a_loss_expires_with_age_or_after_many_busy_runs_and_a_win_never() {
+    const DAY: u64 = 86_400_000_000;
+    let measured = 1000 * DAY;
+    // Each process starts `apart` after the one before, and lasts for a day.
+    let has_expired = |outcome, days: u64, processes: u64, apart: u64, seconds: u64| {
+        let process = |number: u64| {
+            let started_unix_micros = measured + 1 + number * apart;
+            let (saved_unix_micros, nanos) = (started_unix_micros + DAY, seconds * SECOND);
+            let snapshot = Snapshot { saved_unix_micros, nanos, ..Snapshot::default() };
+            (WriterId { started_unix_micros, nonce: number }, Arc::new(snapshot))
+        };
+        let site = Site { traffic: (0..processes).map(process).collect(), ..Site::default() };
+        let (generation, samples, generic_nanos, variant_nanos) = (measured, 16, 2, 2);
+        let compile_nanos = 3 * SECOND;
+        Verdict { generation, samples, outcome, generic_nanos, variant_nanos, compile_nanos }
+            .has_expired(&site, measured + days * DAY)
+    };
+    assert!(!has_expired(Outcome::Lost, 29, 0, 0, 0) && has_expired(Outcome::Lost, 31, 0, 0, 0));
+    assert!(has_expired(Outcome::Lost, 20, 8, 2 * DAY, 4));
+    assert!(!has_expired(Outcome::Lost, 20, 7, 2 * DAY, 99));
+    assert!(!has_expired(Outcome::Lost, 20, 8, 2 * DAY, 3));
+    assert!(!has_expired(Outcome::Lost, 20, 8, 1, 99));
+    assert!(!has_expired(Outcome::Won, 99, 8, 2 * DAY, 99));
 }
