@@ -47,6 +47,7 @@ def fleet(folder: Path) -> None:
                     may_use_symbols=False,
                     graphs_left=8,
                     lockstep_setting=None,
+                    is_evidence=True,
                 )
                 compile._count_graph()
                 compile.succeeded()

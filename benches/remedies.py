@@ -4,10 +4,7 @@ Each side is a process of its own, and ours is the job's second run. Once both h
 take turns at rounds of calls, and the lower quartiles are compared.
 """
 
-import json
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,8 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import measure
-
-TURNS = 40
+import turns
 
 
 def indexed(count: int) -> Callable[[], Any]:
@@ -102,43 +98,15 @@ def serve(name: str) -> None:
         work(), work()
         fell_back = any("recompile limit" in cause.lower() for cause in counters["unimplemented"])
         graphs = f"{counters['stats']['unique_graphs']}{', then eager' * fell_back}"
-        print(json.dumps(f"{graphs} in {time.perf_counter() - start:.0f} s"), flush=True)
-        for _ in sys.stdin:
-            work()
-            start = time.perf_counter()
-            work(), work()
-            print((time.perf_counter() - start) / 2, flush=True)
+        turns.serve(f"{graphs} in {time.perf_counter() - start:.0f} s", [work])
 
 
 def compare(name: str, folder: str) -> None:
-    command = [sys.executable, __file__, "--serve", name]
-    ours = [
-        sys.executable,
-        "-m",
-        "shapewise",
-        "run",
-        "--job",
-        name,
-        "--dir",
-        folder,
-        "--",
-        *command,
-    ]
-    quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    subprocess.run(ours, input="", check=True, **quiet)
-    sides, graphs = [], []
-    for words in (command, ours):
-        sides.append(subprocess.Popen(words, stdin=subprocess.PIPE, bufsize=1, **quiet))
-        graphs.append(json.loads(sides[-1].stdout.readline()))
-    times: list[list[float]] = [[], []]
-    for _ in range(TURNS):
-        for side, taken in zip(sides, times, strict=True):
-            side.stdin.write("\n")
-            taken.append(float(side.stdout.readline()) * 1e3)
-    for side in sides:
-        side.communicate()
-    stock, now = (statistics.quantiles(taken, n=4)[0] for taken in times)
-    measure.row(CASES[name][0], *graphs, f"{stock:.2f} ms", f"{now:.2f} ms", f"{now / stock:.2f}")
+    stock = [sys.executable, __file__, "--serve", name]
+    ours = [measure.SHAPEWISE, "run", "--job", name, "--dir", folder, "--", *stock]
+    turns.alone(ours)
+    graphs, [(before, now)] = turns.race(stock, ours)
+    measure.row(CASES[name][0], *graphs, f"{before:.2f} ms", f"{now:.2f} ms", f"{now / before:.2f}")
 
 
 if __name__ == "__main__":
@@ -147,9 +115,9 @@ if __name__ == "__main__":
     else:
         measure.header("Work", "Stock's graphs", "Our graphs", "Stock", "Shapewise", "Ratio")
         with tempfile.TemporaryDirectory() as scratch:
-            # One thread, and an allocator that keeps freed memory, or noise hides the difference.
-            os.environ |= {"OMP_NUM_THREADS": "1", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
-            os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+            # With more threads, noise hides the difference.
+            os.environ["OMP_NUM_THREADS"] = "1"
+            turns.steady_allocator()
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", f"{scratch}/inductor")
             for case in sys.argv[1:] or CASES:
                 compare(case, scratch)
