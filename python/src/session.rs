@@ -83,6 +83,15 @@ impl Settings {
 #[pyclass(module = "shapewise", frozen)]
 pub(crate) struct Session(pub(crate) shapewise::Session);
 
+impl Drop for Session {
+    /// The last clone waits for the stores, which must not stop the program's other threads.
+    fn drop(&mut self) {
+        let idle = shapewise::Session::open(shapewise::Config::new());
+        let session = std::mem::replace(&mut self.0, idle);
+        Python::try_attach(|py| py.detach(|| drop(session)));
+    }
+}
+
 #[pymethods]
 impl Session {
     #[new]

@@ -11,6 +11,13 @@ from servers import RedisServer
 SETTINGS = ("SHAPEWISE_", "_SHAPEWISE_", "TORCH_COMPILE_", "TORCH_DYNAMO_", "TORCHINDUCTOR_REDIS")
 
 
+# With pytest's handler on this logger, PyTorch writes out a trace of every compile.
+_trace = logging.getLogger("torch.__trace")
+_trace.addHandler = lambda handler: (
+    type(handler).__module__.startswith("_pytest") or logging.Logger.addHandler(_trace, handler)
+)
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith(SETTINGS)]:

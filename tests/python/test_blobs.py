@@ -130,7 +130,6 @@ def test_eviction_during_a_read_is_a_miss(tmp_path, redis_server):
         host = Host(tmp_path / "b", link.url)
         threading.Thread(target=evict, args=[reads()]).start()
         assert host.load("x") == GONE
-        host.session.finish()
 
 
 WRITER = """

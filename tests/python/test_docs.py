@@ -9,7 +9,7 @@ import pytest
 from harness import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW_PAGES = ("README", "fleets", "pytorch")
+QUICK_PAGES = ("README", "commands", "kernels", "autotune")
 
 
 def blocks(page, language):
@@ -32,17 +32,19 @@ def test_python_example(project, example):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW_PAGES))
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem not in QUICK_PAGES))
         for page in PAGES
         if blocks(page, "sh")
     ],
 )
-def test_shell_examples_in_order(project, redis_server, page):
+def test_shell_examples_in_order(project, redis_server, quick_inductor, tmp_path, page):
     (project.folder / "training.py").rename(project.folder / "train.py")
-    (project.folder / "examples").symlink_to(ROOT / "examples")
+    for name in ("examples", "tests"):
+        (project.folder / name).symlink_to(ROOT / name)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     script = "".join(blocks(page, "sh"))
-    done = project.execute("bash", "-euc", script, PATH=path, REDIS_URL=redis_server.url)
+    variables = {"PATH": path, "REDIS_URL": redis_server.url, "XDG_CONFIG_HOME": tmp_path}
+    done = project.execute("bash", "-euc", script, **variables)
     assert "shapewise: error" not in done.stderr
 
 

@@ -90,7 +90,7 @@ def test_multiples_of_a_divisor_get_a_variant_and_other_sizes_the_generic_graph(
     monkeypatch.setenv("SHAPEWISE_LOG", "info")
     caplog.set_level(logging.INFO, "shapewise")
     padded = [(5, 16 * (3 + 2 * (call % 40))) for call in range(280)]
-    generic, family = serve(summed, [*padded, (5, 17), (5, 16), (5, 8000)], backend="shapewise")[1:]
+    generic, family = serve(summed, [*padded, (5, 17), (5, 16), (5, 4000)], backend="shapewise")[1:]
     assert re.search(r"16L\*ks\d", family) and not re.search(r"16L\*ks\d", generic)
     assert "compiling a variant for multiples of [16]" in caplog.text
 

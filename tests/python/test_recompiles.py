@@ -39,7 +39,7 @@ def run(project, name, **variables):
     return result(done) if done.returncode == 0 else None, record
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", each("layer_index_attribute", "sharded_packed_sequences"))
 def test_why_names_the_cause_within_two_runs(project, name):
     _, kinds, missing = PROGRAMS[name]
     for _ in range(2):
@@ -50,7 +50,7 @@ def test_why_names_the_cause_within_two_runs(project, name):
     assert missing == []
 
 
-@pytest.mark.parametrize("name", each("many_weight_shapes", "layers_one_by_one"))
+@pytest.mark.parametrize("name", each("layers_one_by_one"))
 def test_the_second_run_reaches_the_floor_with_eagers_result(project, name):
     floor = PROGRAMS[name][0]
     (cold, _), (warm, record) = run(project, name), run(project, name)

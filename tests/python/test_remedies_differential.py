@@ -31,7 +31,8 @@ USES = {
     "shape loop": "sum(self.w[i] * x[i] for i in range(self.w.shape[0])) + x[0]",
     "shape branch": "self.w.sum(0) * (x[0] if self.w.shape[0] > 4 else x[1])",
     "reshape": "self.w.reshape(-1).cumsum(0).sum() * x[0]",
-    "mutation": "self.v.add_(1).sum() * x[0]",
+    # Stock PyTorch's own gradient is wrong if the backward pass needs a buffer that was written.
+    "mutation": "self.v.add_(1).sum() + x[0]",
 }
 TEMPLATE = """
 class Drawn(torch.nn.Module):

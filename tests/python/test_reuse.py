@@ -112,6 +112,7 @@ def test_training_with_a_graph_break_restarts_on_a_host_that_cannot_build(
     assert (first["traced"], second["traced"]) == (3, 0 if STORES_FRAMES else 3)
 
 
+@pytest.mark.slow
 def test_another_backend_gets_the_second_level_and_why_says_so(project, redis_server, tmp_path):
     flags, variables = ["--redis", redis_server.url], {"COUNTED_BACKEND": "inductor"}
     # A slice's offset would be a symbol in the first run's graph alone.
@@ -161,6 +162,7 @@ def ranks(project, *arguments):
 
 
 @first_level
+@pytest.mark.slow
 def test_two_ranks_of_ddp_share_code_and_one_with_no_store_compiles_alone(project):
     traced, checksums = ranks(project)
     assert 1 in traced
@@ -217,6 +219,7 @@ print(json.dumps(counters["stats"]["unique_graphs"]))
 
 
 @first_level
+@pytest.mark.slow
 def test_a_winner_is_loaded_and_a_new_hot_shape_has_its_function_traced(project, tmp_path):
     def serve(*sizes, **variables):
         flags = ["--reuse-code", "--specialize", "--hot-after", "4"]

@@ -7,6 +7,7 @@ from harness import result, warnings
 
 FLOORS = {"encoder.py": 1, "generate.py": 2, "function_styles.py": 7, "training.py": 3}
 MARKS = {
+    "encoder.py": pytest.mark.slow,
     "generate.py": pytest.mark.slow,
     "function_styles.py": pytest.mark.slow,
     "training.py": pytest.mark.oldest,

@@ -95,6 +95,13 @@ pub struct Rule {
     pub operations: u64,
 }
 
+/// The end of a trial.
+pub(crate) struct Ended {
+    pub(crate) verdict: Verdict,
+    /// The verdict may be chance, so it holds for this process alone.
+    pub(crate) is_noisy: bool,
+}
+
 pub(crate) struct Selector {
     rule: Rule,
     cost_nanos: u64,
@@ -257,14 +264,14 @@ impl Selector {
     }
 
     /// Takes the time of one call, and returns the verdict if that ends the trial with one to keep.
-    pub(crate) fn sample(&mut self, shape: &[i64], arm: Arm, nanos: u64) -> Option<Verdict> {
+    pub(crate) fn sample(&mut self, shape: &[i64], arm: Arm, nanos: u64) -> Option<Ended> {
         let Stage::OnTrial(trial) = &mut self.candidate(shape)?.stage else { return None };
         trial.add(arm, nanos);
         self.settle(shape, Trial::verdict)
     }
 
     /// Ends the trials whose samples so far are plain enough, since the process is ending.
-    pub(crate) fn conclude(&mut self) -> Vec<(Vec<i64>, Verdict)> {
+    pub(crate) fn conclude(&mut self) -> Vec<(Vec<i64>, Ended)> {
         let shapes: Vec<_> = self.candidates.iter().map(|tried| tried.shape.clone()).collect();
         let conclude = |shape: Vec<i64>| {
             self.settle(&shape, Trial::early_verdict).map(|verdict| (shape, verdict))
@@ -284,14 +291,14 @@ impl Selector {
         })
     }
 
-    fn settle(&mut self, shape: &[i64], judge: fn(&Trial) -> Option<Verdict>) -> Option<Verdict> {
+    fn settle(&mut self, shape: &[i64], judge: fn(&Trial) -> Option<Verdict>) -> Option<Ended> {
         let stage = &mut self.candidate(shape)?.stage;
         let Stage::OnTrial(trial) = stage else { return None };
         let verdict = judge(trial)?;
         let (has_won, is_noisy) = (verdict.outcome == Outcome::Won, trial.is_noisy());
         *stage = Stage::Settled(if has_won { trial.variant } else { Arm::Generic });
         self.losses += usize::from(!has_won);
-        (!is_noisy).then_some(verdict)
+        Some(Ended { verdict, is_noisy })
     }
 
     fn consider(&mut self, shape: &[i64], count: ShapeCount, reason: Reason) {

@@ -49,7 +49,7 @@ fn trial(generic: u64, variant: u64, noise: u64, seed: u64) -> (bool, Option<Ver
     while let Step::Time(arm) = selector.step(&[5], ALONE) {
         let base = if arm == Arm::Generic { generic } else { variant };
         let nanos = base + random.u64(0..=noise) + if random.u8(..10) == 0 { 50_000 } else { 0 };
-        verdict = selector.sample(&[5], arm, nanos);
+        verdict = selector.sample(&[5], arm, nanos).filter(|it| !it.is_noisy).map(|it| it.verdict);
     }
     let has_won = selector.needs(0);
     assert_eq!(selector.route(&[5]), Some(if has_won { Arm::Variant(0) } else { Arm::Generic }));
@@ -167,7 +167,7 @@ fn a_trial_cut_short_is_judged_only_if_plain() {
             selector.sample(&[5], Arm::Generic, 100);
             selector.sample(&[5], Arm::Variant(0), variant_nanos);
         }
-        selector.conclude().pop().map(|(_, verdict)| verdict.outcome)
+        selector.conclude().pop().map(|(_, ended)| ended.verdict.outcome)
     };
     assert_eq!((outcome(50, 5), outcome(100, 5)), (Some(Outcome::Won), Some(Outcome::Lost)));
     assert_eq!((outcome(90, 5), outcome(50, 4)), (None, None));

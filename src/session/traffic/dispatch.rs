@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::Counter;
 use crate::Session;
-use crate::plan::variants::{Arm, Moment, Rule, Selector, Step};
+use crate::plan::variants::{Arm, Ended, Moment, Rule, Selector, Step};
 use crate::plan::{GraphPlan, hints};
 use crate::profile::site::{Outcome, ShapeCount, Site, Verdict};
 use crate::profile::unix_micros;
@@ -86,19 +86,21 @@ impl Dispatch {
     pub fn failed(&self, shape: &[i64], compile_nanos: u64, may_pass: bool) {
         let has_won = self.stored_verdict(shape).is_some_and(|old| old.outcome == Outcome::Won);
         let verdict = self.selector.lock().failed(shape, compile_nanos);
-        verdict.filter(|_| !may_pass && !has_won).map(|verdict| self.store(shape, verdict));
+        if let Some(verdict) = verdict.filter(|_| !may_pass && !has_won) {
+            self.store(shape, verdict);
+        }
     }
 
     /// Takes the time of a call. If that ends the trial, it returns a sentence on the verdict.
     pub fn sample(&self, shape: &[i64], arm: Arm, nanos: u64) -> Option<String> {
-        let verdict = self.selector.lock().sample(shape, arm, nanos)?;
-        Some(self.store(shape, verdict))
+        let ended = self.selector.lock().sample(shape, arm, nanos)?;
+        Some(self.end(shape, ended))
     }
 
     /// Ends the trials whose samples so far are plain enough, with a sentence on each.
     pub fn conclude(&self) -> Vec<String> {
         let verdicts = self.selector.lock().conclude();
-        verdicts.into_iter().map(|(shape, verdict)| self.store(&shape, verdict)).collect()
+        verdicts.into_iter().map(|(shape, ended)| self.end(&shape, ended)).collect()
     }
 
     /// For each dimension, what divides most of its sizes, if that is more than 1 for any. A process
@@ -123,7 +125,7 @@ impl Dispatch {
         self.session.with_profile(|all| all.site(self.counter.site())?.verdicts.get(&key).copied())
     }
 
-    fn store(&self, shape: &[i64], mut verdict: Verdict) -> String {
+    fn store(&self, shape: &[i64], mut verdict: Verdict) {
         if super::is_storable(self.counter.site()) {
             let replaced = self.stored_verdict(shape);
             verdict.generation =
@@ -131,9 +133,20 @@ impl Dispatch {
             let verdicts = BTreeMap::from([((shape.to_vec(), self.environment.clone()), verdict)]);
             self.session.join_site(self.counter.site(), Site { verdicts, ..Site::default() });
         }
+    }
+
+    fn end(&self, shape: &[i64], Ended { verdict, is_noisy }: Ended) -> String {
+        let doubt = if is_noisy {
+            "; the times were too noisy to remember that"
+        } else {
+            self.store(shape, verdict);
+            ""
+        };
         let [variant, generic] =
             [verdict.variant_nanos, verdict.generic_nanos].map(|n| n as f64 / 1e3);
         let outcome = verdict.outcome.name();
-        format!("the variant for {shape:?} {outcome}, at {variant:.1} µs against {generic:.1} µs")
+        format!(
+            "the variant for {shape:?} {outcome}, at {variant:.1} µs against {generic:.1} µs{doubt}"
+        )
     }
 }
