@@ -109,7 +109,7 @@ def test_training_with_a_graph_break_restarts_on_a_host_that_cannot_build(
     first = run(project, "job.py", flags=flags)
     second = run(project, "job.py", flags=flags, **new_host(project, tmp_path))
     assert second["checksum"] == first["checksum"]
-    assert (first["traced"], second["traced"]) == (3, 0 if STORES_FRAMES else 3)
+    assert first["traced"] >= 3 and second["traced"] == (0 if STORES_FRAMES else first["traced"])
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ class Failure(NamedTuple):
 
 FREED = "an object that the graph was for has been freed"
 BACKEND = "the backend or its options"
+# Dynamo appends this even to a guard that has no comment, which is then no expression.
+_HINT = re.compile(r" \(HINT: .*\)$")
 
 
 def failures(arguments: Mapping[str, Any]) -> Iterator[Failure]:
@@ -55,7 +58,7 @@ def _failure(graph: int, manager: Any, frame_locals: Mapping[str, Any]) -> Failu
     stack = [(at.filename, at.lineno) for at in getattr(found, "user_stack", None) or ()]
     # All guards on symbols are one check, which lists each of them.
     failed = parts[0] if len(parts) == 1 else next(p for p in parts if not _holds(p, evaluate))
-    return Failure(graph, found.num_guards_executed, failed, stack, evaluate)
+    return Failure(graph, found.num_guards_executed, _HINT.sub("", failed), stack, evaluate)
 
 
 def _holds(guard: str, evaluate: Callable[[str], Any]) -> bool:
