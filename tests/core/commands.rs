@@ -79,6 +79,13 @@ fn list_and_show() {
 }
 
 #[test]
+fn the_records_of_format_2_keep_their_meaning() {
+    let import = format!("import --job old {}", fixture("format-2-records.shapes").display());
+    let commands = [&import, "why --job old", "why --job old --runs", "explain --job old"];
+    assert_snapshot!(Shell::new().run(&commands));
+}
+
+#[test]
 fn explain() {
     let format_1 = format!("explain {} --function odd", fixture("format-1.shapes").display());
     let transcript = Shell::new().run(&[

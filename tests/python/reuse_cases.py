@@ -296,6 +296,16 @@ def weights(k):
     yield nn.Sequential(nn.Linear(4, 4, bias=k == 2)).requires_grad_(False)
 
 
+@case
+def break_before_any_tensor(k):
+    def inner(x):
+        torch._dynamo.graph_break()
+        return x * k
+
+    held = [torch.ones(1, 4)]
+    yield lambda _: inner(held[0])
+
+
 # No process can vouch for these, so they are traced in every run.
 @case
 def untraced_function(k):

@@ -240,6 +240,11 @@ def test_a_bundle_moves_profile_and_code_and_a_cut_one_moves_nothing(project, tm
     assert Host(image, job="renamed").load("x") == CODE
 
 
+def test_a_bundle_of_format_2_still_opens(project):
+    project.shapewise("import", "--job", "job", ROOT / "fixtures" / "format-2.bundle")
+    assert Host(project.store).load("x") == b"some code"
+
+
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [

@@ -66,6 +66,8 @@ def test_no_change_leaves_a_stale_result_and_no_change_is_a_hit(project):
         assert traced(seed, flipped) == set(flipped) | NEVER_STORED
     reasons = {row["reason"] for row in stored_code(project) if row["event"] != "loaded"}
     assert any("id() or hash()" in reason for reason in reasons)
+    assert "it could not be read" not in reasons
+    assert not any("resume_function" in row["function"] for row in stored_code(project))
     assert any("is not as its stored code has it" in reason for reason in reasons)
 
 
@@ -123,6 +125,26 @@ def test_another_backend_gets_the_second_level_and_why_says_so(project, redis_se
     )
     assert (second["graphs"], second["checksum"]) == (1, pytest.approx(first["checksum"], abs=2e-3))
     assert [row["event"] for row in stored_code(project)] == ["carried", "unstored"]
+
+
+CUSTOM = """
+import sys, torch
+
+@torch.library.custom_op("job::repeated", mutates_args=())
+def repeated(x: torch.Tensor) -> torch.Tensor:
+    return x.repeat(int(sys.argv[1]))
+
+repeated.register_fake(lambda x: x.new_empty(len(x) * int(sys.argv[1])))
+print(len(torch.compile(lambda x: repeated(x) * 2)(torch.ones(4))))
+"""
+
+
+@pytest.mark.slow
+def test_code_for_an_operator_that_now_has_another_shape_is_not_carried(project, tmp_path):
+    project.write("job.py", CUSTOM)
+    for times in (2, 3):
+        host = tmp_path / f"host-{times}"
+        assert run(project, "job.py", times, TORCHINDUCTOR_CACHE_DIR=host) == 4 * times
 
 
 RANKS = """

@@ -200,9 +200,12 @@ class _Adapter:
             self._keep_stray()
             _process.publish()
         else:
+            frame = self.local.frame
+            if frame is not None and frame.reuse is not None and frame.reuse.translator:
+                self._scope_of(frame.reuse.translator)
             self.local.scope.read_guards()
-            if self.local.frame is not None:
-                self.local.frame.read_trace()
+            if frame is not None:
+                frame.read_trace()
 
     def _keep_stray(self) -> None:
         if self.local.stray is not None and self.local.stray.compile is not None:

@@ -61,6 +61,8 @@ class Trace:
     last_lookup: tuple[Any, ...] = ()
     # Each answer of `id` or `hash`, with the code that asked.
     addresses: list[tuple[int, CodeType]] = dataclasses.field(default_factory=list)
+    # Of the try that gave the code. One that meets no tensor is seen nowhere else.
+    translator: Any = None
 
 
 class _Local(threading.local):
@@ -89,6 +91,7 @@ def _hook() -> None:
     )
     stock_lookup = ContinueExecutionCache.lookup
     stock_install = output_graph.OutputGraph.install_resume_function_global
+    stock_finish = output_graph.OutputGraph.compile_subgraph
 
     def build(self: Any, value: Any) -> Any:
         variable = stock_build(self, value)
@@ -118,6 +121,13 @@ def _hook() -> None:
             _local.trace.resumes[name] = _local.trace.last_lookup
         return stock_install(self, name, *rest)
 
+    def finish(self: Any, *args: Any, **kwargs: Any) -> Any:
+        trace = _local.trace
+        result = stock_finish(self, *args, **kwargs)
+        if trace is not None:
+            trace.translator = self.root_tx
+        return result
+
     def noting_address(stock: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(stock)
         def call(self: Any, translator: Any, *arguments: Any) -> Any:
@@ -134,6 +144,7 @@ def _hook() -> None:
     builder.VariableBuilder.__call__, functions.invoke_and_store_as_constant = build, fold
     ContinueExecutionCache.lookup = classmethod(lookup)
     output_graph.OutputGraph.install_resume_function_global = install
+    output_graph.OutputGraph.compile_subgraph = finish
 
 
 class Traced:
@@ -256,7 +267,8 @@ def resume_function(frame: Frame, name: str, arguments: tuple[Any, ...]) -> Any:
         code_context.get_context(code)["orig_graphmodule"] = module
     scope: Any = frame.globals
     if code.co_freevars:
-        return lambda closure: FunctionType(code, scope, name, None, closure)
+        # Dynamo would trace a function of ours that did this.
+        return functools.partial(FunctionType, code, scope, name, None)
     return FunctionType(code, scope, name)
 
 

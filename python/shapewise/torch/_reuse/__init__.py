@@ -58,6 +58,10 @@ class Reuse:
     def has_hurried_backward(self) -> bool:
         return self._collector is not None and self._collector.has_hurried_backward
 
+    @property
+    def translator(self) -> Any:
+        return self._trace and self._trace.translator
+
     def load(self) -> Any:
         """What Dynamo's compile would return, or `None` if no stored frame serves the call."""
         if self._obstacle is not None or self._call.is_at_limit:

@@ -99,7 +99,8 @@ class Collector:
             foreign = _foreign_part(graph)
             patches = sorted(_surroundings.patches().items())
             host = [repr(patches), str(torch.get_num_threads())]
-            purpose = long_digest(["graph", _site.fingerprint(graph), *host])
+            results = _results_in(graph) if foreign else ()
+            purpose = long_digest(["graph", _site.fingerprint(graph), *host, *results])
         if purpose is None:
             return compile()
         cache = Cache(self._function, purpose)
@@ -147,6 +148,13 @@ class Collector:
 def _needs_grad(graph: Any) -> bool:
     values = (backend.example(node) for node in graph.graph.nodes)
     return any(isinstance(value, torch.Tensor) and value.requires_grad for value in values)
+
+
+def _results_in(module: Any) -> Iterator[str]:
+    """Inductor's key does not cover what a custom operator's fake kernel returns."""
+    for node in _site.calls(module):
+        if backend.is_plain_tensor(value := backend.example(node)):
+            yield f"{value.dtype} {tuple(value.shape)} {value.stride()}"
 
 
 def _foreign_part(module: Any) -> str | None:
