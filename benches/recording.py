@@ -48,6 +48,7 @@ def fleet(folder: Path) -> None:
                     graphs_left=8,
                     lockstep_setting=None,
                     is_evidence=True,
+                    forbids_expiry=False,
                 )
                 compile._count_graph()
                 compile.succeeded()

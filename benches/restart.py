@@ -26,7 +26,7 @@ PROGRAMS = {
     "encoder-gpu": ["restart.py", "encoder", "--gpu"],
     "generate-gpu": ["restart.py", "generate", "--gpu"],
 }
-ROUNDS = 5
+ROUNDS = 3
 WITH_ARTIFACTS = """
 import pathlib, runpy, sys, torch
 path = pathlib.Path(sys.argv.pop(1))

@@ -103,7 +103,7 @@ impl Compile {
         self.open().map(|compile| compile.set_caller_guarded(is_guarded))
     }
 
-    #[pyo3(signature = (*, keys, freed, misses, names, is_automatic, may_use_symbols, graphs_left, lockstep_setting, is_evidence))]
+    #[pyo3(signature = (*, keys, freed, misses, names, is_automatic, may_use_symbols, graphs_left, lockstep_setting, is_evidence, forbids_expiry))]
     #[expect(clippy::too_many_arguments, reason = "Python passes them by keyword")]
     fn _in_frame(
         &mut self,
@@ -117,6 +117,7 @@ impl Compile {
         graphs_left: usize,
         lockstep_setting: Option<String>,
         is_evidence: bool,
+        forbids_expiry: bool,
     ) -> PyResult<()> {
         let ((code, graph, instance), (own, shared, wrapped_place)) = (keys, names);
         let (misses, titles) = (misses.iter().map(|miss| miss.0.clone()).collect(), [own, shared]);
@@ -133,6 +134,7 @@ impl Compile {
             graphs_left,
             lockstep_setting,
             is_evidence,
+            forbids_expiry,
         };
         self.open().map(|compile| py.detach(|| compile.in_frame(frame)))
     }

@@ -82,7 +82,7 @@ fn list_and_show() {
 fn the_records_of_format_2_keep_their_meaning() {
     let import = format!("import --job old {}", fixture("format-2-records.shapes").display());
     let commands = [&import, "why --job old", "why --job old --runs", "explain --job old"];
-    assert_snapshot!(Shell::new().run(&commands));
+    assert_snapshot!(Shell::new().run(&commands).replace(env!("CARGO_MANIFEST_DIR"), "."));
 }
 
 #[test]

@@ -6,11 +6,14 @@ Nearly all compute `x * 2` or `x * 3`, so that few kernels have to be built.
 """
 
 import contextlib
+import copy
+import copyreg
 import dataclasses
 import enum
 import functools
 import json
 import os
+import random
 import sys
 import types
 
@@ -209,6 +212,71 @@ def enum_member(k):
 
 
 @case
+def enum_by_value(k):
+    kinds = enum.Enum("Kind", ["ab", "abc"] if k == 2 else ["abc", "ab"])
+    yield lambda x: x * len(kinds(1).name)
+
+
+def with_factor(thing, k):
+    if k == 3:
+        thing.factor = 3
+    return thing
+
+
+@case
+def attribute_among_vars(k):
+    thing = with_factor(Plain(), k)
+    yield lambda x: x * vars(thing).get("fac" + "tor".lower(), 2)
+
+
+@case
+def attributes_that_are_listed(k):
+    thing = with_factor(Plain(), k)
+    yield lambda x: x * max([2, *vars(thing).values()])
+
+
+@case
+def deep_copy(k):
+    thing = with_factor(Plain(), k)
+    # As an import does that only some runs make.
+    copyreg.pickle(type(f"Unrelated{sys.argv[1]}", (), {}), repr)
+    yield lambda x: x * getattr(copy.deepcopy(thing), "factor", 2)
+
+
+def factor_or_two(thing):
+    try:
+        return thing.factor
+    except AttributeError:
+        return 2
+
+
+@case
+def attribute_that_is_tried(k):
+    thing = with_factor(Plain(), k)
+    yield lambda x: x * factor_or_two(thing)
+
+
+@case
+def attribute_that_a_module_is_tried_for(k):
+    module = with_factor(types.ModuleType("made"), k)
+    yield lambda x: x * factor_or_two(module)
+
+
+@case
+def buffer_that_is_tried(k):
+    layer = nn.Identity()
+    if k == 3:
+        layer.register_buffer("factor", torch.tensor(3.0))
+    yield lambda x: x * factor_or_two(layer)
+
+
+@case
+def member_of_a_set(k):
+    names = {"age", "income", "clicks" if k == 2 else "views"}
+    yield lambda x: x * (2 if "clicks" in names else 3)
+
+
+@case
 def partial(k):
     scale = functools.partial(torch.mul, other=k)
     yield lambda x: scale(x)
@@ -312,6 +380,22 @@ def untraced_function(k):
     source = types.SimpleNamespace(factor=k)
     scale = torch._dynamo.allow_in_graph(lambda x: x * source.factor)
     yield lambda x: scale(x)
+
+
+@case
+def order_of_a_set(k):
+    names = {"ab", "abc", "xy", "xyz"}
+    yield lambda x: x * len(next(iter(names)))
+
+
+@case
+def pythons_generator(k):
+    def draws_k_twice(seed):
+        generator = random.Random(seed)
+        return [generator.sample([2, 3], 1) for _ in range(2)] == [[k]] * 2
+
+    generator = random.Random(next(filter(draws_k_twice, range(100))))
+    yield lambda x: x * generator.sample([2, 3], 1)[0]
 
 
 @case

@@ -1,5 +1,6 @@
 """Dynamic graphs are tuned for their traffic, and sizes that share a divisor get a variant."""
 
+import gc
 import logging
 import re
 import time
@@ -7,6 +8,7 @@ import time
 import pytest
 import torch
 from torch._inductor.utils import run_and_get_code
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.usefixtures("installed", "quick_inductor")
 steers = pytest.mark.needs_release("2.14")
@@ -79,6 +81,18 @@ def test_hints_are_frozen_where_results_must_not_change(two_threads):
     assert not is_parallel(*serve(scaled, sizes, options={"deterministic": True}))
 
 
+@steers
+def test_a_size_that_is_a_difference_is_not_rounded_to_nothing(two_threads):
+    def beyond(long, short):
+        return long[short.shape[0] :] * 2
+
+    for _ in range(2):
+        torch._dynamo.reset()
+        compiled = torch.compile(beyond, dynamic=True)
+        _, (code,) = run_and_get_code(compiled, torch.ones(1_300_000), torch.ones(1_050_000))
+        assert is_parallel(code)
+
+
 def summed(x):
     return (x * 2).sum(-1)
 
@@ -104,8 +118,20 @@ def work(x: torch.Tensor, is_static: bool) -> torch.Tensor:
     return x * 2
 
 
+@torch.library.custom_op("hazards::undo", mutates_args=())
+def undo(gradient: torch.Tensor, is_static: bool) -> torch.Tensor:
+    if is_static and "backward" in faults:
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    return gradient * 2
+
+
 work.register_fake(lambda x, _: torch.empty_like(x))
-work.register_autograd(lambda _, gradient: (gradient * 2, None))
+undo.register_fake(lambda x, _: torch.empty_like(x))
+work.register_autograd(lambda _, it: (undo(it, isinstance(it.shape[0], int)), None))
+library = torch.library.Library("hazards", "FRAGMENT")
+library.define("count(Tensor(a!) x) -> ()")
+library.impl("count", lambda x: (x.add_(1), None)[1], "CPU")
+torch.library.register_fake("hazards::count", lambda x: None, lib=library)
 ran, faults = [], []
 
 
@@ -140,8 +166,13 @@ def test_a_variant_that_raises_is_dropped_and_the_call_is_served(
     assert "raised an error (OutOfMemoryError" in caplog.text
 
 
-def test_where_an_input_may_have_been_written_the_error_shows_once(specializing):
-    compiled, x = specializing(lambda x: marked(x.add_(1))), torch.zeros(5)
+@pytest.mark.parametrize(
+    "write",
+    [lambda x: x.add_(1), lambda x: x.data.add_(1), torch.ops.hazards.count],
+    ids=["in place", "through data", "by an operator"],
+)
+def test_where_an_input_may_have_been_written_the_error_shows_once(specializing, write):
+    compiled, x = specializing(lambda x: (write(x), marked(x))[1]), torch.zeros(5)
     faults.append("out of memory")
     with pytest.raises(torch.OutOfMemoryError):
         for _ in range(5):
@@ -149,6 +180,49 @@ def test_where_an_input_may_have_been_written_the_error_shows_once(specializing)
     for _ in range(5):
         compiled(x)
     assert ran.count("V") == 1
+
+
+def failed_steps(step, count):
+    failures = 0
+    for _ in range(count):
+        try:
+            step()
+        except torch.OutOfMemoryError:
+            failures += 1
+    return failures
+
+
+@pytest.mark.parametrize("steps_before", [0, 60], ids=["on trial", "having won"])
+def test_a_variant_whose_backward_pass_raises_does_so_once_in_all_runs(specializing, steps_before):
+    def step():
+        compiled(torch.ones(5, requires_grad=True)).sum().backward()
+
+    compiled = specializing()
+    assert failed_steps(step, steps_before) == 0
+    faults.append("backward")
+    assert failed_steps(step, 12) == 1
+    compiled = specializing()
+    assert failed_steps(step, 12) == 0 and "V" not in ran
+
+
+def test_layers_that_ran_a_variant_are_recomputed_with_it_though_it_has_raised(specializing):
+    compiled = specializing(lambda x: marked(x).sin())
+
+    def layer(x):
+        return checkpoint(compiled, x, use_reentrant=False)
+
+    for _ in range(60):
+        compiled(torch.ones(5, requires_grad=True)).sum().backward()
+    ran.clear()
+    first = layer(torch.ones(5, requires_grad=True))
+    faults.append("out of memory")
+    assert failed_steps(lambda: layer(torch.ones(5, requires_grad=True)), 1) == 1
+    faults.clear()
+    first.sum().backward()
+    del first
+    gc.collect()
+    layer(torch.ones(5, requires_grad=True)).sum().backward()
+    assert "".join(ran) == "VVVGG"
 
 
 def test_a_variant_donates_its_buffers_and_still_allows_retain_graph(specializing):
@@ -208,6 +282,17 @@ def test_cuda_graphs_rule_out_trials_on_a_device_alone():
         options = Inductor.of(mode, None, None).options
         assert records_device_graphs(options, torch.device("cuda")) == expected
         assert not records_device_graphs(options, torch.device("cpu"))
+
+
+def test_the_shapewise_backend_has_its_modes_options_for_stored_code(monkeypatch):
+    from shapewise.torch._internals.dynamo import CompileCall
+
+    seen, stock = [], CompileCall.__call__
+    monkeypatch.setattr(
+        CompileCall, "__call__", lambda it: seen.append(it.backend_options) or stock(it)
+    )
+    torch.compile(scaled, backend="shapewise", mode="reduce-overhead")(torch.ones(1, 4))
+    assert seen[0]["triton.cudagraphs"]
 
 
 @pytest.mark.gpu

@@ -9,11 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+import torch
 from harness import result, warnings
 
 CASES = Path(__file__).with_name("reuse_cases.py")
 NAMES = re.findall(r"@case\ndef (\w+)", CASES.read_text("utf-8"))
-NEVER_STORED = {"untraced_function", "text_hash"}
+NEVER_STORED = {"untraced_function", "text_hash", "order_of_a_set", "pythons_generator"}
 HELPER = "def scale(x): return x * 2\ndef least(x): return x * min(2, 3)\n"
 
 STORES_FRAMES = version("torch").startswith("2.16.")
@@ -224,7 +225,7 @@ def test_a_model_restarts_with_no_tracing_here_and_on_a_new_host(
 
 
 WINNER = """
-import json, logging, sys, torch
+import json, os, sys, torch
 from torch._dynamo.utils import counters
 
 def patchify(x):
@@ -234,7 +235,9 @@ def patchify(x):
 compiled = torch.compile(patchify, dynamic=True)
 for rows in map(int, sys.argv[1:]):
     x = torch.randn(rows, 4096)
-    for _ in range(220):
+    for call in range(220):
+        if call == 5 and "STANCE" in os.environ:
+            torch.compiler.set_stance(os.environ["STANCE"])
         torch.testing.assert_close(compiled(x), patchify(x))
 print(json.dumps(counters["stats"]["unique_graphs"]))
 """
@@ -245,6 +248,8 @@ print(json.dumps(counters["stats"]["unique_graphs"]))
 def test_a_winner_is_loaded_and_a_new_hot_shape_has_its_function_traced(project, tmp_path):
     def serve(*sizes, **variables):
         flags = ["--reuse-code", "--specialize", "--hot-after", "4"]
+        # On a busy machine, threads that wait for each other hide the difference.
+        variables["OMP_NUM_THREADS"] = 1
         done = project.run("job.py", *sizes, flags=flags, SHAPEWISE_LOG="info", **variables)
         assert warnings(done) == []
         return result(done), done.stderr.count("loaded a static variant"), done.stderr
@@ -252,8 +257,22 @@ def test_a_winner_is_loaded_and_a_new_hot_shape_has_its_function_traced(project,
     project.write("job.py", WINNER)
     assert " won, at " in serve(48)[2]
     assert serve(48, TORCHINDUCTOR_CACHE_DIR=tmp_path / "empty")[:2] == (0, 1)
+    # The fifth call finds the shape due for a trial, and the sixth must not be traced.
+    assert serve(36, STANCE="fail_on_recompile")[0] == 0
     traced, _, log = serve(24)
     assert traced == 1 and "due for a trial" in log and "the variant for [24, 4096]" in log
+
+
+@first_level
+def test_alignment_on_a_device_and_the_bounds_of_a_mark_are_conditions(installed):
+    from shapewise.torch._internals.state import tensor_traits
+
+    flat = torch.empty(32, device="meta")
+    assert tensor_traits(flat[:8]) == tensor_traits(flat[4:12]) != tensor_traits(flat[1:9])
+    bounded = [torch.ones(4), torch.ones(4)]
+    for tensor, most in zip(bounded, (64, 4096), strict=True):
+        torch._dynamo.decorators.mark_unbacked(tensor, 0, max=most)
+    assert tensor_traits(bounded[0]) != tensor_traits(bounded[1])
 
 
 KILLED = """

@@ -10,7 +10,8 @@ import torch
 from compiling import Graphs, run
 from harness import SHAPEWISE
 
-from shapewise import _process
+from shapewise import CodeId, Session, _process
+from shapewise._native import Dispatcher
 
 pytestmark = [pytest.mark.usefixtures("installed"), pytest.mark.oldest]
 
@@ -42,6 +43,29 @@ def test_the_off_switch_counts_nothing_and_so_nothing_expires(monkeypatch):
     monkeypatch.setenv("SHAPEWISE_TRAFFIC", "0")
     assert symbols_by_run(*[[(rows, 3)] for rows in (32, 64, 64, 64, 64, 64)]) == [0, 1, 1, 1, 1, 1]
     assert json.loads(shapewise("plan", "--json"))["graphs"] == []
+
+
+def test_with_no_counts_to_undo_it_an_expiry_does_not_apply(monkeypatch):
+    assert symbols_by_run(*[[(rows, 3)] for rows in (32, 64, 64, 64, 64)])[-1] == 0
+    monkeypatch.setenv("SHAPEWISE_TRAFFIC", "0")
+    assert run(double, (64, 3), (7, 3)) == [1]
+
+
+def test_on_a_device_few_calls_are_timed_and_none_stands_for_much_of_the_run():
+    weights = {}
+
+    class Device(Dispatcher):
+        def attend(self, shape, arguments, weight):
+            weights[shape[0]] = weight
+
+    options = {"fingerprint": "f", "dimensions": ["call"], "probes": [(0, None)]}
+    counted = Device(Session(), CodeId("f"), id, compile_nanos=0, device_stride=1024, **options)
+    for call in range(1, 200_001):
+        counted(call)
+    for calls in (100, 3000, 200_000):
+        so_far = [weight for call, weight in weights.items() if call <= calls]
+        assert sum(so_far) == pytest.approx(calls, rel=0.15) and max(so_far) < calls / 20
+    assert len(weights) < 500
 
 
 def test_a_batch_size_that_changed_once_ends_static():

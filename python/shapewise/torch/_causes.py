@@ -65,7 +65,7 @@ def _read(text: str, evaluate: Evaluate) -> Cause:
         return _identity(found[1] == "type", found[2], found[3] or "", evaluate(found[2]))
     if text.startswith("Duplicate tensor"):
         return Cause("other", "which inputs are one tensor", "alias")
-    if text in (guards.FREED, guards.BACKEND):
+    if text in (guards.FREED, guards.BACKEND, guards.RETIRED):
         return Cause("other", text, "identity" if text == guards.FREED else "")
     if found := _ABSENT.fullmatch(text):
         source = _sources(_parsed(found[1]))[0]

@@ -117,6 +117,7 @@ class FrameCompile:
                 is_evidence=settings.counts_traffic
                 and is_ordinary
                 and not (self._lockstep or self._wants_same_results),
+                forbids_expiry=bool(self._lockstep or not settings.counts_traffic),
             )
         self._limit = limit
         if settings.reuses_code and is_ordinary and not self._lockstep:

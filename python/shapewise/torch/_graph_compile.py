@@ -32,6 +32,8 @@ class GraphCompile:
         if self.site.needs_grad:
             autograd.allow_retained_graphs()
         if may_hint and self._settings.gives_hints and not hints.lacking():
+            if any(map(hints.is_a_difference, _site.sizes(graph))):
+                return
             inputs = _site.examples(graph)
             numbers = [dimension.of(inputs) for dimension in self.site.dimensions]
             if (call := hints.traced_values(numbers)) is not None:

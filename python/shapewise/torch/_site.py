@@ -66,6 +66,12 @@ def examples(module: Any) -> list[Any]:
     return [backend.example(node) for node in module.graph.find_nodes(op="placeholder")]
 
 
+def sizes(module: Any) -> Iterator[Any]:
+    """Of every tensor that the graph computes."""
+    values = (backend.example(node) for node in calls(module))
+    return (size for value in values if backend.is_plain_tensor(value) for size in value.shape)
+
+
 def fingerprint(module: Any) -> str:
     return f"{_fingerprint.digest(_with_symbols_numbered(module)):016x}"
 

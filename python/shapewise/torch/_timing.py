@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -77,14 +77,10 @@ class _Backward:
             self._report([])
 
 
-def time_backward(
-    outputs: Sequence[Any], device: Any, report: Callable[[list[Stopwatch]], None]
-) -> None:
+def time_backward(outputs: Any, device: Any, report: Callable[[list[Stopwatch]], None]) -> None:
     """Reports once: with the backward pass of the call that gave `outputs`, or with nothing as
     soon as it is plain that none will run. A variant can win forward and lose backward."""
-    nodes = (output.grad_fn for output in outputs if isinstance(output, torch.Tensor))
-    node = next(filter(autograd.is_backward_of_graph, nodes), None)
-    if node is None:
+    if (node := autograd.backward_of(outputs)) is None:
         report([])
     else:
         autograd.surround_backward(node, _Backward(device, report))

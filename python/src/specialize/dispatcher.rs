@@ -18,6 +18,10 @@ use crate::session::Session;
 /// A subclass that reviews the traffic does so after this many calls, and each time they have doubled.
 const FIRST_REVIEW: u64 = 32;
 
+/// On a device about this many calls are timed each time that the calls have doubled, until that is
+/// one in the stride. So a short run has times too, and no one call stands for much of a run.
+const TIMED_AT_FIRST: u64 = 32;
+
 /// Shapes with at most this many integers are read without allocating.
 const INLINE_RANK: usize = 8;
 
@@ -185,6 +189,10 @@ impl Dispatcher {
         self.dispatch.failed(&shape, compile_nanos, may_pass);
     }
 
+    fn broke(&self, shape: Vec<i64>) {
+        self.dispatch.broke(&shape);
+    }
+
     fn sample(&self, shape: Vec<i64>, arm: usize, nanos: u64) -> Option<String> {
         self.dispatch.sample(&shape, arm.checked_sub(1).map_or(Arm::Generic, Arm::Variant), nanos)
     }
@@ -233,8 +241,9 @@ impl Dispatcher {
     /// How many calls the time of the one with this number stands for.
     fn weight(&self, call: u64) -> u64 {
         let Some(stride) = self.device_stride else { return 1 };
+        let stride = stride.min(call / TIMED_AT_FIRST + 1);
         // Steps of the golden ratio spread the timed calls evenly over any cycle of shapes.
-        let is_timed = call.wrapping_mul(0x9e37_79b9_7f4a_7c15) < u64::MAX / stride.max(1);
+        let is_timed = call.wrapping_mul(0x9e37_79b9_7f4a_7c15) <= u64::MAX / stride.max(1);
         if is_timed { stride } else { 0 }
     }
 }

@@ -252,10 +252,11 @@ impl Selector {
     }
 
     /// The variant for `shape` does not compile, or has raised an error that the generic graph does not.
+    /// A pinned shape keeps its code until the pin is gone.
     pub(crate) fn failed(&mut self, shape: &[i64], compile_nanos: u64) -> Option<Verdict> {
         let candidate = self.candidate(shape)?;
         let was_due = matches!(candidate.stage, Stage::Due(_));
-        (candidate.current, candidate.stage) = (Arm::Generic, Stage::Settled(Arm::Generic));
+        candidate.stage = Stage::Settled(Arm::Generic);
         self.compiles += usize::from(was_due);
         self.losses += 1;
         let outcome = Outcome::FailedToCompile;

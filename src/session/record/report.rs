@@ -45,6 +45,9 @@ pub struct Frame {
     pub lockstep_setting: Option<String>,
     /// Whether the calls of this compile's graph can show that a dimension has stopped varying.
     pub is_evidence: bool,
+    /// Nothing starts static for having expired: no call is counted that could undo that, or all
+    /// ranks must compile alike and might not have loaded the same profile.
+    pub forbids_expiry: bool,
 }
 
 #[derive(Debug)]
@@ -174,7 +177,7 @@ impl Compile {
         let knowledge = &mut *guard;
         let is_first = knowledge.recorder.started().is_none();
         report.frame.may_use_symbols &= knowledge.remedies.are_on;
-        if report.frame.lockstep_setting.is_some() {
+        if report.frame.forbids_expiry {
             knowledge.functions[self.attempt.function].steadiness.turn_off();
         }
         knowledge.remedies.release(&mem::take(&mut report.frame.freed));

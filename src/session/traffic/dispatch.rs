@@ -91,6 +91,13 @@ impl Dispatch {
         }
     }
 
+    /// The variant for `shape` has raised an error that reached the program. No later run uses it.
+    #[doc(hidden)]
+    pub fn broke(&self, shape: &[i64]) {
+        let verdict = self.selector.lock().failed(shape, 0);
+        verdict.into_iter().for_each(|verdict| self.store(shape, verdict));
+    }
+
     /// Takes the time of a call. If that ends the trial, it returns a sentence on the verdict.
     pub fn sample(&self, shape: &[i64], arm: Arm, nanos: u64) -> Option<String> {
         let ended = self.selector.lock().sample(shape, arm, nanos)?;

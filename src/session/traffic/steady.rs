@@ -24,7 +24,6 @@ pub(in crate::session) struct Coverage {
 pub(in crate::session) struct Steadiness {
     /// What starts static, with its value and how often its source has varied again before.
     expired: BTreeMap<Quantity, (i64, u64)>,
-    /// All ranks must compile alike, and might not have loaded the same profile.
     is_off: bool,
     /// When the first graph was compiled, and this process's place among the runs.
     since: Option<(u64, u64)>,

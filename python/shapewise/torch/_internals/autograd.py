@@ -17,8 +17,38 @@ def is_in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 
 
-def is_backward_of_graph(node: Any) -> bool:
-    return bool(type(node).__name__ == "CompiledFunctionBackward")
+def backward_of(outputs: Any) -> Any:
+    """The node that runs the backward pass of the compiled graph that gave `outputs`, or `None`."""
+    outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
+    nodes = (output.grad_fn for output in outputs if isinstance(output, torch.Tensor))
+    return next((it for it in nodes if type(it).__name__ == "CompiledFunctionBackward"), None)
+
+
+def reporting_backward_errors(
+    code: Callable[..., Any], report: Callable[[Exception], None]
+) -> Callable[..., Any]:
+    """`code`, with `report` called before an error leaves any of its backward passes."""
+    is_hooked = False
+
+    def forward(*arguments: Any) -> Any:
+        nonlocal is_hooked
+        outputs = code(*arguments)
+        # An input that is handed back comes with the node of another graph.
+        made = () if is_hooked else [it for it in outputs if not any(it is a for a in arguments)]
+        if made and (node := backward_of(made)) is not None:
+            is_hooked, stock = True, node._forward_cls.backward
+
+            def backward(*arguments: Any) -> Any:
+                try:
+                    return stock(*arguments)
+                except Exception as error:
+                    report(error)
+                    raise
+
+            node._forward_cls.backward = staticmethod(backward)
+        return outputs
+
+    return forward
 
 
 def surround_backward(node: Any, surrounding: Callable[[Callable[[], Any]], Any]) -> None:

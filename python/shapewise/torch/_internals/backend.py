@@ -138,6 +138,18 @@ def may_be_mutated(fake: Any) -> bool:
     return bool(fake.is_inference() or fake._version)
 
 
+def hides_writes(node: Any) -> bool:
+    """Whether the call may lead to a write that leaves the tensor's version as it was."""
+    target = node.target
+    if isinstance(target, torch._ops.OpOverloadPacket):
+        schemas = list(target._schemas.values())
+    else:
+        schemas = [target._schema] if isinstance(target, torch._ops.OpOverload) else []
+    is_foreign = any(it.is_mutable and not it.name.startswith("aten::") for it in schemas)
+    name = getattr(target, "__name__", "")
+    return is_foreign or name in ("triton_kernel_wrapper_mutation", "_get_data_attr")
+
+
 def storage_of(fake: Any) -> int:
     return int(fake.untyped_storage()._cdata)
 

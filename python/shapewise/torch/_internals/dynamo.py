@@ -138,7 +138,10 @@ class CompileCall:
     def backend_options(self) -> dict[str, Any]:
         """The options that `torch.compile` was given for Inductor."""
         backend = self.backends[-1]
-        options = getattr(backend, "config", None) or getattr(backend, "kwargs", {}).get("options")
+        keywords = getattr(backend, "kwargs", {})
+        options = getattr(backend, "config", None) or keywords.get("options")
+        if getattr(backend, "compiler_name", None) == "shapewise" and keywords.get("mode"):
+            options = torch._inductor.list_mode_options(keywords["mode"])
         return options if type(options) is dict else {}
 
     def discount(self, graphs: int) -> None:

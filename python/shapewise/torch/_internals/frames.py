@@ -5,12 +5,10 @@ that `dynamo.stores_frames` names, whose tracer has been read for it.
 """
 
 import contextlib
-import dataclasses
 import dis
 import functools
 import itertools
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -20,10 +18,11 @@ from torch._C._dynamo.guards import GlobalStateGuard
 from torch._dynamo import convert_frame, guards, output_graph, source, utils
 from torch._dynamo.code_context import code_context
 from torch._dynamo.resume_execution import ContinueExecutionCache
-from torch._dynamo.variables import BuiltinVariable, builder, functions, torch_function
+from torch._dynamo.variables import torch_function
 from torch._guards import Guard, GuardsSet, Source
 
 from .dynamo import CompileCall, Frame
+from .guards import RETIRED
 
 AttributeSource = source.AttrSource
 # Guards on the state of the process, and on shapes, whose sources have no value.
@@ -44,107 +43,11 @@ class Guards(NamedTuple):
     ordered: list[Source]
     on_shapes: list[str]
     on_aliases: list[Any]
+    # The objects whose own attributes were listed, which Dynamo does not guard.
+    listed: list[Source]
 
 
-@dataclasses.dataclass
-class Trace:
-    """What the tracer has read and done beside its guards."""
-
-    # Each source, and whether its value may have been compiled in.
-    read: dict[Source, bool] = dataclasses.field(default_factory=dict)
-    # The calls that were made while tracing, and their results compiled in.
-    folded: list[tuple[Any, tuple[Any, ...], dict[str, Any], Any]] = dataclasses.field(
-        default_factory=list
-    )
-    # The arguments that give the code after a graph break, by the name of its global.
-    resumes: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
-    last_lookup: tuple[Any, ...] = ()
-    # Each answer of `id` or `hash`, with the code that asked.
-    addresses: list[tuple[int, CodeType]] = dataclasses.field(default_factory=list)
-    # Of the try that gave the code. One that meets no tensor is seen nowhere else.
-    translator: Any = None
-
-
-class _Local(threading.local):
-    trace: Trace | None = None
-
-
-_local = _Local()
 _numbers = itertools.count()
-
-
-@contextlib.contextmanager
-def watching() -> Iterator[Trace]:
-    _hook()
-    outer, _local.trace = _local.trace, Trace()
-    try:
-        yield _local.trace
-    finally:
-        _local.trace = outer
-
-
-@functools.cache
-def _hook() -> None:
-    stock_build, stock_fold = (
-        builder.VariableBuilder.__call__,
-        functions.invoke_and_store_as_constant,
-    )
-    stock_lookup = ContinueExecutionCache.lookup
-    stock_install = output_graph.OutputGraph.install_resume_function_global
-    stock_finish = output_graph.OutputGraph.compile_subgraph
-
-    def build(self: Any, value: Any) -> Any:
-        variable = stock_build(self, value)
-        if (trace := _local.trace) is not None:
-            # A lazy constant gets its guard when it is used, unless its source is to have none.
-            is_lazy = issubclass(type(variable), builder.LazyVariableTracker)
-            is_used = not is_lazy or source.is_from_skip_guard_source(self.source)
-            trace.read[self.source] = is_used or trace.read.get(self.source, False)
-        return variable
-
-    def fold(translator: Any, function: Any, *rest: Any) -> Any:
-        def noted(*args: Any, **kwargs: Any) -> Any:
-            result = function(*args, **kwargs)
-            if _local.trace is not None:
-                _local.trace.folded.append((function, args, kwargs, result))
-            return result
-
-        return stock_fold(translator, noted, *rest)
-
-    def lookup(_: type, *arguments: Any) -> Any:
-        if _local.trace is not None:
-            _local.trace.last_lookup = arguments
-        return stock_lookup(*arguments)
-
-    def install(self: Any, name: str, *rest: Any) -> Any:
-        if _local.trace is not None:
-            _local.trace.resumes[name] = _local.trace.last_lookup
-        return stock_install(self, name, *rest)
-
-    def finish(self: Any, *args: Any, **kwargs: Any) -> Any:
-        trace = _local.trace
-        result = stock_finish(self, *args, **kwargs)
-        if trace is not None:
-            trace.translator = self.root_tx
-        return result
-
-    def noting_address(stock: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(stock)
-        def call(self: Any, translator: Any, *arguments: Any) -> Any:
-            answer = stock(self, translator, *arguments)
-            if _local.trace is not None:
-                _local.trace.addresses.append((answer.value, translator.f_code))
-            return answer
-
-        return call
-
-    BuiltinVariable.call_id = noting_address(BuiltinVariable.call_id)
-    BuiltinVariable.call_hash = noting_address(BuiltinVariable.call_hash)
-    BuiltinVariable.call_function_handler_cache.clear()
-    builder.VariableBuilder.__call__, functions.invoke_and_store_as_constant = build, fold
-    ContinueExecutionCache.lookup = classmethod(lookup)
-    output_graph.OutputGraph.install_resume_function_global = install
-    output_graph.OutputGraph.compile_subgraph = finish
 
 
 class Traced:
@@ -165,7 +68,7 @@ class Traced:
             for origin, it in output.input_source_to_sizes_strides.items()
         }
         ordered = sorted(output.guard_on_key_order, key=lambda origin: origin.name)
-        self.guards = Guards({}, layouts, ordered, [], list(output.aotautograd_guards))
+        self.guards = Guards({}, layouts, ordered, [], list(output.aotautograd_guards), [])
         for guard in sorted(output.guards, key=Guard.sort_key):
             kind, options = guard.create_fn_name(), dict(getattr(guard.create_fn, "keywords", {}))
             if getattr(guard.create_fn, "args", ()):
@@ -289,10 +192,15 @@ def graph_function(compiled: Callable[..., Any] | None, clears_modes: bool) -> A
 
 
 def install(
-    call: CompileCall, code: CodeType, stored: Guards, installed: Mapping[str, Any], builtins: str
-) -> tuple[Any, Callable[[], None]] | None:
-    """Builds the guards on the values that are there now. If the call passes them, this returns
-    what Dynamo's compile would, and a function that retires the code."""
+    call: CompileCall,
+    code: CodeType,
+    stored: Guards,
+    installed: Mapping[str, Any],
+    builtins: str,
+    is_wanted: Callable[[Any], bool] | None,
+) -> Any:
+    """Builds the guards on the values that are there now, with `is_wanted` as one more. If the call
+    passes them, this returns what Dynamo's compile would, and else `None`."""
     from torch._dynamo.types import GuardedCode, wrap_guarded_code
     from torch.fx.experimental.symbolic_shapes import _ShapeGuardsHelper
     from torch.utils._ordered_set import OrderedSet
@@ -335,11 +243,10 @@ def install(
         if not checker.guard_manager.check(frame.locals):
             return None
         undo.pop_all()
+    if is_wanted is not None:
+        checker.guard_manager.root.add_lambda_guard(is_wanted, [RETIRED], None)
     utils.CleanupManager.instance[code] = cleanups
     utils.orig_code_map[code] = frame.code
     convert_frame.output_codes.add(code)
     region = f"Torch-Compiled Region: {named['compile_id']}"
-    result = wrap_guarded_code(
-        GuardedCode(code, checker.guard_manager, named["compile_id"], region)
-    )
-    return result, functools.partial(checker.invalidate, "its stored code")
+    return wrap_guarded_code(GuardedCode(code, checker.guard_manager, named["compile_id"], region))

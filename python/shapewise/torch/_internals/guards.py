@@ -18,6 +18,7 @@ class Failure(NamedTuple):
 
 
 FREED = "an object that the graph was for has been freed"
+RETIRED = "stored code that has no variant for a hot shape"
 BACKEND = "the backend or its options"
 # Dynamo appends this even to a guard that has no comment, which is then no expression.
 _HINT = re.compile(r" \(HINT: .*\)$")

@@ -46,6 +46,13 @@ def traced_values(numbers: Sequence[Any]) -> list[int] | None:
     return None if None in values else [int(value) for value in values]
 
 
+def is_a_difference(size: Any) -> bool:
+    """Whether it takes one symbol from another. Rounding the two could make it 0, or huge."""
+    sums = size.node.expr.atoms(sympy.Add) if hasattr(size, "node") else ()
+    terms = (term for it in sums if len(it.free_symbols) > 1 for term in it.args)
+    return any(term.free_symbols and term.could_extract_minus_sign() for term in terms)
+
+
 def steer(numbers: Sequence[Any], hints: Sequence[int]) -> Steered:
     """Has the graph of these symbolic integers tuned for `hints`, but where the user gave one."""
     _hook()

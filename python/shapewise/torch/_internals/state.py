@@ -1,5 +1,6 @@
 """The state of PyTorch that steers a compile, and that no guard watches."""
 
+import copyreg
 import functools
 import re
 import sys
@@ -76,11 +77,24 @@ def hooks_of(module: Any) -> list[int]:
     return [len(own.get(name) or ()) for name in _HOOKS]
 
 
+def members_of(module: Any) -> set[str]:
+    """The attributes that its `__getattr__` finds."""
+    own = object.__getattribute__(module, "__dict__")
+    return {name for kind in ("_parameters", "_buffers", "_modules") for name in own.get(kind, ())}
+
+
 def tensor_traits(tensor: Any) -> list[Any]:
     """All that a guard on a tensor expects, but for its type, sizes and strides."""
-    marks = [(name, sorted(map(repr, it))) for name in _MARKS if (it := vars(tensor).get(name))]
+    marks = [
+        (name, sorted(map(repr, it.items() if type(it) is dict else it)))
+        for name in _MARKS
+        if (it := vars(tensor).get(name))
+    ]
     keys = torch._C._dispatch_keys(tensor).raw_repr()
-    return [tensor.dtype, tensor.device, tensor.requires_grad, tensor.dim(), keys, marks]
+    # On a device, Inductor checks a weight's alignment only when it compiles.
+    is_aligned = tensor.is_cpu or tensor.storage_offset() * tensor.element_size() % 16 == 0
+    kind = [tensor.dtype, tensor.device, tensor.requires_grad, tensor.dim()]
+    return [*kind, keys, marks, is_aligned]
 
 
 def is_folded(function: Any) -> bool:
@@ -90,6 +104,11 @@ def is_folded(function: Any) -> bool:
 
 def tree_registry() -> Any:
     return torch.utils._pytree.SUPPORTED_NODES
+
+
+def is_registry(value: Any) -> bool:
+    """Whether it has an entry for each of some classes, and grows as modules are imported."""
+    return value is tree_registry() or value is copyreg.dispatch_table
 
 
 def process_groups(*, with_rank: bool) -> Any:

@@ -88,9 +88,9 @@ class Reuse:
         if self._obstacle is not None:
             yield
             return
-        from .._internals import frames
+        from .._internals import unguarded
 
-        with frames.watching() as self._trace:
+        with unguarded.watching() as self._trace:
             yield
 
     @contextlib.contextmanager

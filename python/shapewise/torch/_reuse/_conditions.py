@@ -63,6 +63,7 @@ class Facts:
     def __init__(self, guards: Guards, names: Names, values: Callable[[Any], Any]) -> None:
         self.describer = Describer(names)
         self._guards, self._values, self._ordered = guards, values, set(guards.ordered)
+        self._listed = set(guards.listed)
         #: The first source at which each object was met, by the object's address.
         self.places: dict[int, Any] = {}
         self._positions: dict[int, int] = {}
@@ -81,8 +82,10 @@ class Facts:
             or (callable(value) and not issubclass(type(value), torch.nn.Module))
         ):
             parts.append(self.describer.loosely(value))
-        if source in self._ordered and value is not state.tree_registry():
+        if source in self._ordered and not state.is_registry(value):
             parts.append(str(len(value)))
+        if source in self._listed:
+            parts.append(repr(list(vars(value))))
         if source in self._guards.layouts and issubclass(type(value), torch.Tensor):
             parts.append(self._tensor(value, self._guards.layouts[source]))
         for check in checks:
@@ -95,7 +98,7 @@ class Facts:
             yield describe(value)
         elif kind in _BY_LENGTH:
             yield str(len(value))
-        elif kind in _BY_KEYS and value is not state.tree_registry():
+        elif kind in _BY_KEYS and not state.is_registry(value):
             keys = list(dict.keys(value) if issubclass(type(value), dict) else value.keys())
             is_ordered = kind != "DICT_KEYS_MATCH" or source in self._ordered
             is_plain = all(type(key) is str for key in keys)
@@ -123,7 +126,7 @@ class Facts:
 
 
 def gather(facts: Facts, guards: Guards, read: dict[Any, bool]) -> list[Condition]:
-    sources = dict.fromkeys([*guards.checks, *guards.ordered, *read])
+    sources = dict.fromkeys([*guards.checks, *guards.ordered, *guards.listed, *read])
     for source in [it for it in sources if not frames.has_value(it)]:
         del sources[source]
         for check in guards.checks.get(source, ()):

@@ -9,6 +9,7 @@ code could have looked up. What cannot be described raises `Doubt`.
 import builtins
 import collections
 import contextvars
+import copyreg
 import dataclasses
 import enum
 import functools
@@ -16,6 +17,7 @@ import importlib.metadata
 import importlib.util
 import logging
 import os
+import random
 import re
 import sys
 import sysconfig
@@ -71,10 +73,12 @@ class Doubt(Exception):
 
 
 class Names(NamedTuple):
-    """What the traced code may have looked up: in a class, and by `getattr` in a module."""
+    """What the traced code may have looked up in a class, may have probed a module for, and has
+    found an object not to have."""
 
     mentioned: frozenset[str] = frozenset()
     probed: frozenset[str] = frozenset()
+    absent: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, codes: Collection[CodeType]) -> "Names":
@@ -83,6 +87,7 @@ class Names(NamedTuple):
             texts = {it for it in code.co_consts if type(it) is str and it.isidentifier()}
             mentioned |= {code.co_name, *code.co_names, *texts}
             probed |= texts if {"getattr", "hasattr"} & {*code.co_names} else set()
+            probed |= {*code.co_names} if "AttributeError" in code.co_names else set()
         return cls(frozenset(mentioned), frozenset(probed))
 
 
@@ -152,8 +157,10 @@ class Describer:
         if kind.__dictoffset__ and not issubclass(kind, type | ModuleType | torch.Tensor):
             own = _attributes(value).keys() & self._names.mentioned
             parts += sorted(it for it in own if any(it in vars(base) for base in kind.__mro__))
+            parts += sorted(_attributes(value).keys() & self._names.absent)
         if issubclass(kind, torch.nn.Module):
             parts.append(str(state.hooks_of(value)))
+            parts += sorted(state.members_of(value) & self._names.absent)
         return " ".join(parts)
 
     def _describe(self, value: Any, is_exact: bool) -> str:
@@ -216,15 +223,19 @@ class Describer:
             is_special = name.startswith("__") and name.endswith("__")
             if (is_special or name in self._names.mentioned) and not _NO_BEARING.fullmatch(name):
                 yield from (name, self.loosely(members[name]))
+        if issubclass(kind, enum.Enum):
+            # A member that is looked up by its value has no source.
+            yield self.exactly([(name, it._value_) for name, it in kind.__members__.items()])
         if (node := state.tree_registry().get(kind)) is not None:
             yield self.loosely(tuple(node)[1:])
+        yield self.loosely(copyreg.dispatch_table.get(kind))
 
     def _unnamed(self, value: Any, is_exact: bool) -> Iterator[str]:
         kind = type(value)
         describe = functools.partial(self._describe, is_exact=is_exact)
         yield self.instance(value)
-        if value is state.tree_registry():
-            # It grows as modules are imported. Each class's own entry is part of that class.
+        if state.is_registry(value):
+            # Each class's own entry is part of that class.
             return
         if kind in _WRAPPERS:
             yield from (self.loosely(getattr(value, name)) for name in _WRAPPERS[kind])
@@ -295,6 +306,9 @@ def refuse_if_unrepeatable(value: Any) -> None:
     for function in (importlib.util.find_spec, importlib.metadata.version):
         if value is function:
             raise Doubt(f"it calls {function.__name__}(), whose answer is this host's alone")
+    owner = value.__self__ if type(value) in (types.MethodType, types.BuiltinMethodType) else value
+    if issubclass(type(owner), random.Random):
+        raise Doubt("it draws from Python's random generator, whose state is this process's")
 
 
 def _is_of_ranks(kind: type) -> bool:

@@ -9,7 +9,8 @@ import torch
 
 from ... import _process
 from ..._native import CodeId, Compile, FrameStateSizeEntry
-from .._internals import frames
+from .. import _timing
+from .._internals import backend, frames
 from .._internals.dynamo import CompileCall
 from .._traffic import Counted
 from . import _conditions
@@ -74,12 +75,19 @@ class Candidate:
     ) -> Any:
         """Returns what Dynamo's compile would. `retire` is called if the code is to be traced."""
         head, call, frame = self.head, self._call, self._call.frame
-        invalidate: list[Callable[[], None]] = []
+        is_retired = False
 
         def retrace() -> None:
+            nonlocal is_retired
+            is_retired = True
             retire()
-            while invalidate:
-                invalidate.pop()()
+
+        def is_wanted(_: Any) -> bool:
+            # The program may have ruled out compiles since it was retired.
+            return not (is_retired and backend.is_compiling_allowed() and not is_capturing())
+
+        def is_capturing() -> bool:
+            return head.site is not None and _timing.is_capturing(head.site.device)
 
         added = {name: self._scope[name] for name in (head.builtins, *head.held)}
         is_counted = False
@@ -103,12 +111,14 @@ class Candidate:
         code = body.code.replace(
             co_filename=frame.code.co_filename, co_firstlineno=body.code.co_firstlineno + moved
         )
-        installed = frames.install(call, code, head.guards, added, head.builtins)
+        has_variants = head.graph and any(it.variants for it in head.graph.pieces.values())
+        installed = frames.install(
+            call, code, head.guards, added, head.builtins, is_wanted if has_variants else None
+        )
         if installed is None:
             raise Misfit("the call fails a guard of its stored code", len(head.conditions) + 2)
-        invalidate.append(installed[1])
         self._report(body, compile, is_counted)
-        return installed[0]
+        return installed
 
     def _report(self, body: Body, compile: Compile, is_counted: bool) -> None:
         """Tells the session what tracing this call would have."""

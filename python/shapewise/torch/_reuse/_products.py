@@ -4,6 +4,7 @@ A traced graph finds it in Inductor's caches, and a stored frame loads it direct
 """
 
 import contextlib
+import functools
 import operator
 import pickle
 from collections.abc import Callable, Iterator, Mapping
@@ -99,18 +100,22 @@ class Collector:
             foreign = _foreign_part(graph)
             patches = sorted(_surroundings.patches().items())
             host = [repr(patches), str(torch.get_num_threads())]
+            # Inductor's keys tell the devices of one host apart.
+            host += (str(it.device) for it in _site.examples(graph) if isinstance(it, torch.Tensor))
             results = _results_in(graph) if foreign else ()
             purpose = long_digest(["graph", _site.fingerprint(graph), *host, *results])
         if purpose is None:
             return compile()
         cache = Cache(self._function, purpose)
+        of_backward = Cache(self._function, long_digest(["backward", purpose]))
         self._unpack(cache)
+        self._unpack(of_backward)
         is_freezing = self._options.get("freezing", torch._inductor.config.freezing)
         foreign = "freezing compiles its weights in" if is_freezing else foreign
         self.obstacle = self.obstacle or foreign
         wants_function = self._wants_functions and foreign is None
 
-        def save(parts: products.Parts) -> str | None:
+        def save(cache: Cache, parts: products.Parts) -> str | None:
             with harmless("storing compiled code"):
                 if foreign is not None:
                     # AOTAutograd's key does not cover what such a part means.
@@ -118,7 +123,9 @@ class Collector:
                 if parts.entries:
                     products.complete(parts)
                     content = pickle.dumps((parts.entries, parts.libraries, parts.needs_little))
-                    return cache.save(long_digest(parts.identity()), 0, content)
+                    # Each backward pass of DDP's pieces is saved with those before it.
+                    generality = len(parts.entries) if cache is of_backward else 0
+                    return cache.save(long_digest(parts.identity()), generality, content)
             return None
 
         with contextlib.ExitStack() as stack:
@@ -127,10 +134,11 @@ class Collector:
                 self.has_hurried_backward = True
                 autograd.allow_retained_graphs()
                 stack.enter_context(backend.backward_at_once())
-            collecting = products.collecting(wants_wrappers=wants_function, late=save)
+            late = functools.partial(save, of_backward)
+            collecting = products.collecting(wants_wrappers=wants_function, late=late)
             parts = stack.enter_context(collecting)
             compiled = compile()
-        name = save(parts)
+        name = save(cache, parts)
         with harmless("storing compiled code"):
             if name is not None and wants_function and products.is_whole(parts):
                 address = Address(purpose, name)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._fingerprint import long_digest
 from .._graph_compile import GraphCompile
-from .._internals import frames
+from .._internals import frames, unguarded
 from .._internals.dynamo import Frame
 from . import _addresses, _conditions, _stored_frame
 from ._describe import Describer, Doubt, Names, comes_with_releases, nested, shadowed_builtins
@@ -18,7 +18,7 @@ class Outcome(NamedTuple):
     """All that is known of a compile once it has returned."""
 
     code: CodeType
-    trace: frames.Trace
+    trace: unguarded.Trace
     traced: frames.Traced
     graph: GraphCode | None
     graph_compile: GraphCompile | None
@@ -41,10 +41,14 @@ def pack(frame: Frame, settings: dict[str, str], outcome: Outcome) -> Saved:
     for asker in {asker for _, asker in trace.addresses}:
         if not _addresses.only_tells_apart(asker):
             raise Doubt(f"{asker.co_name} computes with id() or hash(), which differ by process")
+    if _follows_a_set(trace, [frame.code, *traced.codes]):
+        raise Doubt("it goes through a set, whose order differs by process")
     # A try that Dynamo gave up may have read through globals that are gone.
     roots = {it: frames.global_of(it) for it in trace.read}
     read = {it: trace.read[it] for it, root in roots.items() if _stands(root, frame, traced)}
-    names = Names.of([frame.code, *traced.codes])
+    listed = (it for it in trace.listed if _stands(frames.global_of(it), frame, traced))
+    traced.guards.listed[:] = sorted(listed, key=lambda it: it.name)
+    names = Names.of([frame.code, *traced.codes])._replace(absent=frozenset(trace.absent))
     values = frames.Values(frame, frame.globals)
     facts = _conditions.Facts(traced.guards, names, values)
     conditions = _conditions.gather(facts, traced.guards, read)
@@ -75,7 +79,7 @@ def pack(frame: Frame, settings: dict[str, str], outcome: Outcome) -> Saved:
         traced.imports,
         traced.builtins_name,
         held,
-        (sorted(names.mentioned), sorted(names.probed)),
+        [sorted(it) for it in names],
         traced.guards,
         conditions,
         outcome.graph,
@@ -100,6 +104,14 @@ def pack(frame: Frame, settings: dict[str, str], outcome: Outcome) -> Saved:
     content, head_alone = _stored_frame.pack(head, body, added, facts.places, addresses)
     slot = long_digest([head_alone.hex(), *(call[3] for call in body.folded)])
     return Saved(content, slot, facts.describer.has_rank)
+
+
+def _follows_a_set(trace: unguarded.Trace, codes: list[CodeType]) -> bool:
+    """A set that the traced code builds has the order in which its members came. So only those that
+    were there before matter, and any set that has taken two of their members."""
+    literals = (it for code in codes for it in code.co_consts if type(it) is frozenset)
+    orders = [set(map(id, it)) for it in (*trace.sets, *literals)]
+    return any(len(order & set(map(id, it))) > 1 for it in trace.iterated for order in orders)
 
 
 def _stands(root: str | None, frame: Frame, traced: frames.Traced) -> bool:

@@ -33,7 +33,7 @@ class Head(NamedTuple):
     imports: dict[str, str]
     builtins: str
     held: dict[str, tuple[Any, bool]]
-    names: tuple[list[str], list[str]]
+    names: list[list[str]]
     guards: frames.Guards
     conditions: list[Condition]
     graph: GraphCode | None

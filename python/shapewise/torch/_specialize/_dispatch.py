@@ -134,6 +134,7 @@ class Specialized(Counted):
         if not is_capturing:
             self.save_verdicts()
         hooks = backend.saved_tensor_hooks() if self.site.needs_grad else None
+        was_pinned = self._is_pinned(shape)
         action, arm, code = self._choose(shape, arguments, hooks, is_capturing)
         # A recomputation is cut short, and its backward pass never runs.
         is_sample = action == "time" and not (hooks and autograd.is_in_backward())
@@ -143,7 +144,7 @@ class Specialized(Counted):
         except Exception as error:
             if arm == 0:
                 raise
-            return self.recover(shape, arguments, error)
+            return self._recover(shape, arguments, error, was_pinned, bool(hooks and was_pinned))
         if watch is None:
             self.record(shape)
             return outputs
@@ -155,7 +156,7 @@ class Specialized(Counted):
         if is_sample:
             scale = self._scale(arguments)
             _timing.time_backward(
-                outputs if isinstance(outputs, list | tuple) else [outputs],
+                outputs,
                 device,
                 lambda more: timed.append(Timed(shape, [watch, *more], scale, arm)),
             )
@@ -163,18 +164,33 @@ class Specialized(Counted):
         return outputs
 
     def recover(self, shape: Shape, arguments: tuple[Any, ...], error: BaseException) -> Any:
-        """Serves a call at which a variant has raised, unless that may have written to an input."""
+        return self._recover(shape, arguments, error, self._is_pinned(shape), False)
+
+    def _recover(
+        self,
+        shape: Shape,
+        arguments: tuple[Any, ...],
+        error: BaseException,
+        was_pinned: bool,
+        must_match: bool,
+    ) -> Any:
+        """Serves a call at which a variant has raised, unless that may have written to an input, or
+        the call `must_match` others that ran the variant and may yet be recomputed."""
         # Activation checkpointing ends a recomputation with an exception.
         if not isinstance(error, Exception) or type(error).__name__ == "_StopRecomputationError":
             raise error
-        if self.variants.traits.writes_inputs:
-            self._drop(shape, 0, error, "raised an error")
+        if self.variants.traits.writes_inputs or must_match:
+            self._drop_for_good(shape, error)
             raise error
         # Its frames hold the memory that the variant had taken.
         error.__traceback__ = None
         # If this raises too, the call is at fault and the variant stays.
         outputs = self.generic(*arguments)
-        self._drop(shape, 0, error, "raised an error")
+        with self._lock:
+            self.failed(shape, 0, _may_pass(error))
+            # If only this call has pinned the shape, it has pinned it to the generic graph.
+            self.step(shape, was_pinned, _has_peers())
+        self._report(shape, error, "raised an error")
         self.record(shape)
         return outputs
 
@@ -221,8 +237,10 @@ class Specialized(Counted):
                     backend.compile_lock.release()
 
     def _step(self, shape: Shape) -> tuple[str, int]:
-        is_pinned = self._is_pinned_for_good or bool(self._pins.get(shape))
-        return self.step(shape, is_pinned, _has_peers())
+        return self.step(shape, self._is_pinned(shape), _has_peers())
+
+    def _is_pinned(self, shape: Shape) -> bool:
+        return self._is_pinned_for_good or bool(self._pins.get(shape))
 
     def _pin(self, shape: Shape, unpack_hook: Any) -> None:
         try:
@@ -246,15 +264,24 @@ class Specialized(Counted):
             _log.logger.info("%s: %s", self._function, self._in_words(news))
             made = made or self.variants.compile(wanted, arguments)
         except Exception as error:
-            self._drop(shape, time.perf_counter_ns() - start, error, "does not compile")
+            self.failed(shape, time.perf_counter_ns() - start, _may_pass(error))
+            self._report(shape, error, "does not compile")
             return True
         if made is not None:
+            if self.site.needs_grad:
+                report = functools.partial(_drop_if_live, weakref.ref(self), shape)
+                made = autograd.reporting_backward_errors(made[0], report), made[1]
             self.compiled(shape, self._bound(made), time.perf_counter_ns() - start)
         return made is not None
 
-    def _drop(self, shape: Shape, compile_nanos: int, error: Exception, what: str) -> None:
+    def _drop_for_good(self, shape: Shape, error: Exception) -> None:
+        """For an error that reaches the program, which may end of it and be started again."""
+        self.broke(shape)
+        self._report(shape, error, "raised an error")
+
+    def _report(self, shape: Shape, error: Exception, what: str) -> None:
         with self._lock:
-            self.failed(shape, compile_nanos, _may_pass(error))
+            self._step(shape)
             self.drop_losers()
         _log.logger.debug("the variant failed", exc_info=error)
         variant = self._in_words(f"the static variant of {self._function} for {list(shape)}")
@@ -289,6 +316,11 @@ class _OfFamily(Specialized):
 
     def _bound(self, made: Any) -> Callable[..., Any]:
         return made[1].bind(made[0], self.whole.site, self.generic)  # type: ignore[no-any-return]
+
+
+def _drop_if_live(dispatcher: "weakref.ref[Specialized]", shape: Shape, error: Exception) -> None:
+    if (live := dispatcher()) is not None:
+        live._drop_for_good(shape, error)
 
 
 def _divisor(read: Callable[[Any], Any] | None, divisor: int, argument: Any) -> int | None:

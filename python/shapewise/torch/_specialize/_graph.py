@@ -62,9 +62,10 @@ class Graph:
         self._symbols = [backend.expression(number) for number in numbers]
         inputs = module.graph.find_nodes(op="placeholder")
         integers = zip(inputs, map(backend.expression, self._examples), strict=True)
+        self._hides_writes = any(map(backend.hides_writes, _site.calls(module)))
         self.traits = Traits(
             self._find_obstacle(module),
-            any(map(backend.may_be_mutated, self._tensors)),
+            self._hides_writes or any(map(backend.may_be_mutated, self._tensors)),
             all(symbol.is_Symbol for symbol in self._symbols)
             and not _site.reads_offsets(module)
             and all(it is None or it in self._symbols or not node.users for node, it in integers),
@@ -116,7 +117,7 @@ class Graph:
             return "a trial would time the recording of CUDA graphs"
         owners = collections.Counter(map(backend.storage_of, self._tensors))
         shared = (tensor for tensor in self._tensors if owners[backend.storage_of(tensor)] > 1)
-        if any(map(backend.may_be_mutated, shared)):
+        if any(self._hides_writes or backend.may_be_mutated(it) for it in shared):
             return "it may write to inputs that share storage"
         return None
 
