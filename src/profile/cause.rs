@@ -80,6 +80,8 @@ pub(crate) enum Detail {
     Static,
     /// A bool, `None` or a member of an enum: one of few.
     Switch,
+    /// The class of an object, where it is none of Python's own.
+    Class,
     /// Which function, class or object it is.
     Identity,
     /// Whether two inputs are one tensor.

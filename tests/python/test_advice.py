@@ -228,6 +228,18 @@ def attribute(jit, cured):
     compiled(ones(4), types.SimpleNamespace(mask=1))
 
 
+@case("structure", "L['options']", "define it once")
+def class_made_anew(jit, cured):
+    compiled, classes = jit(lambda x, options: x * options.scale), []
+    for _ in range(2):
+
+        class Options:
+            scale = 2
+
+        classes.append(Options)
+        compiled(ones(4), classes[0 if cured else -1]())
+
+
 @case("other", "L['act']", "pass the same one")
 def function(jit, cured):
     compiled = jit(lambda x, act: act(x))

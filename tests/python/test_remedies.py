@@ -176,6 +176,14 @@ def test_a_closed_set_gets_an_allowance():
     assert remedies() == [("allowance", 8, False)]
 
 
+def test_layers_that_each_have_a_class_show_one_allowance():
+    graphs = Graphs()
+    layers = [type(f"Wrapped{number}", (Wide,), {})(4) for number in range(12)]
+    for layer in layers:
+        torch.compile(layer, backend=graphs)(ones(2, 3))
+    assert (len(graphs), remedies()) == (12, [("allowance", 4, False)])
+
+
 @pytest.mark.slow
 def test_the_allowance_has_a_cap():
     flags = itertools.product([False, True], repeat=8)

@@ -113,9 +113,12 @@ def _global_state(names: list[str]) -> Cause:
 def _identity(is_of_type: bool, source: str, earlier_type: str, now: Any) -> Cause:
     cause = _change(source.removesuffix(".__code__"), _UNKNOWN, now)
     if is_of_type:
-        kind = "value" if now is None else "structure"
         before = earlier_type and f"a {earlier_type.rpartition('.')[2]}"
-        return cause._replace(kind=kind, detail="switch" * (now is None), before=before)
+        if now is None:
+            return cause._replace(before=before)
+        is_custom = type(now).__module__ != "builtins" and not issubclass(type(now), torch.Tensor)
+        after = f"{before} of another class" if before == cause.after else cause.after
+        return Cause("structure", cause.source, "class" * is_custom, None, before, after)
     if cause.kind in ("structure", "number"):
         return Cause("other", cause.source, "identity")
     return cause

@@ -58,6 +58,10 @@ pub(super) fn advice(cause: &Cause, has_remedy: bool) -> String {
             "Each string gets a graph; look it up outside the compiled function and pass what you \
              found, or raise torch._dynamo.config.recompile_limit if there are only a few."
         }
+        (Kind::Structure, Class) => {
+            "Each class gets a graph, and a class statement makes a new one each time it runs; define \
+             it once, and use that one for every call."
+        }
         (Kind::Structure, _) => {
             "Each length, set of keys and type gets a graph; pass the same ones every time, or stack \
              the tensors into one."

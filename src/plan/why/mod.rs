@@ -158,7 +158,6 @@ impl Why {
                 fall_backs.entry(title).or_insert_with(|| FallBack::new(title, compile));
             }
         }
-        let remedies = |it: &Process| it.remedies.iter().map(|one| Remedy::new(it, one)).collect();
         let mut reasons = run.processes().map(|process| &process.remedies_off);
         let Figures { compiles, seconds, loaded } = Figures::of(run.processes());
         Self {
@@ -330,10 +329,27 @@ impl FallBack {
     }
 }
 
+/// The callers of one function each have outcomes of their own, which are shown as one.
+fn remedies(process: &Process) -> Vec<Remedy> {
+    let mut sums = Vec::<(&str, RemedyOutcome)>::new();
+    for outcome in &process.remedies {
+        let title = process.title(outcome.function);
+        let key = (title, &outcome.sources, outcome.dropped);
+        match sums.iter_mut().find(|(title, it)| (*title, &it.sources, it.dropped) == key) {
+            Some((_, sum)) => {
+                sum.graphs =
+                    sum.graphs.into_iter().chain(outcome.graphs).reduce(u64::saturating_add);
+            }
+            None => sums.push((title, outcome.clone())),
+        }
+    }
+    sums.iter().map(|(title, sum)| Remedy::new(title, sum)).collect()
+}
+
 impl Remedy {
-    fn new(process: &Process, outcome: &RemedyOutcome) -> Self {
+    fn new(function: &str, outcome: &RemedyOutcome) -> Self {
         Self {
-            function: process.title(outcome.function).into(),
+            function: function.into(),
             kind: if outcome.sources.is_empty() { "allowance" } else { "symbols" },
             sources: outcome.sources.clone(),
             graphs: outcome.graphs,
