@@ -7,14 +7,32 @@ use std::fmt::{self, Display, Formatter};
 pub fn printable(text: impl Display) -> String {
     let mut plain = String::new();
     for letter in text.to_string().chars() {
-        let reorders = matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if letter.is_control() || reorders {
+        if is_active(letter) {
             plain.extend(letter.escape_default());
         } else {
             plain.push(letter);
         }
     }
     plain
+}
+
+/// The same for JSON, whose writer has escaped the characters below a space.
+#[cfg(feature = "cli")]
+pub(crate) fn printable_json(json: &str) -> String {
+    let mut plain = String::with_capacity(json.len());
+    for letter in json.chars() {
+        if letter > ' ' && is_active(letter) {
+            plain += &format!("\\u{:04x}", u32::from(letter));
+        } else {
+            plain.push(letter);
+        }
+    }
+    plain
+}
+
+fn is_active(letter: char) -> bool {
+    letter.is_control()
+        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Text in a page.

@@ -190,6 +190,10 @@ impl Compile {
         Ok(self.open()?.remedied().collect())
     }
 
+    fn _has_remedy(&mut self) -> PyResult<bool> {
+        Ok(self.open()?.has_remedy())
+    }
+
     fn _has_regressed(&mut self) -> PyResult<bool> {
         Ok(self.open()?.has_regressed())
     }

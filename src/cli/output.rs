@@ -64,6 +64,5 @@ pub(super) fn by_source<'a>(
 }
 
 pub(super) fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut *out, value)?;
-    writeln!(out)
+    writeln!(out, "{}", crate::text::printable_json(&serde_json::to_string_pretty(value)?))
 }

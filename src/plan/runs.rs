@@ -158,10 +158,16 @@ impl Run {
             })
     }
 
-    /// Whether every process that `shapewise run` saw compile is on record.
+    /// Whether the records hold all that `shapewise run` saw. A process whose last write was lost
+    /// has left an earlier record, which says less.
     pub(crate) fn is_whole(&self) -> bool {
-        self.supervisors().map(|(_, expected)| expected).fold(0, usize::saturating_add)
-            <= self.size()
+        let graphs = self.worst().map_or(0, Process::graphs);
+        let fell_back = self.processes().any(|process| process.fall_backs().next().is_some());
+        let whole = self.records.iter().filter_map(|record| record.process.as_ref().ok());
+        let mut reported = whole.map(|process| process.reported);
+        let expected = self.supervisors().map(|(_, count)| count).fold(0, usize::saturating_add);
+        expected <= self.size()
+            && reported.all(|it| it.graphs <= graphs && (fell_back || !it.fell_back))
     }
 
     fn supervisors(&self) -> impl Iterator<Item = (&Stored, usize)> {
@@ -188,7 +194,9 @@ impl Run {
                 || slowest.is_some_and(|it| *it.1 == record.key)
                 || largest.is_some_and(|it| *it.2 == record.key)
         });
-        let mut named: BTreeSet<_> = idle.iter().chain(&kept).map(|(it, _)| it.launch()).collect();
-        folded.into_iter().map(|(it, process)| (it, process, named.insert(it.launch()))).collect()
+        // A rank's launch names more than its supervisor's does, and ties its host to the others.
+        let mut named: BTreeSet<_> = idle.iter().chain(&kept).map(|(_, it)| &it.launch).collect();
+        let folded = folded.into_iter();
+        folded.map(|(it, process)| (it, process, named.insert(&process.launch))).collect()
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Family, Profile, Record, unix_micros};
 
 const DAY_MICROS: u64 = 86_400_000_000;
-/// A record that no run has used for this long is dropped.
+/// A record that no run has used for this long is dropped when its function gets new code.
 const LIFETIME_MICROS: u64 = 30 * DAY_MICROS;
 
 /// A record of a family. Its key is the blob's name, and its generation says which run used it last.
@@ -30,11 +30,14 @@ pub(crate) struct StoredCode {
 impl StoredCode {
     pub(crate) const KIND: &str = "code";
 
-    /// Puts this on record as used in `generation`, and lets records that are long unused expire.
-    pub(crate) fn note_use(&self, family: &mut Family, name: &str, generation: u64) {
+    /// Puts this on record as used in `generation`. Only new code lets unused records expire: a
+    /// container starts from the same old index each time, and must find all that is in it.
+    pub(crate) fn note_use(&self, family: &mut Family, name: &str, generation: u64, is_new: bool) {
         Record::encode(generation, self).map(|it| family.records.put(Self::KIND, name, it));
-        let today = generation.min(unix_micros()) / DAY_MICROS * DAY_MICROS;
-        family.records.raise_floor(Self::KIND, today.saturating_sub(LIFETIME_MICROS));
+        if is_new {
+            let today = generation.min(unix_micros()) / DAY_MICROS * DAY_MICROS;
+            family.records.raise_floor(Self::KIND, today.saturating_sub(LIFETIME_MICROS));
+        }
     }
 }
 
@@ -79,5 +82,25 @@ impl Profile {
         let records = self.families.values().flat_map(|it| it.records.of_kind(StoredCode::KIND));
         let latest = records.map(|(_, record)| record.generation).max().unwrap_or(0);
         latest.saturating_add(2).max(unix_micros() / DAY_MICROS * DAY_MICROS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_record_outlives_a_load_beside_it_but_not_new_code() {
+        let code =
+            StoredCode { purpose: "frame".into(), host: "here".into(), signer: 0, generality: 0 };
+        let (mut family, now) = (Family::default(), unix_micros());
+        for name in ["first", "second"] {
+            code.note_use(&mut family, name, now - 2 * LIFETIME_MICROS, true);
+        }
+        let names = |it: &Family| it.code().map(|(name, ..)| name.to_owned()).collect::<Vec<_>>();
+        code.note_use(&mut family, "first", now, false);
+        assert_eq!(names(&family), ["first", "second"]);
+        code.note_use(&mut family, "third", now, true);
+        assert_eq!(names(&family), ["first", "third"]);
     }
 }

@@ -33,7 +33,7 @@ pub(crate) use matching::{Evidence, PlaceIndex};
 pub(crate) use process::CodeNote;
 pub use process::{CodeEvent, Outcome};
 pub(crate) use process::{
-    CompileRecord, Constant, Ending, FunctionName, Launch, Process, RemedyOutcome,
+    CompileRecord, Constant, Ending, FunctionName, Launch, Process, RemedyOutcome, Reported,
 };
 pub(crate) use record::{Record, Records, Table};
 pub(crate) use remedy::{DROPPED_REMEDY, Dropped, REMEDY};

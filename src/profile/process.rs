@@ -16,6 +16,8 @@ pub(crate) struct Process {
     /// In the record of `shapewise run` itself: how many of its processes compiled for this job.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) supervised: Option<usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) reported: Reported,
     pub(crate) functions: Vec<FunctionName>,
     pub(crate) compiles: Vec<CompileRecord>,
     pub(crate) remedies: Vec<RemedyOutcome>,
@@ -24,6 +26,14 @@ pub(crate) struct Process {
     pub(crate) remedies_off: String,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) code: Vec<CodeNote>,
+}
+
+/// What the worst of its processes have told `shapewise run`, by another way than the stores.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Reported {
+    pub(crate) graphs: u64,
+    pub(crate) fell_back: bool,
 }
 
 /// What happened to stored code in one compile.
@@ -53,7 +63,7 @@ pub(crate) struct CodeNote {
 }
 
 /// What a process has in common with the others of its run.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Launch {
     /// Digests of the `shapewise run` and of the torchrun agent that started it.

@@ -14,6 +14,10 @@ use tempfile::TempDir;
 fn program() {
     let session = Session::open(Config::from_env().unwrap());
     for step in std::env::var("STEPS").unwrap_or_default().split(' ') {
+        if step == "finish" {
+            session.finish();
+            continue;
+        }
         let mut compile = session.compile(&CodeId::new("model.forward"));
         let size = Cause::new(CauseKind::Size).of("x").in_dimension(0).with_values(4, 8);
         match step {
@@ -108,7 +112,8 @@ fn check_holds_a_run_to_its_budgets_and_its_baseline() {
 #[test]
 fn check_never_passes_on_an_older_run() {
     let host = Host::new();
-    let cases: [(&dyn Fn(), &str); 6] = [
+    let cases: [(&dyn Fn(), &str); 7] = [
+        (&|| host.process("first finish killed", &[]), "did not finish"),
         (&|| host.process("killed", &[]), "did not finish"),
         (&|| _ = host.shapewise(&["run", "--", "/bin/false"]), "did not finish"),
         (&|| _ = host.shapewise(&["run", "--", "/bin/true"]), "recorded no compile"),
@@ -180,6 +185,23 @@ fn the_hosts_of_one_launch_are_one_run_with_the_worst_figures() {
     host.check(&["--baseline", "baseline"], 0, "in the worst of 3 processes");
 
     host.rank("first limit", "b0", "0");
+    host.check(&[], 1, "fell back to eager");
+}
+
+#[test]
+fn hosts_that_each_have_a_supervisor_stay_one_run_after_a_compaction() {
+    let host = Host::new();
+    host.process("first", &[]);
+    for number in ["0", "1", "2"] {
+        let mut run = host.command(env!("CARGO_BIN_EXE_shapewise"));
+        run.args(["run", "--"]).arg(std::env::current_exe().unwrap());
+        run.args(["--exact", "runs::program", "--ignored"]).env("STEPS", "first limit");
+        let file = format!("/logs/{number}/attempt_0/0/error.json");
+        run.env("TORCHELASTIC_ERROR_FILE", file).env("GROUP_RANK", number);
+        assert!(run.output().unwrap().status.success());
+    }
+    host.shapewise(&["merge"]);
+    assert_eq!(host.json(&["why", "--runs", "--json"]).as_array().unwrap().len(), 2);
     host.check(&[], 1, "fell back to eager");
 }
 

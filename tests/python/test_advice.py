@@ -290,6 +290,21 @@ def test_what_the_profile_has_learned_needs_no_change(kind, source, calls):
     assert graphs_of(program, cured=False) == 1
 
 
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        (nn.Parameter(ones(6)), ["size", "5", "6"]),
+        (nn.Parameter(ones(1)), ["size-0-or-1", "5", "1"]),
+        (nn.Parameter(ones(5), False), ["grad", "requires_grad=True", "requires_grad=False"]),
+    ],
+)
+def test_a_parameters_guard_is_read_as_any_tensors(later, expected):
+    compiled = torch.compile(double, backend=Graphs())
+    compiled(nn.Parameter(ones(5))), compiled(later)
+    (cause,) = recompiles(why())
+    assert [cause[field] for field in ("kind", "before", "after")] == expected
+
+
 def test_a_pin_is_put_on_the_line_that_needs_the_value():
     graphs_of(pinned, cured=False)
     lines, first = inspect.getsourcelines(pinned)

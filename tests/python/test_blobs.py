@@ -264,7 +264,7 @@ def test_a_bad_setting_is_named(monkeypatch, name, value, cause):
 @pytest.mark.parametrize("is_cluster", [False, True], ids=["server", "cluster"])
 def test_the_manuals_acl_is_enough(project, start_redis, tmp_path, monkeypatch, is_cluster):
     page = (ROOT / "docs" / "fleets.md").read_text("utf-8")
-    rule = re.search(r"^ACL SETUSER .*?(?=```)", page, re.M | re.S)[0].split()
+    rule = re.search(r"^ACL SETUSER .*", page, re.M)[0].split()
     server = start_redis(
         *(["--cluster-enabled", "yes", "--cluster-port", free_port()] if is_cluster else [])
     )

@@ -59,6 +59,28 @@ def test_a_program_that_calls_install_and_dies_has_not_finished(project, argumen
     assert "did not finish" in check(project, status=2)
 
 
+LOSES_ITS_STORE = """
+import os, shutil, torch
+from shapewise._process import session
+
+double = torch.compile(lambda x: x * 2, backend="eager")
+double(torch.ones(2))
+store = os.environ["SHAPEWISE_DIR"]
+shutil.copytree(store, "earlier")
+double(torch.ones(2).double())
+session().flush()
+shutil.rmtree(store)
+os.rename("earlier", store)
+os._exit(0)
+"""
+
+
+def test_a_process_whose_last_record_is_lost_does_not_pass_on_its_earlier_one(project):
+    project.write("job.py", LOSES_ITS_STORE)
+    assert "2 graphs in" in project.run("job.py").stderr
+    assert "could not record" in check(project, "--max-compiles", 1, status=2)
+
+
 RANKS = """
 import torch, torch.distributed as dist, shapewise.torch, counting
 

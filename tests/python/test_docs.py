@@ -9,7 +9,7 @@ import pytest
 from harness import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-QUICK_PAGES = ("README", "commands", "kernels", "autotune")
+QUICK_PAGES = ("README", "commands")
 
 
 def blocks(page, language):

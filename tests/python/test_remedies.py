@@ -1,5 +1,6 @@
 """Remedies act in the first run, pay or are dropped, and give way to the user."""
 
+import contextlib
 import gc
 import itertools
 
@@ -145,6 +146,40 @@ def test_a_symbol_that_breaks_the_graph_is_dropped():
     assert remedies() == [("symbols", 0, True)]
 
 
+def test_a_graph_break_that_is_not_the_symbols_doing_leaves_the_remedy():
+    class Logs(Row):
+        def forward(self, x, logs=False):
+            if logs:
+                torch._dynamo.graph_break()
+            return x[self.index] * 2
+
+    graphs = Graphs()
+    assert graphs_of(rows(Logs), graphs) == [0, 0, 0, 1]
+    torch.compile(Logs(5), backend=graphs)(torch.rand(20, 3), True)
+    assert not any(is_dropped for *_, is_dropped in remedies())
+    assert graphs_of(rows(Logs)) == [1]
+
+
+def test_a_backward_pass_that_fails_past_the_limit_falls_back_too():
+    from functorch.compile import make_boxed_func
+    from torch._dynamo.backends.common import aot_autograd
+
+    def backward(graph, inputs):
+        assert len(forward) <= 8
+        return make_boxed_func(graph)
+
+    forward = Graphs()
+    backend = aot_autograd(
+        fw_compiler=lambda *args: make_boxed_func(forward(*args)), bw_compiler=backward
+    )
+    modules = [Wide(4, "x" * n) for n in range(1, 11)]
+    can_hurry = hasattr(torch._functorch.config, "force_non_lazy_backward_lowering")
+    with contextlib.nullcontext() if can_hurry else pytest.raises(Exception, match="assert 9"):
+        for module in modules:
+            torch.compile(module, backend=backend)(ones(2, 3)).sum().backward()
+        assert why()["fell_back"] == ["Wide.forward"]
+
+
 def test_a_compile_that_fails_past_the_limit_falls_back_as_it_would_have():
     class Tires(Graphs):
         def __call__(self, graph, inputs):
@@ -177,10 +212,15 @@ def test_a_closed_set_gets_an_allowance():
 
 
 def test_layers_that_each_have_a_class_show_one_allowance():
+    class Layer(Wide):
+        def forward(layer, x):
+            return layer.inner(x)
+
     graphs = Graphs()
-    layers = [type(f"Wrapped{number}", (Wide,), {})(4) for number in range(12)]
+    layers = [type(f"Wrapped{number}", (Layer,), {})(4) for number in range(12)]
     for layer in layers:
-        torch.compile(layer, backend=graphs)(ones(2, 3))
+        layer.compile(backend=graphs)
+        layer(ones(2, 3))
     assert (len(graphs), remedies()) == (12, [("allowance", 4, False)])
 
 

@@ -92,6 +92,12 @@ KERNELS = {
     "tuned": lambda: (tuned(), {}),
     "dicts": lambda: (tuned([{"BLOCK": block} for block in BLOCKS]), {"num_warps": 2}),
     "specialized": lambda: (shapewise.triton.specialize(triton.jit(twice)), {"BLOCK": 64}),
+    "above": lambda: (
+        shapewise.triton.specialize(
+            triton.autotune([triton.Config({"BLOCK": 64})], [])(triton.jit(twice))
+        ),
+        {},
+    ),
     "both": lambda: (tuned(kernel=shapewise.triton.specialize(triton.jit(twice))), {}),
 }
 

@@ -1,6 +1,8 @@
 """The record of compiles inside one process: outcomes, names, privacy, and PyTorch's own view."""
 
+import argparse
 import functools
+import json
 import re
 
 import pytest
@@ -120,6 +122,21 @@ def test_a_notebook_gets_a_table_in_which_names_stay_text():
     page, text = shapewise.torch.why()._repr_html_(), repr(shapewise.torch.why())
     assert "<table" in page and "&lt;script&gt;" in page and "<script>" not in page
     assert "2 graphs in" in text and not {"\x1b", "\u202e"} & {*page, *text}
+
+
+def test_names_in_json_stay_text_and_keep_their_value(project):
+    class Batch:
+        pass
+
+    Batch.__name__ = "a\x9b2J\u202e"
+    compiled = torch.compile(lambda x, batch: x * len(batch.rows), backend=Graphs())
+    for batch in (argparse.Namespace(), Batch()):
+        batch.rows = [1]
+        compiled(ones(2), batch)
+    why()
+    text = project.shapewise("why", "--json").stdout
+    assert text.isascii()
+    assert f"a {Batch.__name__}" in [cause["after"] for cause in json.loads(text)["causes"]]
 
 
 def test_pytorchs_own_view_shows_the_profile_and_costs_other_jobs_nothing(monkeypatch):

@@ -184,6 +184,7 @@ class FrameCompile:
                 if remedied := self._compile._remedied():
                     positions = traced.input_positions(graph)
                     self._watched = [positions[it] for it in remedied if it in positions]
+                if self._compile._has_remedy():
                     # A failure of the backward pass must show while the compile can be retried.
                     autograd.allow_retained_graphs()
                     stack.enter_context(backend.backward_at_once())

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::cli::output;
 use crate::plan::why::Figures;
-use crate::profile::Process;
+use crate::profile::{Process, Reported};
 use crate::session::record::Standing;
 use crate::{Config, Session};
 
@@ -27,16 +27,21 @@ impl Supervisor {
             .with_profile(|it| it.records.of_kind(Process::KIND).next().is_some())
             || !session.has_healthy_stores();
         if has_runs {
-            session.supervise(0);
+            session.supervise(0, Reported::default());
             session.publish();
         }
         Self { session, key, has_runs }
     }
 
     pub(super) fn finish(self, standings: &[Standing], has_succeeded: bool) {
-        let processes = standings.iter().filter(|standing| standing.key == self.key).count();
+        let own = || standings.iter().filter(|standing| standing.key == self.key);
+        let processes = own().count();
+        let reported = Reported {
+            graphs: own().map(|it| it.figures.compiles).max().unwrap_or(0),
+            fell_back: own().any(|it| !it.fell_back.is_empty()),
+        };
         if self.has_runs || processes > 0 {
-            self.session.supervise(processes);
+            self.session.supervise(processes, reported);
             if !has_succeeded {
                 self.session.note_failure();
             }

@@ -115,19 +115,23 @@ impl Session {
         let (stores, _) = self.code().ok_or(CodeMiss::Off)?;
         let name = stores.secret().ok_or(CodeMiss::Off)?.name(&key.binding(), slot);
         stores.save(key.binding(), name, content);
-        self.keep_code(key, &name.to_string(), generality);
+        self.index_code(key, &name.to_string(), generality, true);
         Ok(name.to_string())
     }
 
     /// Notes that this run has used a blob, which keeps it from `prune` and from expiry.
     #[doc(hidden)]
     pub fn keep_code(&self, key: CodeKey<'_>, name: &str, generality: u64) {
+        self.index_code(key, name, generality, false);
+    }
+
+    fn index_code(&self, key: CodeKey<'_>, name: &str, generality: u64, is_new: bool) {
         let Some((stores, generation)) = self.code() else { return };
         let Some(signer) = stores.secret().map(|secret| secret.signer()) else { return };
         let code =
             StoredCode { purpose: key.purpose.into(), host: key.host.into(), signer, generality };
         let mut facts = Profile::new();
-        code.note_use(facts.family_mut(key.function.family()), name, generation);
+        code.note_use(facts.family_mut(key.function.family()), name, generation, is_new);
         self.knowledge().ledger.learn(facts.clone(), Lesson::new(facts, None));
     }
 

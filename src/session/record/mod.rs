@@ -18,7 +18,7 @@ pub(super) use report::Report;
 
 use super::{Session, Shared, Stores};
 use crate::plan::Why;
-use crate::profile::{Cause, Ending, Profile};
+use crate::profile::{Cause, Ending, Profile, Reported};
 
 impl Cause {
     /// As [`Cause::with_values`], for strings that may be a user's, such as a prompt. Only their
@@ -70,9 +70,10 @@ impl Session {
 
     /// Makes this the record of `shapewise run` itself, whose command has so far had this many
     /// processes compile.
-    pub(crate) fn supervise(&self, processes: usize) {
+    pub(crate) fn supervise(&self, processes: usize, reported: Reported) {
         let knowledge = &mut *self.knowledge();
-        knowledge.recorder.process(knowledge.ledger.profile()).supervised = Some(processes);
+        let process = knowledge.recorder.process(knowledge.ledger.profile());
+        (process.supervised, process.reported) = (Some(processes), reported);
     }
 }
 

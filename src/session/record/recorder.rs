@@ -95,6 +95,11 @@ impl Recorder {
         self.own().map(|open| open.process.started_unix_micros)
     }
 
+    /// Whether there is no record yet, or one that says that the process has finished.
+    pub(super) fn is_idle(&self) -> bool {
+        self.own().is_none_or(|open| open.process.ending == Ending::Finished)
+    }
+
     pub(super) fn set_remedies(&mut self, remedies: Vec<RemedyOutcome>) {
         if let Some(open) = self.open.as_mut().filter(|open| open.process.remedies != remedies) {
             (open.process.remedies, open.has_changed) = (remedies, true);

@@ -59,6 +59,8 @@ pub(in crate::session) struct Use {
     symbols: Vec<Arc<str>>,
     /// The symbols of a try that failed.
     set_aside: Vec<Arc<str>>,
+    /// Whether they were set aside for a graph break, which may not be their doing.
+    has_regressed: bool,
     is_past_limit: bool,
     may_pass_limit: Option<bool>,
     watch: Option<Watch>,
@@ -181,13 +183,21 @@ impl Compile {
 
     /// Whether symbols have broken the graph of code that had compiled whole. That is a failure.
     #[doc(hidden)]
-    pub fn has_regressed(&self) -> bool {
-        let Some(report) = self.report.as_ref().filter(|it| it.remedies.has_symbols()) else {
+    pub fn has_regressed(&mut self) -> bool {
+        let Some(report) = self.report.as_mut().filter(|it| it.remedies.has_symbols()) else {
             return false;
         };
         let knowledge = self.session.knowledge();
         let earlier = knowledge.remedies.graphs_of(report.frame.code);
-        !report.graph.is_whole && !earlier.is_empty() && earlier.iter().all(|graph| graph.is_whole)
+        let were_whole = !earlier.is_empty() && earlier.iter().all(|graph| graph.is_whole);
+        report.remedies.has_regressed = were_whole && !report.graph.is_whole;
+        report.remedies.has_regressed
+    }
+
+    /// Whether the compile has symbols by a remedy, or happens only by its allowance.
+    #[doc(hidden)]
+    pub fn has_remedy(&self) -> bool {
+        self.report.iter().any(|it| it.remedies.has_symbols() || it.remedies.is_past_limit)
     }
 
     /// For the frontend to tell of each call of the graph that has those symbols.
@@ -229,7 +239,10 @@ impl Knowledge {
         position_in_record: usize,
         miss: Option<&Miss>,
     ) {
-        let Report { frame, graph, remedies: used, .. } = report;
+        let Report { frame, graph, remedies: mut used, .. } = report;
+        if used.has_regressed && !graph.is_whole {
+            used.set_aside.clear();
+        }
         let constants = &mut self.functions[attempt.function].constants.0;
         let mut has_new_constants = false;
         for (name, entry) in &used.constants {

@@ -176,6 +176,7 @@ impl Compile {
         let mut guard = self.session.knowledge();
         let knowledge = &mut *guard;
         let is_first = knowledge.recorder.started().is_none();
+        let was_idle = knowledge.recorder.is_idle();
         report.frame.may_use_symbols &= knowledge.remedies.are_on;
         if report.frame.forbids_expiry {
             knowledge.functions[self.attempt.function].steadiness.turn_off();
@@ -183,12 +184,14 @@ impl Compile {
         knowledge.remedies.release(&mem::take(&mut report.frame.freed));
         if is_first {
             knowledge.remedies.begin_record();
+        }
+        if was_idle {
             knowledge.recorder.process(knowledge.ledger.profile());
         }
         drop(guard);
         self.report = Some(report);
-        // A process that is killed in its first compile must not leave an older run as the newest.
-        if is_first {
+        // A process that is killed in this compile must not leave a finished run as the newest.
+        if was_idle {
             self.session.0.publish_record_now();
         }
     }

@@ -21,7 +21,7 @@ FREED = "an object that the graph was for has been freed"
 RETIRED = "stored code that has no variant for a hot shape"
 BACKEND = "the backend or its options"
 # Dynamo appends this even to a guard that has no comment, which is then no expression.
-_HINT = re.compile(r" \(HINT: .*\)$")
+_HINT = re.compile(r" \(HINT: .*\)$|\. Guard failed on a parameter.*$")
 
 
 def failures(arguments: Mapping[str, Any]) -> Iterator[Failure]:

@@ -47,6 +47,7 @@ _LOCKSTEP = (
     (torch._functorch.config, "_sync_decision_cross_ranks"),
     (torch._functorch.config, "_sync_cache_decision_cross_ranks"),
     (torch._functorch.config, "_broadcast_rank0_decision"),
+    (torch._inductor.config, "distributed_max_autotune_gemm"),
     (torch._inductor.config, "reorder_for_compute_comm_overlap"),
     (torch._inductor.config, "aten_distributed_optimizations.enable_overlap_scheduling"),
     (torch._inductor.config, "aten_distributed_optimizations.spmd_check"),
