@@ -44,6 +44,8 @@ def race(*commands: Sequence[str], turns: int = TURNS) -> tuple[list[object], li
         notes.append(note)
 
     def once(side: subprocess.Popen[str], work: int) -> float:
+        # OpenMP's threads spin after their work, and would take a core from the next side.
+        time.sleep(0.05)
         side.stdin.write(f"{work}\n")
         return float(side.stdout.readline()) * 1e3
 

@@ -26,9 +26,18 @@ pub(crate) fn deserves_symbol(values: usize, is_weight: bool, graphs_left: usize
 #[derive(Debug, Default)]
 pub(crate) struct Allowance(Vec<Claim>);
 
+/// The module that a graph was compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Module {
+    /// 0 for a plain function.
+    pub(crate) instance: u64,
+    /// A hash of those of its integers and weights' shapes that the graph has compiled in.
+    pub(crate) constants: u64,
+}
+
 #[derive(Debug)]
 struct Claim {
-    instance: u64,
+    module: Module,
     cause: Cause,
     has_new_constants: bool,
     standing: Standing,
@@ -44,17 +53,15 @@ enum Standing {
 }
 
 impl Allowance {
-    /// Takes a graph that was compiled for the module `instance`, or 0. It `has_new_constants` if a
-    /// weight's shape or a module's integer had a value that no earlier graph had.
-    pub(crate) fn add(&mut self, instance: u64, miss: Option<&Miss>, has_new_constants: bool) {
+    /// Takes a graph that was compiled. It `has_new_constants` if a weight's shape or a module's
+    /// integer had a value that no earlier graph had.
+    pub(crate) fn add(&mut self, module: Module, miss: Option<&Miss>, has_new_constants: bool) {
         let cause = miss.map_or(Cause::new(CauseKind::First), |miss| miss.cause.clone());
-        let own = || self.0.iter().filter(|claim| claim.instance == instance);
+        let own = || self.of(module.instance);
         let is_own_attribute = miss.is_some_and(|miss| miss.is_of_instance)
             && own().all(|it| it.cause.source != cause.source || it.cause.after == cause.after);
         let is_new_module = has_new_constants && own().next().is_none();
-        // Each layer meets the change that the first one met, in its own slot of a cache.
-        let is_alike = |claim: &Claim| is_same_change(&claim.cause, &cause);
-        let is_echo = self.0.iter().any(is_alike) && !own().any(is_alike);
+        let follows = self.is_echo(module.instance, &cause) || self.is_catching_up(module);
         let standing = match cause.kind {
             CauseKind::First => Standing::Counts,
             CauseKind::Dtype | CauseKind::Device | CauseKind::Grad | CauseKind::Rank => {
@@ -62,17 +69,42 @@ impl Allowance {
             }
             CauseKind::SizeZeroOrOne => Standing::Free,
             _ if cause.detail == Detail::Switch => Standing::Free,
-            _ if instance != 0 && (is_own_attribute || is_new_module || is_echo) => {
+            _ if module.instance != 0 && (is_own_attribute || is_new_module || follows) => {
                 Standing::FreeForInstance
             }
             _ => Standing::Counts,
         };
-        self.0.push(Claim { instance, cause, has_new_constants, standing });
+        self.0.push(Claim { module, cause, has_new_constants, standing });
+    }
+
+    fn of(&self, instance: u64) -> impl Iterator<Item = &Claim> {
+        self.0.iter().filter(move |claim| claim.module.instance == instance)
+    }
+
+    fn of_others(&self, instance: u64) -> impl Iterator<Item = &Claim> {
+        self.0.iter().filter(move |claim| claim.module.instance != instance)
+    }
+
+    /// Each layer meets the change that the first one met, in its own slot of a cache.
+    fn is_echo(&self, instance: u64, cause: &Cause) -> bool {
+        let is_alike = |claim: &&Claim| is_same_change(&claim.cause, cause);
+        self.of_others(instance).any(|claim| is_alike(&claim))
+            && self.of(instance).filter(is_alike).all(|it| it.cause.source != cause.source)
+    }
+
+    /// A module whose constants no other has can use no other's graphs, so it may have as many as
+    /// another has, whichever guard happened to fail first.
+    fn is_catching_up(&self, module: Module) -> bool {
+        let others = || self.of_others(module.instance).map(|claim| claim.module);
+        let graphs = self.of(module.instance).count();
+        self.0.iter().any(|claim| claim.module == module)
+            && others().all(|other| other.constants != module.constants)
+            && others().any(|other| self.of(other.instance).count() > graphs)
     }
 
     /// A program that makes a module for each request has no closed set of them.
     pub(crate) fn release(&mut self, instance: u64) {
-        for claim in self.0.iter_mut().filter(|claim| claim.instance == instance) {
+        for claim in self.0.iter_mut().filter(|claim| claim.module.instance == instance) {
             if claim.standing == Standing::FreeForInstance {
                 (claim.standing, claim.has_new_constants) = (Standing::Counts, false);
             }

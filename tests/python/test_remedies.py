@@ -10,6 +10,8 @@ from compiling import Graphs
 from outcomes import why
 from torch import nn, ones
 
+import shapewise.torch
+
 pytestmark = [pytest.mark.oldest, pytest.mark.usefixtures("installed")]
 
 
@@ -222,6 +224,33 @@ def test_layers_that_each_have_a_class_show_one_allowance():
         layer.compile(backend=graphs)
         layer(ones(2, 3))
     assert (len(graphs), remedies()) == (12, [("allowance", 4, False)])
+
+
+class Cached(Row):
+    def forward(self, x, cache):
+        slot = cache[self.index]
+        slot.keys = x if slot.keys is None else torch.cat([slot.keys, x])
+        return slot.keys[-len(x) :] + 1
+
+
+class Slot:
+    keys = None
+
+
+def test_many_layers_that_each_grow_a_slot_of_a_cache_never_fall_back():
+    layers, graphs = rows(Cached, 10), Graphs()
+    for layer in layers:
+        layer.compile(backend=graphs, fullgraph=True)
+    cache = [Slot() for _ in layers]
+    for length in (4, 1, 1, 1):
+        x = torch.zeros(length, 3)
+        for layer in layers:
+            x = layer(x, cache)
+        assert torch.equal(x, torch.full((length, 3), 10.0))
+    assert len(graphs) == 30
+    text = " ".join(str(shapewise.torch.why()).split())
+    assert "likewise at 9 other indices" in text and text.count("was 4 and is 5") == 1
+    assert len([it for it in why()["causes"] if it["kind"] == "size"]) == 10
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 
+use super::listing::listed;
 use super::{OFF_IN_LOCKSTEP, Why, graphs};
 use crate::text::{Html, seconds};
 
@@ -26,9 +27,7 @@ impl Why {
             out,
             "<tr><th>Function<th>Cause<th>Graphs<th>Time<th>What happened, and what to change"
         )?;
-        for total in
-            self.causes.iter().chain(&self.causes_in_other_processes).filter(|it| it.is_notable())
-        {
+        for total in listed(&self.causes).iter().chain(&listed(&self.causes_in_other_processes)) {
             let (function, place) = (Html(&total.function), Html(&total.place));
             write!(out, "<tr><td title=\"{place}\">{function}<td>{}", total.kind.name())?;
             write!(out, "<td>{}<td>{}", graphs(total.compiles), seconds(total.seconds))?;

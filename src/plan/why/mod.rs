@@ -4,6 +4,7 @@ mod advice;
 mod code;
 pub(crate) mod gate;
 mod html;
+mod listing;
 mod text;
 
 use std::collections::BTreeMap;
@@ -62,6 +63,9 @@ pub struct CauseTotal {
     failures: Vec<String>,
     #[serde(skip)]
     latest: Cause,
+    /// In a listing, how many other sources it stands for.
+    #[serde(skip)]
+    more_sources: usize,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -241,6 +245,7 @@ fn totals(process: &Process) -> Vec<CauseTotal> {
             after: cause.after.clone(),
             failures,
             latest: cause.clone(),
+            more_sources: 0,
         })
     };
     let mut totals: Vec<_> = groups.into_values().filter_map(total).collect();
@@ -286,6 +291,9 @@ impl CauseTotal {
     /// What the latest of the compiles met, and whether any failed.
     fn what(&self) -> String {
         let mut what = described(&self.latest);
+        if self.more_sources > 0 {
+            what += &format!("; likewise at {} other indices", self.more_sources);
+        }
         if !self.failures.is_empty() {
             let errors = self.failures.join(", ");
             what += &format!(

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::listing::listed;
 use super::{CauseTotal, OFF_IN_LOCKSTEP, Why, graphs};
 use crate::text::{printable, seconds, wrapped};
 
@@ -26,11 +27,11 @@ impl Display for Why {
         }
         writeln!(out, "{}", self.headline())?;
         self.caveat().map_or(Ok(()), |caveat| writeln!(out, "{caveat}"))?;
-        let notable = self.causes.iter().filter(|total| total.is_notable());
-        notable.into_iter().try_for_each(|total| write!(out, "\n{total}"))?;
-        if !self.causes_in_other_processes.is_empty() {
+        listed(&self.causes).iter().try_for_each(|total| write!(out, "\n{total}"))?;
+        let elsewhere = listed(&self.causes_in_other_processes);
+        if !elsewhere.is_empty() {
             writeln!(out, "\nIn other processes:")?;
-            self.causes_in_other_processes.iter().try_for_each(|total| write!(out, "\n{total}"))?;
+            elsewhere.iter().try_for_each(|total| write!(out, "\n{total}"))?;
         }
         if !self.remedies.is_empty() {
             writeln!(out, "\nRemedies:")?;

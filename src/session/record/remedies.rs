@@ -13,7 +13,7 @@ use super::Report;
 use crate::format::limits;
 use crate::lattice::FrameStateSizeEntry;
 use crate::plan::graphs::{Graph, Miss, Symbol};
-use crate::plan::remedies::{Allowance, Trial, deserves_symbol, graphs_saved, verdict};
+use crate::plan::remedies::{Allowance, Module, Trial, deserves_symbol, graphs_saved, verdict};
 use crate::profile::{
     Cause, CauseKind, DROPPED_REMEDY, Detail, Dropped, Family, Profile, REMEDY, Record,
     RemedyOutcome,
@@ -243,6 +243,7 @@ impl Knowledge {
         if used.has_regressed && !graph.is_whole {
             used.set_aside.clear();
         }
+        let module = Module { instance: frame.instance, constants: compiled_in(&used, &graph) };
         let constants = &mut self.functions[attempt.function].constants.0;
         let mut has_new_constants = false;
         for (name, entry) in &used.constants {
@@ -265,7 +266,7 @@ impl Knowledge {
             }
         }
         let (graphs, allowance) = self.remedies.codes.entry(frame.code).or_default();
-        allowance.add(frame.instance, miss, has_new_constants);
+        allowance.add(module, miss, has_new_constants);
         graphs.push(graph);
         self.judge_remedies(false);
     }
@@ -333,11 +334,22 @@ impl Knowledge {
     }
 }
 
+fn is_pinned(graph: &Graph, source: &str) -> bool {
+    let symbols = graph.symbols.get(source).map_or(&[][..], Vec::as_slice);
+    !symbols.is_empty() && symbols.iter().all(|(_, it)| *it != Symbol::Free)
+}
+
+/// A hash of the module's constants that are no free symbols in `graph`, in whatever order.
+fn compiled_in(used: &Use, graph: &Graph) -> u64 {
+    let is_fixed = |name: &Arc<str>| !used.symbols.contains(name) || is_pinned(graph, name);
+    let fixed = used.constants.iter().filter(|(name, _)| is_fixed(name));
+    fixed.map(|it| FixedState::default().hash_one(it)).fold(0, u64::wrapping_add)
+}
+
 fn trial(used: &Use, graph: &Graph, miss: Option<&Miss>) -> Trial {
     let source = |name: &Arc<str>| {
-        let symbols = graph.symbols.get(name).map_or(&[][..], Vec::as_slice);
-        let is_pinned = !symbols.is_empty() && symbols.iter().all(|(_, it)| *it != Symbol::Free);
-        (Arc::clone(name), FixedState::default().hash_one(used.constants.get(name)), is_pinned)
+        let value = FixedState::default().hash_one(used.constants.get(name));
+        (Arc::clone(name), value, is_pinned(graph, name))
     };
     use CauseKind::{Number, Size, SizeZeroOrOne};
     Trial {
