@@ -63,16 +63,17 @@ def updates(count: int) -> Callable[[], Any]:
     return lambda: [update(*state) for state in states]
 
 
-def llama(count: int) -> Callable[[], Any]:
+def llama(work: tuple[int, int, int]) -> Callable[[], Any]:
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
+    *prompts, tokens = work
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 4}
-    config = LlamaConfig(vocab_size=100, num_hidden_layers=count, pad_token_id=0, **sizes)
-    model, ids = LlamaForCausalLM(config).eval(), torch.randint(3, 100, (2, 16))
+    config = LlamaConfig(vocab_size=100, num_hidden_layers=16, pad_token_id=0, **sizes)
+    model, ids = LlamaForCausalLM(config).eval(), torch.randint(3, 100, prompts)
     for layer in model.model.layers:
         layer.compile()
-    options = {"max_new_tokens": 8, "min_new_tokens": 8, "do_sample": False}
+    options = {"max_new_tokens": tokens, "min_new_tokens": tokens, "do_sample": False}
     return lambda: model.generate(ids, attention_mask=torch.ones_like(ids), **options)
 
 
@@ -83,7 +84,9 @@ CASES = {
     "indexed-24": ("24 blocks that index a cache", indexed, 24),
     "widths-20": ("20 blocks of 20 widths", widths, 20),
     "updates-20": ("An update of 20 shapes of weight", updates, 20),
-    "llama": ("A Llama of 16 layers compiled one by one, generating", llama, 16),
+    "llama-read": ("A Llama, layer by layer: 16 prompts of 128 tokens", llama, (16, 128, 1)),
+    "llama-long": ("The same, generating 8 tokens", llama, (16, 128, 8)),
+    "llama-short": ("The same for 2 prompts of 16", llama, (2, 16, 8)),
 }
 
 
@@ -92,9 +95,9 @@ def serve(name: str) -> None:
     from torch._dynamo.utils import counters
 
     torch.manual_seed(0)
-    _, build, count = CASES[name]
+    _, build, size = CASES[name]
     with torch.no_grad():
-        work, start = build(count), time.perf_counter()
+        work, start = build(size), time.perf_counter()
         work(), work()
         fell_back = any("recompile limit" in cause.lower() for cause in counters["unimplemented"])
         graphs = f"{counters['stats']['unique_graphs']}{', then eager' * fell_back}"

@@ -62,10 +62,11 @@ def main():
 
     hot = [(20000, 7)] * CALLS
     print(f"PyTorch {torch.__version__}; nanoseconds added to a call")
-    print(f"one hot shape:         {added(dispatcher('hot'), hot):4.0f}")
-    print(f"the same, in training: {added(dispatcher('training', saved_tensor_hooks), hot):4.0f}")
+    print(f"one hot shape:               {added(dispatcher('hot'), hot):4.0f}")
+    training = dispatcher("training", saved_tensor_hooks)
+    print(f"training under --specialize: {added(training, hot):4.0f}")
     distinct = [(n, n * 7 % 1009) for n in range(CALLS)]
-    print(f"every shape new:       {added(dispatcher('new'), distinct):4.0f}")
+    print(f"every shape new:             {added(dispatcher('new'), distinct):4.0f}")
 
     counted, sizes = dispatcher("memory"), []
     for n in range(1, 1_000_001):
