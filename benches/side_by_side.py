@@ -14,8 +14,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
+from types import CodeType
 from typing import Any
 
 import measure
@@ -140,8 +141,17 @@ def child(work: str, side: str, folder: Path) -> list[float]:
         return timed[work]() if work in timed else time_stock_merge(folder)
 
 
+@dataclass
+class Translator:
+    """What both sides read of Dynamo's translator."""
+
+    f_code: CodeType
+    closure: None = None
+    distributed_state: None = None
+
+
 def frames(count: int, rank: int = 0) -> Iterator[tuple[Any, list[tuple[str, Any]]]]:
-    """For each function, a stand-in for Dynamo's translator and the entries that it reports."""
+    """For each function, a translator and the entries that it reports."""
     from torch._dynamo import pgo
 
     for function in range(count):
@@ -150,7 +160,7 @@ def frames(count: int, rank: int = 0) -> Iterator[tuple[Any, list[tuple[str, Any
         for source, sizes, _ in synthetic.sightings(function, rank):
             strides = (*(pgo.InferStride(dim) for dim in range(1, len(sizes))), 1)
             entries.append((source, pgo.FrameStateSizeEntry.make_tensor(sizes, strides)))
-        yield SimpleNamespace(f_code=code, closure=None, distributed_state=None), entries
+        yield Translator(code), entries
 
 
 def time_save() -> list[float]:
