@@ -13,7 +13,7 @@ from pathlib import Path
 import measure
 from side_by_side import in_child
 
-ROUNDS = 5
+ROUNDS = 9
 PREPARE = """
 import pathlib, sys, shapewise, synthetic
 folder = pathlib.Path(sys.argv[1])

@@ -75,15 +75,16 @@ impl Worker {
     pub(super) fn load(&self, key: &Key) -> Result<Contents> {
         self.watch(key, None);
         let (to_read, requests) = (key.clone(), self.requests.clone());
-        let contents = self.call(Wait::Running, move |link| {
-            let mut contents = segments::read(&*link.store, &to_read)?;
-            let compaction = contents.compaction_if_crowded(&to_read);
+        let fetched = self.call(Wait::Running, move |link| {
+            let mut fetched = segments::fetch(&*link.store, &to_read)?;
+            let compaction = fetched.compaction_if_crowded(&to_read);
             _ = requests.send(in_background(move |link| {
                 compaction.map_or(Ok(()), |it| it.unless_claimed(&*link.store, &to_read))?;
                 link.store.renew(&to_read)
             }));
-            Ok(contents)
+            Ok(fetched)
         })?;
+        let contents = fetched.into_contents();
         self.watch(key, contents.notice.clone());
         Ok(contents)
     }
