@@ -3,6 +3,7 @@
 `python specialize_cases.py NAME...` prints, for each, how many variants were compiled.
 """
 
+import gc
 import json
 import logging
 import sys
@@ -157,12 +158,15 @@ def checkpointing():
         return x.sum()
 
     ours = compiled(block)
+    # A recomputation that stayed in a cycle would hold its tensors, and keep the trial from ending.
+    gc.disable()
     for _ in range(CALLS):
         x = torch.randn(6, 4, requires_grad=True)
         # Two forward passes wait for their backward passes, as in a pipeline.
         first, second = loss(ours, x), loss(ours, x)
         mine = [gradients(first, x), gradients(second, x)]
         assert_close(mine, [gradients(loss(block, x), x)] * 2, rtol=1e-3, atol=1e-3)
+    gc.enable()
 
 
 @case

@@ -162,7 +162,11 @@ class _Dispatcher:
         """A variant that does not compile, or does not fit the GPU, gives way to Triton's own."""
         again = functools.partial(variant.run, *args, **{**kwargs, "warmup": True})
         if variant.kernel is self.plain or not _has_not_run(error, again):
-            raise error
+            try:
+                raise error
+            finally:
+                # This frame is in its traceback, and the cycle would keep the arguments alive.
+                del error
         compiled = self.plain.run(*args, **kwargs)
         site, assumptions = variant.site, variant.assumptions
         site.variants[assumptions] = _Variant(site, assumptions, self.plain)

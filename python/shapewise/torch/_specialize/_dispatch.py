@@ -142,9 +142,9 @@ class Specialized(Counted):
         try:
             outputs = code(*arguments)
         except Exception as error:
-            if arm == 0:
+            if arm == 0 or self._lets_through(shape, error, must_match=bool(hooks and was_pinned)):
                 raise
-            return self._recover(shape, arguments, error, was_pinned, bool(hooks and was_pinned))
+            return self._recover(shape, arguments, error, was_pinned)
         if watch is None:
             self.record(shape)
             return outputs
@@ -163,25 +163,30 @@ class Specialized(Counted):
         self.save_verdicts()
         return outputs
 
-    def recover(self, shape: Shape, arguments: tuple[Any, ...], error: BaseException) -> Any:
-        return self._recover(shape, arguments, error, self._is_pinned(shape), False)
+    def recover(self, shape: Shape, arguments: tuple[Any, ...], error: Any) -> Any:
+        if not self._lets_through(shape, error, must_match=False):
+            return self._recover(shape, arguments, error, self._is_pinned(shape))
+        try:
+            raise error
+        finally:
+            # This frame is in its traceback, and the cycle would keep the call's tensors alive.
+            del error
 
-    def _recover(
-        self,
-        shape: Shape,
-        arguments: tuple[Any, ...],
-        error: BaseException,
-        was_pinned: bool,
-        must_match: bool,
-    ) -> Any:
-        """Serves a call at which a variant has raised, unless that may have written to an input, or
-        the call `must_match` others that ran the variant and may yet be recomputed."""
+    def _lets_through(self, shape: Shape, error: BaseException, *, must_match: bool) -> bool:
+        """Whether a variant's error must reach the program. It must if the variant may have written
+        to an input, or the call `must_match` others that ran it and may yet be recomputed."""
         # Activation checkpointing ends a recomputation with an exception.
         if not isinstance(error, Exception) or type(error).__name__ == "_StopRecomputationError":
-            raise error
+            return True
         if self.variants.traits.writes_inputs or must_match:
             self._drop_for_good(shape, error)
-            raise error
+            return True
+        return False
+
+    def _recover(
+        self, shape: Shape, arguments: tuple[Any, ...], error: Exception, was_pinned: bool
+    ) -> Any:
+        """Serves a call at which a variant has raised."""
         # Its frames hold the memory that the variant had taken.
         error.__traceback__ = None
         # If this raises too, the call is at fault and the variant stays.
