@@ -4,14 +4,15 @@ import json
 import sys
 
 import pytest
+import torch._functorch.config
 from harness import warnings
 
 JOB = """
-import os, signal, sys, torch
+import os, signal, sys, torch, torch._inductor.config
 
 ending, *dtypes = sys.argv[1:]
 if ending == "no-caches":
-    torch.compiler.config.force_disable_caches = True
+    torch._inductor.config.force_disable_caches = True
 double = torch.compile(lambda x: x * 2, backend="eager")
 for dtype in dtypes:
     double(torch.ones(2, dtype=getattr(torch, dtype)))
@@ -82,7 +83,7 @@ def test_a_process_whose_last_record_is_lost_does_not_pass_on_its_earlier_one(pr
 
 
 RANKS = """
-import torch, torch.distributed as dist, shapewise.torch, counting
+import sys, torch, torch.distributed as dist, shapewise.torch, counting
 
 shapewise.torch.install()
 dist.init_process_group("gloo")
@@ -99,7 +100,7 @@ class Row(torch.nn.Module):
     def forward(self, x):
         return x[self.index] + 1
 
-with torch._functorch.config.patch(_sync_decision_cross_ranks=True):
+with torch._functorch.config.patch(sys.argv[1], True):
     for index in range(3 + 2 * dist.get_rank()):
         (row := Row()).index = index
         torch.compile(row, backend=counting.backend)(torch.ones(8))
@@ -111,14 +112,16 @@ dist.destroy_process_group()
 
 def test_a_torchrun_launch_is_one_run_and_ranks_in_lockstep_take_no_remedy(project):
     project.write("job.py", RANKS)
+    names = ("_sync_decision_cross_ranks", "_broadcast_rank0_decision")
+    setting = next(name for name in names if hasattr(torch._functorch.config, name))
     launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    done = project.stock(*launch, "--nproc-per-node=2", "job.py", SHAPEWISE_JOB="job")
+    done = project.stock(*launch, "--nproc-per-node=2", "job.py", setting, SHAPEWISE_JOB="job")
     assert warnings(done) == []
     graphs = [json.loads((project.folder / f"graphs{rank}").read_text()) for rank in (0, 1)]
     assert len(graphs[0]) > 4, "DDP has cut its graph into pieces"
     assert not any(graphs[1])
     (run,) = json.loads(project.shapewise("why", "--job", "job", "--json", "--runs").stdout)
     assert (run["compiles"], run["processes"]) == (len(graphs[1]), 2)
-    assert "_sync_decision_cross_ranks" in run["remedies_off"]
+    assert setting in run["remedies_off"]
     check(project, "--max-compiles", len(graphs[1]), status=0)
     assert "for number" in check(project, "--max-compiles", len(graphs[0]), status=1)

@@ -121,8 +121,8 @@ def test_a_warm_profile_does_not_make_retain_graph_fail():
 @pytest.mark.needs_release("2.11")
 def test_aot_compile_does_not_keep_the_inputs_alive():
     x = torch.ones(3)
-    compiled = torch.compile(double, fullgraph=True, backend="eager")
     with torch._dynamo.config.patch(enable_aot_compile=True):
+        compiled = torch.compile(double, fullgraph=True, backend="eager")
         compiled.aot_compile(((x,), {}))
     reference = weakref.ref(x)
     del x
