@@ -50,6 +50,7 @@ def _rows() -> Iterator[Patch]:
     yield row(f"{TRANSLATOR}.exception_handler", "_features.symbols:before_handler", BEFORE)
     yield row(f"{TRANSLATOR}.call_function", "_features.symbols:before_call", BEFORE)
     yield row(f"{VARIABLES}:SymNodeVariable.__init__", "_features.symbols:after_symbol", AFTER)
+    yield row(f"{BUILDER}:_automatic_dynamic", "_features.symbols:read_marks")
     yield row(f"{OUTPUT}:SubgraphTracer.create_node", "_features.symbols:after_node", AFTER)
     yield row(f"{OUTPUT}:OutputGraph.cleanup", "_features.symbols:before_cleanup", BEFORE)
     yield row(f"{DYNAMO}.exc:RestartAnalysis")

@@ -12,8 +12,8 @@ from typing import Any
 from ..._native import Attempt, Origin, UnlistedUse
 from .._model import causes, traces
 from .._model.compilation import Steps
-from .._pytorch import patching, python_uses, symbols
-from .._pytorch.patching import Feature
+from .._pytorch import carried, patching, python_uses, symbols, traced
+from .._pytorch.patching import Feature, Original
 
 # Dynamo gives a frame up after 100. From here on, all our symbols are pinned at once.
 _MOST_RESTARTS = 24
@@ -45,10 +45,11 @@ class _Check:
         # Stored code is loaded by other processes, in which any of its symbols may be ours.
         guards_all = self._trace.job.settings.reuses_code or self._attempt.remedied().sources
         for needed in self.watcher.ranges.values():
-            origins = {self._attempt.origin(*it) for it in self.watcher.quantities(needed.node)}
+            origins = set(map(self._trace.origin, self.watcher.quantities(needed.node)))
             if Origin.Shapewise in origins or (guards_all and Origin.Process in origins):
                 symbols.guard(needed)
         self._trace.unchecked = self._unchecked
+        self._trace.take_symbols(self.watcher.free_quantities())
         return False
 
     def _pin(self, uses: Sequence[symbols.Use]) -> bool:
@@ -58,12 +59,13 @@ class _Check:
         }.values():
             for quantity in self.watcher.quantities(node):
                 found.setdefault((quantity, is_for_all), stack)
-        self._unchecked |= {it for it, _ in found if self._attempt.origin(*it) == Origin.Process}
+        self._unchecked |= {it for it, _ in found if self._trace.origin(it) == Origin.Process}
         unlisted = [
             UnlistedUse(source=name, dimension=dim, line=_line(stack), is_for_all_values=is_for_all)
             for ((name, dim), is_for_all), stack in found.items()
         ]
-        return bool(unlisted) and self._attempt.pin(unlisted)
+        has_ignored = self._trace.ignore_marks(it for it, _ in found)
+        return (bool(unlisted) and self._attempt.pin(unlisted)) or has_ignored
 
 
 def _line(stack: symbols.Stack) -> str:
@@ -113,6 +115,14 @@ def before_handler(translator: Any, /, *_: Any, **__: Any) -> None:
         check.watcher.before_handler(translator)
         if check.pin_new_uses():
             raise _restart(traces.of(translator))
+
+
+def read_marks(original: Original, e: Any, tx: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
+    """The parameters have PyTorch's names: `e` is the tensor, and `tx` the translator."""
+    marked = carried.dimensions(e)
+    hidden = marked and traces.of(tx).take_marks(traced.name_of(source), marked)
+    with carried.hiding(e, hidden) if hidden else contextlib.nullcontext():
+        return original(e, tx, source, *args, **kwargs)
 
 
 def after_symbol(_: None, variable: Any, /, *__: Any, **___: Any) -> None:

@@ -3,13 +3,16 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar
 
 from ... import _log, _process
-from ..._native import Attempt, CodeId
+from ..._native import Attempt, CodeId, Origin
 from .._pytorch import dynamo, patching, settings
 from . import identities
+
+# An input's source, and a dimension if it is one of its sizes.
+Quantity = tuple[str, int | None]
 
 
 def open_job() -> _process.Job:
@@ -22,6 +25,9 @@ def leave_to_pytorch(subject: str, error: Exception) -> None:
 
 
 class Trace:
+    # Whether any graph of this process has a symbol that stock PyTorch would not have.
+    _has_added_symbols: ClassVar[bool] = False
+
     def __init__(self, frame: dynamo.Frame) -> None:
         self.code = frame.code
         self._translator: Callable[[], Any] = lambda: None
@@ -36,7 +42,12 @@ class Trace:
         self.restarts = 0
         #: The sizes and numbers that are symbols in stock PyTorch too, and have an unlisted use.
         #: `None` if the uses are not known.
-        self.unchecked: set[tuple[str, int | None]] | None = None
+        self.unchecked: set[Quantity] | None = None
+        #: Those that are symbols though the program has not asked for it.
+        self.unasked: set[Quantity] = set()
+        #: The sizes that the graph which made their tensor has marked as dynamic.
+        self.carried: set[Quantity] = set()
+        self._uncarried: set[Quantity] = set()
         self._has_pinned_all = False
         #: What it was told of each, and the most that it is to be told, where that is given.
         self.answers: dict[str, tuple[Any, Any, Any]] = {}
@@ -61,6 +72,38 @@ class Trace:
     def translator(self) -> Any:
         """Dynamo makes a new one each time it restarts."""
         return self._translator()
+
+    def origin(self, quantity: Quantity) -> Origin:
+        """A carried mark does not say which graph has left it, so it may be any graph's."""
+        assert self.attempt is not None
+        origin = self.attempt.origin(*quantity)
+        if origin == Origin.Process or quantity not in self.carried:
+            return origin
+        return Origin.Shapewise if Trace._has_added_symbols else Origin.Process
+
+    def take_symbols(self, quantities: Iterable[Quantity]) -> None:
+        """Those of the frame's graph."""
+        origins = {it: self.origin(it) for it in quantities}
+        self.unasked = {it for it, origin in origins.items() if origin != Origin.Program}
+        Trace._has_added_symbols |= Origin.Shapewise in origins.values()
+
+    def take_loaded_symbols(self, unasked: Iterable[Quantity]) -> None:
+        Trace._has_added_symbols |= any(self.origin(it) != Origin.Process for it in unasked)
+
+    def take_marks(self, source: str, dimensions: set[int]) -> set[int]:
+        """Returns the carried marks that are to be ignored."""
+        hides_all = self._has_pinned_all and Trace._has_added_symbols
+        hidden = {it for it in dimensions if hides_all or (source, it) in self._uncarried}
+        self.carried -= {(source, it) for it in hidden}
+        self.carried |= {(source, it) for it in dimensions - hidden}
+        return hidden
+
+    def ignore_marks(self, quantities: Iterable[Quantity]) -> bool:
+        """Of those that may come from a symbol of ours. Says whether to trace again."""
+        ours = {it for it in self.carried & {*quantities} if self.origin(it) == Origin.Shapewise}
+        self._uncarried |= ours
+        self.carried -= ours
+        return bool(ours)
 
     def pin_all(self) -> bool:
         """Leaves the trace only the symbols of stock PyTorch, and says whether that is news."""

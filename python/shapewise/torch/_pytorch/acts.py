@@ -116,9 +116,9 @@ GUARDED = """
     method_wait
 
     as_python_device check_impl exchange_device_helper guard_scalar handle_accumulate_grad_
-    handle_addcdiv handle_are_deterministic_algorithms_enabled handle_assert
-    handle_ceil handle_check
-    handle_check_tensor_all handle_check_with handle_cudnn_is_acceptable handle_current_stream
+    handle_addcdiv handle_are_deterministic_algorithms_enabled handle_assert handle_ceil
+    handle_check handle_check_tensor_all handle_check_with handle_cudnn_is_acceptable
+    handle_current_stream
     handle_device_interface_stream handle_dispatch_key_set_functions handle_elementwise_dtypes
     handle_enter_dual_level handle_enter_inference_mode handle_exchange_device
     handle_exit_dual_level handle_exit_inference_mode handle_floor handle_fma

@@ -1,6 +1,10 @@
 """What Inductor goes by in an ATen graph and its inputs, and leaves out of its own key."""
 
+import hashlib
+import operator
 import re
+import types
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +18,7 @@ _SEES_STORAGE = re.compile(
     r"as_strided|storage|resize|\bset_?\b|auto_functionalized|_reshape_alias"
 )
 _ALIGNMENT = 16
+_assumed: "weakref.WeakKeyDictionary[Any, list[str]]" = weakref.WeakKeyDictionary()
 
 
 def operators(module: Any) -> set[Any]:
@@ -36,9 +41,10 @@ def computes_on_cpu(module: Any) -> bool:
 def facts(module: Any, inputs: Sequence[Any]) -> Iterator[str]:
     called = operators(module)
     sees_storage = any(_SEES_STORAGE.search(str(it)) for it in called)
+    yield from _assumptions()
+    yield _frozen_weights(module)
     # A backward pass may overwrite the saved tensors that the program does not get too.
-    metadata = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
-    yield str(getattr(metadata, "bw_donated_idxs", None) or [])
+    yield str(getattr(_autograds_metadata(), "bw_donated_idxs", None) or [])
     # The outputs that the program gets keep their strides.
     yield str(module.graph.output_node().meta.get("user_visible_output_idxs"))
     firsts: dict[int, int] = {}
@@ -65,6 +71,62 @@ def facts(module: Any, inputs: Sequence[Any]) -> Iterator[str]:
                     yield str(it.storage_offset())
         if notes := node.meta.get("custom"):
             yield repr({k: v for k, v in notes.items() if type(v) in (bool, int, float, str)})
+
+
+def writes_to_inputs() -> bool:
+    """Whether AOTAutograd has found that in the graph that it is handing to Inductor."""
+    if (metadata := _autograds_metadata()) is None:
+        return False
+    in_backward = metadata.indices_of_inputs_that_requires_grad_with_mutations_in_bw
+    return bool(in_backward) or any(
+        it.mutates_data or it.mutates_metadata for it in metadata.input_info
+    )
+
+
+def holds_programs_memory(module: Any) -> bool:
+    """Built code would go on reading that memory, where a cached graph has a copy of it."""
+    for node, tensor in _constants(module):
+        is_made = all(it.target is torch.ops.aten.lift_fresh_copy.default for it in node.users)
+        is_own = is_made and tensor.layout == torch.strided and tensor.untyped_storage().resizable()
+        if tensor.dim() and not (is_own or _is_frozen(tensor)):
+            return True
+    return False
+
+
+def _autograds_metadata() -> Any:
+    return getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
+
+
+def _assumptions() -> list[str]:
+    """The guards and ranges of the trace, as they were before its first graph was built. A cached
+    graph brings those of its own trace along, and they could break a range that is declared now."""
+    mode = getattr(torch._guards.TracingContext.try_get(), "fake_mode", None)
+    if (shapes := getattr(mode, "shape_env", None)) is None:
+        return []
+    if shapes not in _assumed:
+        ranges = (f"{symbol} {bounds}" for symbol, bounds in shapes.var_to_range.items())
+        _assumed[shapes] = sorted({*ranges, *(str(it.expr) for it in shapes.guards)})
+    return _assumed[shapes]
+
+
+def _frozen_weights(module: Any) -> str:
+    """Inductor's key has their layouts alone, but it inlines some, merges some and packs some."""
+    digest = hashlib.blake2b(digest_size=16)
+    with torch.utils._python_dispatch._disable_current_modes():
+        if weights := [it.detach() for _, it in _constants(module) if _is_frozen(it)]:
+            sink: Any = types.SimpleNamespace(write=digest.update, flush=lambda: None)
+            torch.save(weights, sink)
+    return digest.hexdigest()
+
+
+def _is_frozen(tensor: Any) -> bool:
+    return bool(getattr(tensor, "_is_frozen_param", False))
+
+
+def _constants(module: Any) -> Iterator[tuple[Any, Any]]:
+    for node in (it for it in _nodes(module) if it.op == "get_attr"):
+        if torch.is_tensor(value := operator.attrgetter(node.target)(node.graph.owning_module)):
+            yield node, value
 
 
 def _bytes_of(storage: Any) -> str:

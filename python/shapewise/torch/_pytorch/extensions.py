@@ -264,12 +264,8 @@ def _has_added_formula(collective: str) -> bool:
 @functools.lru_cache(maxsize=1)
 def _first_added(kernels: frozenset[str]) -> str | None:
     for name in sorted({it[1] for it in filter(None, map(_KERNEL.fullmatch, kernels))}):
-        if any(
-            map(
-                _registers_for_others,
-                _REGISTERED_AT.findall(torch._C._dispatch_dump(f"aten::{name}")),
-            )
-        ):
+        paths = _REGISTERED_AT.findall(torch._C._dispatch_dump(f"aten::{name}"))
+        if any(map(_registers_for_others, paths)):
             return f"aten.{name}"
     return None
 

@@ -24,24 +24,25 @@ class Needs(NamedTuple):
 
     attributes: list[str]
     sees_storage: bool
-    writes: bool
+    # As a graph does that writes to an input.
+    sees_offsets: bool
 
     @classmethod
-    def of(cls, names: Collection[str], writes: bool) -> "Needs":
+    def of(cls, names: Collection[str], sees_offsets: bool) -> "Needs":
         """`names` are those of the attributes, methods and operations that were used on tensors."""
         kinds = ((it, type(getattr(torch._C.TensorBase, it, None))) for it in sorted(names))
         return cls(
             [it for it, kind in kinds if kind is GetSetDescriptorType and it not in _GUARDED],
             any(map(_SEES_STORAGE.search, names)),
-            writes or "data" in names,
+            sees_offsets or "data" in names,
         )
 
 
 def facts(tensors: Sequence[Any], needs: Sequence[Any]) -> list[Any]:
-    attributes, sees_storage, writes = needs
+    attributes, sees_storage, sees_offsets = needs
     found, firsts = [], dict[int, int]()
     plain = (it for it in tensors if not subclasses.is_wrapper(it))
-    users = collections.Counter(it.untyped_storage()._cdata for it in plain) if writes else {}
+    users = collections.Counter(it.untyped_storage()._cdata for it in plain if sees_offsets)
     # Each is kept, so that its address is not used again.
     places = {id(it): (at, it) for at, it in enumerate(tensors)}
     for position, tensor in enumerate(tensors):
@@ -55,11 +56,11 @@ def facts(tensors: Sequence[Any], needs: Sequence[Any]) -> list[Any]:
             continue
         storage, offset = tensor.untyped_storage(), tensor.storage_offset() * tensor.element_size()
         own.append(first := firsts.setdefault(storage._cdata, position))
-        if writes:
+        if sees_offsets:
             # AOTAutograd may write through `as_strided`.
             own += [offset, first != position and base is tensors[first]._base]
         # It makes one input of those that share storage, and then each of them of that one.
-        if sees_storage or users.get(storage._cdata, 0) > 1:
+        if sees_storage or users[storage._cdata] > 1:
             own += [offset, storage.nbytes(), base is not None and _layout(base)]
     return found
 

@@ -5,13 +5,14 @@ function begins or ends. An observer only takes notes, and never makes the trace
 """
 
 import dataclasses
+import logging
 import re
 import string
 import sys
 import typing
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, UnionType
+from types import CodeType, ModuleType, UnionType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
 import torch
@@ -21,7 +22,8 @@ from torch._dynamo.variables.torch import constant_fold_functions
 from torch._guards import Source, TracingContext
 
 from ..._native import Cure
-from . import acts, optimizers, origins, patching
+from . import acts, optimizers, origins, patching, python_uses
+from .constants import Constants
 
 Locals = Mapping[str, Any]
 NOTHING: Any = object()
@@ -61,6 +63,7 @@ class Trace:
     before_import: Callable[["Trace", Any, str], None]
     # Called with the translator and the error, before Dynamo clears a trace that has raised.
     take_end: "weakref.WeakMethod[Callable[[Any, BaseException], None]]"
+    constants: Constants
     # The first thing that it did that keeps the frame from being stored.
     refusal: tuple[str, Cure] | None = None
     # Each source in the order in which it was met, and whether its value may have been compiled in.
@@ -91,6 +94,8 @@ class Trace:
     readings: list[tuple[Any, tuple[Any, ...], dict[str, Any]]] = dataclasses.field(
         default_factory=list
     )
+    # The objects that the tracer compared or hashed with a method that is written in C.
+    compared: list[Any] = dataclasses.field(default_factory=list)
     imported: set[str] = dataclasses.field(default_factory=set)
     # The modules and tensors whose addresses the tracer marked as static.
     marked: dict[Source, None] = dataclasses.field(default_factory=dict)
@@ -281,11 +286,31 @@ def is_literal(value: Any) -> bool:
 def _called_torch(trace: Trace, at: Locals, _: Any) -> None:
     function = at["self"].value
     trace.asked_of_torch.add(str(getattr(function, "__name__", "")))
+    if python_uses.asks_about_symbols(function):
+        operands = (*at["args"], *at["kwargs"].values())
+        if any(python_uses.node_of(it, with_sizes=False) is not None for it in operands):
+            trace.refuse(f"asks {function.__name__}() about a symbol")
     if (at["args"] or at["kwargs"]) and any(function is it for it in _READERS):
         args = tuple(map(real, at["args"]))
         kwargs = {name: real(value) for name, value in at["kwargs"].items()}
         if not any(it is NOTHING for it in (*args, *kwargs.values())):
             trace.readings.append((function, args, kwargs))
+
+
+def _compared(trace: Trace, at: Locals) -> None:
+    variable = at["self"]
+    kind = type(variable.value)
+    method = next(vars(it)["__eq__"] for it in kind.__mro__ if "__eq__" in vars(it))
+    # The tracer has its own rules for the subclasses of Python's containers and numbers.
+    is_modelled = variable._base_methods is not None or method is object.__eq__
+    if type(method) is WrapperDescriptorType and not is_modelled:
+        trace.compared += (it for it in map(real, (variable, at.get("other"))) if it is not NOTHING)
+
+
+def _printed(trace: Trace, at: Locals, text: Any) -> None:
+    """The text of a module or a logger shows attributes that have no source."""
+    if text is not None and issubclass(type(value := real(at["obj"])), ModuleType | logging.Logger):
+        trace.readings.append((repr, (value,), {}))
 
 
 def _called_stand_in(trace: Trace, at: Locals) -> None:
@@ -388,6 +413,8 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
 # The releases differ in which of the two classes has each of these.
 OF_SETS = ("tp_iter_impl", "unpack_var_sequence", "tp_repr_impl")
 AT_START |= {f"{kind}SetVariable.{name}": _iterated for kind in ("Base", "") for name in OF_SETS}
+_HASH = "tp_hash_impl" if hasattr(variables.VariableTracker, "tp_hash_impl") else "hash_impl"
+AT_START |= {f"UserDefinedObjectVariable.{it}": _compared for it in ("tp_richcompare_impl", _HASH)}
 # These get its result too, which is `None` if it raised.
 AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "VariableBuilder.__call__": _built,
@@ -399,6 +426,7 @@ AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "ContinueExecutionCache.lookup": _looked_up_resume,
     "generic_hash": _addressed,
     "TorchInGraphFunctionVariable.call_function": _called_torch,
+    "generic_repr": _printed,
     "InstructionTranslatorBase.IMPORT_NAME": _imported,
     "OptimizerVariable.get_python_args": _starting,
 }

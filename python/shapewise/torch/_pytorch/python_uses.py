@@ -219,6 +219,8 @@ _HOLDING |= {"__new__", "__init__", "__post_init__", "__setattr__", "__getattrib
 _HOLDING |= {"__getattr__", "__len__", "_asdict", "_replace"}
 # The same, but for their first argument, which is a key or an index.
 _KEYED = {"get", "pop", "setdefault", "insert", "__getitem__", "__setitem__", "__contains__"}
+_ABOUT_SYMBOLS = {"statically_known_true", "statically_known_false", "has_static_value"}
+_ABOUT_SYMBOLS |= {"optimization_hint", "guarding_hint_or_throw"}
 _NOT_HOLDERS = (*_NUMBERS, complex, str, bytes, set, frozenset, enum.Enum)
 
 
@@ -246,6 +248,11 @@ def of_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Ve
             if method in _KEYED:
                 return Verdict(rest[:1])
     return _unlisted(function, *args, *kwargs.values())
+
+
+def asks_about_symbols(function: Any) -> bool:
+    """Whether its answer for a symbol may differ from that for the symbol's value."""
+    return getattr(function, "__name__", None) in _ABOUT_SYMBOLS
 
 
 def may_make_iterator(function: Any) -> bool:
@@ -283,7 +290,8 @@ def _is_traced(function: Any) -> bool:
         # It breaks the graph, and so gets real numbers. One that is written in C may be folded.
         return isinstance(value, types.FunctionType)
     if _is_a(function, "TorchInGraphFunctionVariable"):
-        return getattr(value, "__module__", None) not in ("math", "_operator", "builtins")
+        is_pythons = getattr(value, "__module__", None) in ("math", "_operator", "builtins")
+        return not (is_pythons or asks_about_symbols(value))
     if isinstance(value, type):
         return bool(value.__flags__ & _HEAP_TYPE) and not issubclass(value, _NOT_HOLDERS)
     is_object = _is_a(function, "UserDefinedObjectVariable")

@@ -25,6 +25,7 @@ _MARKS = (
     *(f"_dynamo_{it}_indices" for it in ("dynamic", "weak_dynamic", "static")),
     *(f"_dynamo_{it}" for it in ("unbacked_indices", "strict_unbacked_indices", "shape_ids")),
     *(f"_dynamo_{it}" for it in ("unbacked_bounds", "dynamic_range", "hint_overrides")),
+    "_specialize_on",
 )
 _OWN_OPERATORS = {"aten", "prims", "inductor", "profiler", "c10d", "c10d_functional"}
 _OWN_OPERATORS |= {"_c10d_functional", "_c10d_functional_autograd"}

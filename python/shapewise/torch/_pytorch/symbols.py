@@ -115,6 +115,15 @@ class Watcher:
             for source in sources
         }
 
+    def free_quantities(self) -> set[Quantity]:
+        """The inputs' sizes and numbers that are still symbols."""
+        shapes = self.output.shape_env
+        return {
+            (source, dimension)
+            for symbol, source, dimension in traced.symbol_sources(shapes)
+            if not shapes.replace(symbol).is_number
+        }
+
     def _begin(self, translator: Any, judge: "functools.partial[Verdict]") -> None:
         self._doing[translator] = judge
         if self._has_symbols:

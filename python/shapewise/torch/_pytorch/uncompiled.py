@@ -12,9 +12,8 @@ import torch.nn.attention
 import torch.utils.checkpoint
 from torch.autograd import grad_mode
 
-from . import backend
+from . import backend, carried
 
-_DYNAMIC = "_dynamo_propagated_dynamic_indices"
 _CHECKPOINT, _REGION = "tag_activation_checkpoint", "invoke_subgraph"
 # These run their subgraphs once, as Python would.
 _PLAIN = {"autograd_function_apply", "wrap", "wrap_with_autocast", "wrap_with_set_grad_enabled"}
@@ -81,7 +80,7 @@ def runner(module: Any) -> Callable[..., Any]:
         for position, dims in dynamic.items():
             # As built code does, for the trace of what follows a graph break.
             marks = vars(outputs[position])
-            marks[_DYNAMIC] = dims | marks.get(_DYNAMIC, set())
+            marks[carried.MARK] = dims | marks.get(carried.MARK, set())
         return outputs
 
     return run

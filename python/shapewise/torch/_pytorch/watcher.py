@@ -154,10 +154,14 @@ def fold(original: Original, translator: Any, function: Any, *rest: Any) -> Any:
     """Dynamo calls a function under `assume_constant_result`, which may be one of Python's."""
 
     def noted(*args: Any, **kwargs: Any) -> Any:
-        with paused():
-            result = function(*args, **kwargs)
-        if _local.watcher is not None:
-            _local.watcher.trace.folded.append(Call(function, args, kwargs, result, ""))
+        if (watcher := _local.watcher) is None:
+            return function(*args, **kwargs)
+        result = NOTHING
+        try:
+            with paused():
+                result = watcher.trace.constants.result(function, args, kwargs)
+        finally:
+            watcher.trace.folded.append(Call(function, args, kwargs, result, ""))
         return result
 
     return original(translator, noted, *rest)

@@ -59,13 +59,3 @@ def _writes_unseen(schema: Any) -> bool:
             if not (is_counted and schema.name.startswith("aten::")):
                 return True
     return False
-
-
-def are_known_to_autograd() -> bool:
-    """Whether AOTAutograd has found any in the graph that it is handing to Inductor."""
-    if (metadata := getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)) is None:
-        return False
-    in_backward = metadata.indices_of_inputs_that_requires_grad_with_mutations_in_bw
-    return bool(in_backward) or any(
-        it.mutates_data or it.mutates_metadata for it in metadata.input_info
-    )

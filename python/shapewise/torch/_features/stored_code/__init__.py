@@ -106,7 +106,7 @@ class StoredCode(Steps):
         # An earlier try may have made imports too.
         earlier = self._saver.recording.imports if self._saver else {}
         imports = {it.module: it.before for it in self._lookup.imports} | earlier
-        self._saver = Saver(self.this, self._settings, imports)
+        self._saver = Saver(self.this, self._settings, imports, self._lookup.constants)
         return self._saver.recording.watching()
 
     def plan(self, graph: Graph, module: Any) -> None:

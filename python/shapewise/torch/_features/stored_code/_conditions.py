@@ -24,6 +24,7 @@ from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._model import causes
 from ..._pytorch import frames, observers, state, subclasses
+from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
 from . import _describe, _questions, _reach, _reasons
@@ -88,7 +89,7 @@ class Conditions(NamedTuple):
     # The modules that `import` statements have loaded, or have found loaded.
     imported: list[str]
 
-    def check(self, frame: Frame) -> "Scope":
+    def check(self, frame: Frame, constants: Constants) -> "Scope":
         """Raises `Mismatch` unless a trace of this frame would learn the same."""
         # Most frames that do not serve are for other sizes, and this finds that out at once.
         for source, layout in self.guards.layouts.items():
@@ -111,7 +112,7 @@ class Conditions(NamedTuple):
                 has_held = False
             if not has_held:
                 raise Mismatch(facts.change(condition), 3 + position)
-        if change := _questions.changed(self.questions, facts.describer):
+        if change := _questions.changed(self.questions, facts.describer, constants):
             raise Mismatch(change, 3 + len(self.on_sources))
         scope.met = facts.describer.met
         return scope

@@ -18,6 +18,7 @@ import importlib.metadata
 import importlib.util
 import inspect
 import logging
+import math
 import random
 import re
 import sys
@@ -70,7 +71,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 _NO_BEARING = re.compile(
     r"__(dict|weakref|doc|annotat\w+|slotnames|firstlineno|static_attributes)__"
 )
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 class Names(NamedTuple):
@@ -121,7 +122,14 @@ def _constant(value: Any) -> str:
     if type(value) in (tuple, frozenset):
         items = [_constant(item) for item in value]
         return repr(items) if type(value) is tuple else f"set {sorted(items)}"
-    return hex(value) if type(value) is int else repr(value)
+    return text_of(value)
+
+
+def text_of(plain: Any) -> str:
+    """`repr` refuses a long integer, and leaves out the sign of a NaN."""
+    if type(plain) is float and math.isnan(plain):
+        return f"nan {math.copysign(1, plain)}"
+    return hex(plain) if type(plain) is int else repr(plain)
 
 
 class Describer:
@@ -175,7 +183,7 @@ class Describer:
     def _describe(self, value: Any, is_exact: bool) -> str:
         kind = type(value)
         if kind in _PLAIN:
-            return hex(value) if kind is int else repr(value)
+            return text_of(value)
         self._count += 1
         if self._count > _MOST_VALUES:
             raise NotStorable("it depends on too many objects")
@@ -385,7 +393,7 @@ def items_of(mapping: Any) -> list[tuple[Any, Any]]:
 
 
 def _can_change(kind: type) -> bool:
-    return bool(kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE)
+    return bool(kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & IMMUTABLE_TYPE)
 
 
 def value_of(variable: contextvars.ContextVar[Any]) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 from .... import _log
 from ..._fingerprint import long_digest
-from ..._pytorch import aten, extensions, host, patching, products, state, writes
+from ..._pytorch import aten, extensions, host, patching, products, state
 from ..._pytorch.patching import Original
 from . import _products, _surroundings
 from ._cache import warn_of_unloadable
@@ -81,7 +81,9 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
     if not _reuses_code:
         return key, lines
     try:
-        _thread.graphs_that_wrote += writes.are_known_to_autograd()
+        _thread.graphs_that_wrote += aten.writes_to_inputs()
+        if aten.holds_programs_memory(module):
+            raise NotStorable("a constant shares its memory with the program")
         parts = [_surroundings.of_aten_graph(aten.operators(module)), *aten.facts(module, inputs)]
         parts += (table.digest for table in extensions.tables())
         parts.append(host.processor() if aten.computes_on_cpu(module) else "")

@@ -11,7 +11,8 @@ import torch
 from ...._native import CodeId, Cure, FrameStateSizeEntry, Origin, Symbol
 from ..._model import timing
 from ..._model.compilation import Compilation, Graph
-from ..._pytorch import backend, frames, inputs, optimizers
+from ..._pytorch import backend, carried, frames, inputs, optimizers
+from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import CompileCall
 from . import _operators, _reasons
 from ._conditions import Scope
@@ -22,8 +23,8 @@ FAILS_A_GUARD = "the call fails a guard of its stored code"
 
 
 class Candidate:
-    def __init__(self, call: CompileCall, content: bytes) -> None:
-        self._call, self.packed = call, Packed(content)
+    def __init__(self, call: CompileCall, content: bytes, constants: Constants) -> None:
+        self._call, self.packed, self._constants = call, Packed(content), constants
 
     def check(self, settings: dict[str, str], repeated: list[Import]) -> Body:
         """Raises `Mismatch` unless tracing the call would give this frame's code. The imports that
@@ -59,7 +60,7 @@ class Candidate:
 
     def _check_conditions(self) -> Body:
         head = self.head
-        self._scope = head.conditions.check(self._call.frame)
+        self._scope = head.conditions.check(self._call.frame, self._constants)
         self._check_sizes(self._scope.read, head.conditions.guards.on_shapes)
         body, read = self.packed.body(self._scope.met), self._scope.read
         marks = inputs.static_addresses(map(read, head.static_addresses), [*map(read, body.marked)])
@@ -76,7 +77,7 @@ class Candidate:
             return
         self._observe(compiled, this)
         for source, dimension in compiled.unchecked:
-            if this.attempt.origin(source, dimension) != Origin.Process:
+            if this.trace.origin((source, dimension)) != Origin.Process:
                 reason = f"{_reasons.name_of(source)} is pinned here, and was stored as a symbol"
                 raise Mismatch(reason, 1 << 19, Cure.RunAgain)
 
@@ -90,7 +91,7 @@ class Candidate:
 
     def _import(self, step: Import, repeated: list[Import]) -> None:
         """A trace of this call would get as far, and then import the same."""
-        scope = step.before.check(self._call.frame)
+        scope = step.before.check(self._call.frame, self._constants)
         sizes = self.head.conditions.guards.on_shapes
         self._check_sizes(scope.read, [it for it in sizes if "['__import_" not in it])
         try:
@@ -180,6 +181,7 @@ class Candidate:
         if installed is None:
             raise Mismatch(FAILS_A_GUARD, 1 << 20, Cure.RunAgain)
         self._observe(body, this)
+        this.trace.take_loaded_symbols(body.unasked)
         symbols = [
             Symbol(source=name, dimension=dim, pinned_at=at) for name, dim, at in body.symbols
         ]
@@ -188,6 +190,8 @@ class Candidate:
 
     def _observe(self, body: Compiled, this: Compilation) -> None:
         """Tells the session what tracing this call would have."""
+        for source in self.head.static_addresses:
+            this.trace.take_marks(source.name, carried.dimensions(self._scope.read(source)))
         for source in body.inputs:
             value = self._scope.read(source)
             if isinstance(value, torch.Tensor):

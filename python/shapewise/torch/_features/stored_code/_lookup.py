@@ -8,6 +8,7 @@ from ...._native import CodeId, Cure, NoCode
 from ..._fingerprint import long_digest
 from ..._model.compilation import Compilation
 from ..._pytorch import settings
+from ..._pytorch.constants import Constants
 from . import _successors
 from ._cache import Cache
 from ._checker import Outline
@@ -43,6 +44,7 @@ class Lookup:
         self._misses = [Mismatch("its stored code could not be loaded", -100, Cure.RunAgain)]
         #: The imports that checking has made in the tracer's place.
         self.imports: list[Import] = []
+        self.constants = Constants()
         self.suspect: Suspect | None = None
         self.reserve = _successors.Reserve()
 
@@ -88,7 +90,7 @@ class Lookup:
                 _contents.clear()
             _contents[name] = cache.load(name)
         try:
-            candidate = Candidate(this.call, _contents[name])
+            candidate = Candidate(this.call, _contents[name], self.constants)
             body = candidate.check(self._settings, self.imports)
         except Mismatch:
             raise

@@ -35,11 +35,13 @@ def check(stored: list[Operator]) -> None:
 def _digest(call: operators.Call) -> str:
     lines, reached, kernels = operators.ask(call)
     # What these read from outside the process shows in their answer.
-    asked = [*kernels.values(), *(it for op in reached for it in operators.formulas(op))]
+    formulas = [it for operator in reached for it in operators.formulas(operator)]
+    is_asked = call.arguments is not None
+    asked = [*kernels.values(), *formulas] if is_asked else []
     lines.append(_reach.of(asked, runs_operators=True).digest)
     for operator in dict.fromkeys(reached):
         own = (it.value for it in extensions.found() if _is_for(it.operator, operator))
-        unasked = operators.formulas(operator) if call.arguments is None else ()
+        unasked = () if is_asked else formulas
         reach = _reach.of([*operators.declaration(operator), *own, *unasked], runs_operators=True)
         if reach.unknown:
             reason = f"a rule for {operator} can read {reach.unknown}, which no key covers"

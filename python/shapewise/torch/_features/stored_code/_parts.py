@@ -16,10 +16,8 @@ from typing import Any
 
 import torch
 
-from ._describe import attributes, nested
+from ._describe import IMMUTABLE_TYPE, attributes, nested
 
-# The flag of a class that is not written in Python.
-_NATIVE = 1 << 8
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
 _ADDITION = re.compile(
     r"@ (append|add|extend|LOAD_CONST \+= @|LOAD_CONST BINARY_SUBSCR LOAD_CONST \+= STORE_SUBSCR) "
@@ -54,9 +52,24 @@ def notes_on(kind: type) -> Iterator[Any]:
         yield from (field.name, field.metadata)
 
 
+def of_annotation(annotation: Any) -> list[Any]:
+    """The classes and values inside one such as `list[int]`."""
+    names = ("__origin__", "__args__", "__metadata__", "__bound__", "__supertype__")
+    return [getattr(annotation, it, None) for it in names]
+
+
+def labels_of(value: Any, names: set[str]) -> Iterator[str]:
+    """Those of a function's that have one of the names, and are not among its attributes."""
+    if type(value) in (FunctionType, property):
+        for name in sorted(names & {"__doc__", "__module__", "__annotations__"}):
+            yield repr(getattr(value, name, None))
+
+
 def has_native_state(kind: type) -> bool:
     """Whether an instance holds more than its attributes show."""
-    native = (it for it in kind.__mro__ if it.__flags__ & _NATIVE or "pybind11" in it.__name__)
+    native = (
+        it for it in kind.__mro__ if it.__flags__ & IMMUTABLE_TYPE or "pybind11" in it.__name__
+    )
     holds_attributes = (object, types.SimpleNamespace, threading.local)
     return bool(kind.__dictoffset__) and next(native) not in holds_attributes
 

@@ -17,6 +17,7 @@ import torch
 from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import inputs, state
+from ..._pytorch.constants import Constants
 from ..._pytorch.observers import NOTHING, Call, Trace
 from ..._pytorch.watcher import Closure
 from . import _describe, _reach, _surroundings
@@ -53,10 +54,14 @@ class _Pending(NamedTuple):
     call: Call | None = None
 
 
-def changed(questions: Sequence[Question], describer: Describer) -> str | None:
+def changed(
+    questions: Sequence[Question], describer: Describer, constants: Constants
+) -> str | None:
     """Stops at the first other answer, so nothing is run that tracing would not run."""
+    constants.rewind()
     for question in questions:
         about = _decode(question.about, describer)
+        about += (constants,) if question.ask == "constant" else ()
         if long_digest(_ASKS[question.ask](describer, *about)) != question.answer:
             return question.change
     return None
@@ -80,7 +85,8 @@ def record(
         *_of_types(trace),
         *(_Pending("fold", it, f"{it[0].__name__}() has another result") for it in trace.readings),
         *(_of_call("call", it) for it in trace.calls),
-        *(_of_call("fold", it) for it in trace.folded),
+        *(_of_call("constant", it) for it in trace.folded),
+        *(_Pending("value", (it,), f"{name_of(it)} has another value") for it in trace.compared),
         *(
             _Pending("reach", (it,), f"{name_of(it)}, or what it reads, has changed")
             for it in untraced
@@ -96,7 +102,8 @@ def record(
             except _NotMet:
                 waiting.append(it)
                 continue
-            if (key := repr((it.ask, about))) not in questions:
+            key = repr((it.ask, about, len(questions) if it.ask == "constant" else None))
+            if key not in questions:
                 answer = long_digest(_first_answer(it, about, describer))
                 questions[key] = Question(it.ask, about, answer, it.change)
         if len(waiting) == len(pending):
@@ -140,7 +147,7 @@ def _first_answer(pending: _Pending, about: tuple[Any, ...], describer: Describe
         return [reach.digest]
     if pending.call is None:
         return _ASKS[pending.ask](describer, *about)
-    return _result(describer, about[0], about[1], pending.call.result, pending.ask == "fold")
+    return _result(describer, about[0], about[1], pending.call.result, pending.ask == "constant")
 
 
 def _of_attributes(
@@ -261,6 +268,13 @@ def _fold(describer: Describer, function: Any, args: Any, kwargs: Any) -> list[s
     return _result(describer, function, args, _outcome(function, args, kwargs), True)
 
 
+def _constant(
+    describer: Describer, function: Any, args: Any, kwargs: Any, constants: Constants
+) -> list[str]:
+    result = _outcome(constants.result, (function, args, kwargs), {})
+    return _result(describer, function, args, result, True)
+
+
 def _outcome(function: Any, args: Any, kwargs: Any) -> Any:
     try:
         return function(*args, **kwargs)
@@ -296,6 +310,8 @@ _ASKS: dict[str, Callable[..., list[str]]] = {
     "attributes": _attributes,
     "call": _call,
     "fold": _fold,
+    "constant": _constant,
+    "value": lambda describer, value: [describer.exactly(value)],
     "builtins": _builtins,
     "operators": lambda _, path, names: [repr(state.operators_in(path, names))],
     "reach": lambda _, value: [_reach.of(value, runs_operators=True).digest],

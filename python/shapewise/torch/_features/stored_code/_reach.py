@@ -28,20 +28,10 @@ import torch.utils._config_module
 from ..._fingerprint import long_digest
 from ..._pytorch import extensions, origins, state, subclasses, triton_kernels, untraced
 from . import _outside, _parts
-from ._describe import code_digest, is_its_repr, is_of_ranks, nested, value_of
+from ._authors import KNOWN, PURE, USUAL, Author, is_of_program, module_of
+from ._describe import code_digest, is_its_repr, is_of_ranks, is_plain, nested, text_of, value_of
 
 _MOST_VALUES, _MOST_ELEMENTS = 50_000, 4096
-_PLAIN = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
-_PLAIN |= {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
-# The parts of Python's library whose functions read nothing but their arguments.
-_PURE = {"abc", "argparse", "builtins", "collections", "contextlib", "copy", "dataclasses", "enum"}
-_PURE |= {"functools", "itertools", "logging", "math", "operator", "re", "types", "typing"}
-_PURE |= {"warnings", "hashlib", "weakref", "fractions", "string", "numbers", "heapq", "bisect"}
-# The parts that a package may use too, as most do for locks, messages and checks of releases.
-_USUAL = {"sys", "importlib", "inspect", "traceback", "thread", "threading", "contextvars", "json"}
-_USUAL |= {"textwrap", "pprint", "struct", "future__"}
-# The settings of these are in every key.
-_KNOWN = ("torch", "triton", "shapewise")
 _IMPURE_BUILTINS = {"open", "input", "eval", "exec", "__import__", "globals", "vars", "hash"}
 _CACHED = type(functools.cache(len))
 _DRAWS = re.compile(r"rand(n|int|perm)?(_like)?|(normal|uniform|bernoulli|multinomial|random)_?")
@@ -77,10 +67,10 @@ def of(value: Any, *, enters_packages: bool = True, runs_operators: bool = False
 
 
 def of_pass(value: Any) -> Reach:
-    """A pass can compute on real tensors, so what it draws at random does not become a node."""
+    """A pass can compute on real tensors, and put them in the graph."""
     walk = _Walk(enters_packages=True, runs_operators=False)
     reach = walk.reach(value)
-    return reach._replace(unknown=reach.unknown or walk.generator())
+    return reach._replace(unknown=reach.unknown or walk.real_tensors())
 
 
 class _Walk:
@@ -98,14 +88,15 @@ class _Walk:
         self._modules: list[tuple[ModuleType, set[str]]] = []
         # A pass with a `uuid()` says for itself what else it depends on.
         self._is_within_uuid = self._has_uuid = False
-        self._is_within_package = self._is_within_program = self._has_getattr = False
+        self._author = Author.RELEASE
+        self._has_getattr = self._has_array = False
         # What may be described only in part, as PyTorch's own objects are. The program can set
         # attributes on any of it.
         self._holders: list[Any] = [torch.Tensor]
         self._settings: set[tuple[int, str]] = set()
 
-    def reach(self, value: Any, *, is_within_package: bool = False) -> Reach:
-        self._is_within_package = is_within_package
+    def reach(self, value: Any, author: Author = Author.RELEASE) -> Reach:
+        self._author = author
         try:
             self.visit(value)
             self.finish()
@@ -113,9 +104,12 @@ class _Walk:
             return Reach("", "objects that are nested too deeply")
         return Reach(long_digest(self.parts), self.unknown)
 
-    def generator(self) -> str | None:
-        draws = any(map(_DRAWS.fullmatch, self._programs_names)) and not self._has_uuid
-        return "PyTorch's random generator" if draws else None
+    def real_tensors(self) -> str | None:
+        if self._has_uuid:
+            return None
+        if any(map(_DRAWS.fullmatch, self._programs_names)):
+            return "PyTorch's random generator"
+        return "an array that may change as the graph runs" if self._has_array else None
 
     def finish(self) -> None:
         """A module can be handed on, so any function that was met may look into it."""
@@ -128,26 +122,30 @@ class _Walk:
                     is_done, value = False, members[name]
                     followed.add(name)
                     # An installed package's version stands for its code, but not for its settings.
-                    self._is_within_package = self._enters(module) and not _is_of_program(module)
                     if self._enters(module) or not callable(value):
-                        with self._within(
-                            is_package=self._is_within_package, is_programs=_is_of_program(module)
-                        ):
+                        with self._within(self._author_of(module)):
                             self._visit_all([name, value])
-            self._is_within_package = False
+            self._author = Author.RELEASE
             for name, value in self._unseen_settings():
                 is_done = False
-                with self._within(is_package=False, is_programs=True):
+                with self._within(Author.PROGRAM):
                     self._visit_all([name, value])
             for operator in state.custom_operators_among(self._names):
                 is_done &= id(operator) in self._seen
-                with self._within(is_package=operator.__name__ not in self._programs_names):
+                is_programs = operator.__name__ in self._programs_names
+                with self._within(Author.RELEASE if is_programs else Author.PACKAGE):
                     self._visit_all([] if id(operator) in self._seen else [operator])
             for kind in self._unseen_subclasses():
                 is_done = False
                 self.visit(kind)
-        if self._has_getattr and any(_is_of_program(it) for it, _ in self._modules):
+        if self._has_getattr and any(is_of_program(it) for it, _ in self._modules):
             self._lacks("any attribute of a module")
+        for _, seen in self._seen.values():
+            self.parts += _parts.labels_of(seen, self._programs_names)
+        self._add_process()
+
+    def _add_process(self) -> None:
+        """What the names say that the code may ask of the process."""
         if any(
             re.search("get_.*(rank|world_size)|^(WORLD|get_backend)$", it) for it in self._names
         ):
@@ -181,15 +179,15 @@ class _Walk:
         if "__subclasses__" not in self._programs_names:
             return []
         bases = (it for _, it in self._seen.values() if issubclass(type(it), type))
-        entered = (it for it in bases if self._enters(_module_of(it)))
+        entered = (it for it in bases if self._enters(module_of(it)))
         found = (it for base in entered for it in type.__subclasses__(base))
         return [it for it in found if id(it) not in self._seen]
 
     def visit(self, value: Any) -> None:
         kind = type(value)
-        if kind in _PLAIN:
+        if is_plain(value):
             self._names.update([value] if kind is str else ())
-            self.parts.append(hex(value) if kind is int else repr(value))
+            self.parts.append(text_of(value))
         elif id(value) in self._seen and kind is not tuple:
             self.parts.append(f"#{self._seen[id(value)][0]}")
         elif len(self.parts) > _MOST_VALUES:
@@ -208,7 +206,7 @@ class _Walk:
     def _lacks(self, what: str) -> None:
         """For what has no contents to show, such as a lock or a native object. Nearly every
         package can reach some, and its version stands for them."""
-        if not self._is_within_package:
+        if self._author is not Author.PACKAGE:
             self._leaves_out(what)
 
     def _leaves_out(self, what: str) -> None:
@@ -217,15 +215,23 @@ class _Walk:
 
     def _enters(self, module: Any) -> bool:
         package = str(getattr(module, "__dict__", {}).get("__name__")).partition(".")[0]
-        is_known = package in (*_KNOWN, *origins.DEPENDENCIES) or package in sys.stdlib_module_names
-        return _is_of_program(module) or (self._enters_packages and not is_known)
+        is_known = package in (*KNOWN, *origins.DEPENDENCIES) or package in sys.stdlib_module_names
+        return is_of_program(module) or (self._enters_packages and not is_known)
+
+    def _author_of(self, module: Any) -> Author:
+        if is_of_program(module):
+            return Author.PROGRAM
+        return Author.PACKAGE if self._enters(module) else Author.RELEASE
+
+    @property
+    def _is_within_program(self) -> bool:
+        return self._author is Author.PROGRAM
 
     @contextlib.contextmanager
-    def _within(self, *, is_package: bool, is_programs: bool = False) -> Iterator[None]:
-        outer = self._is_within_package, self._is_within_program
-        self._is_within_package, self._is_within_program = is_package, is_programs
+    def _within(self, author: Author) -> Iterator[None]:
+        outer, self._author = self._author, author
         yield
-        self._is_within_package, self._is_within_program = outer
+        self._author = outer
 
     def _require_listed(self, path: str) -> None:
         if self._is_within_program and untraced.is_refused(path):
@@ -245,14 +251,15 @@ class _Walk:
             yield from (getattr(value, name) for name in _WRAPPERS[kind])
             if kind is _CACHED and self._enters(sys.modules.get(getattr(value, "__module__", ""))):
                 yield from _parts.singletons_of(value)
-                if _is_of_program(sys.modules.get(value.__module__)):
+                if is_of_program(sys.modules.get(value.__module__)):
                     # What it holds depends on the calls that came before.
                     self._leaves_out(f"the cache of {value.__qualname__}")
         elif state.is_operator(operator := state.operator_of(value) or value):
             yield str(operator)
             yield from self._operator(operator)
-        elif kind.__module__ == "typing":
+        elif kind.__module__ == "typing" or kind in (types.GenericAlias, types.UnionType):
             yield str(value)
+            yield from _parts.of_annotation(value) if self._is_within_program else ()
         elif triton_kernels.is_kernel(value):
             yield kind
             yield from triton_kernels.parts_of(value)
@@ -263,7 +270,7 @@ class _Walk:
             yield None if isinstance(value.__self__, ModuleType) else value.__self__
         elif issubclass(kind, enum.Enum) or hasattr(kind, "__members__"):
             yield from (str(value), value.value)
-            if self._enters(_module_of(kind)):
+            if self._enters(module_of(kind)):
                 own = getattr(value, "__dict__", {})
                 yield {name: it for name, it in own.items() if not name.endswith("_")}
                 members = (it for base in kind.__mro__[:-1] for it in vars(base).values())
@@ -277,8 +284,7 @@ class _Walk:
         elif issubclass(kind, torch.Tensor):
             yield from self._tensor(value)
         else:
-            is_programs = self._is_within_program or _is_of_program(_module_of(kind))
-            with self._within(is_package=self._is_within_package, is_programs=is_programs):
+            with self._within(Author.PROGRAM if is_of_program(module_of(kind)) else self._author):
                 yield from self._instance(value)
 
     def _operator(self, operator: Any) -> Iterator[Any]:
@@ -314,8 +320,9 @@ class _Walk:
         # Not every package says which version it is.
         yield code_digest(code) if is_entered else None
         free = dict(_parts.free_variables(function))
-        is_package = not is_programs if is_entered else self._is_within_package
-        with self._within(is_package=is_package, is_programs=is_programs):
+        is_packages = is_entered or self._author is Author.PACKAGE
+        others = Author.PACKAGE if is_packages else Author.RELEASE
+        with self._within(Author.PROGRAM if is_programs else others):
             if is_programs:
                 yield from self._taken(code, collections.ChainMap(free, scope))
             if is_entered:
@@ -325,7 +332,7 @@ class _Walk:
                 yield vars(function)["registry"]
             for name, contents in free.items():
                 # PyTorch's wrappers hold its own tables and caches too.
-                if is_entered or callable(contents) or type(contents) in _PLAIN:
+                if is_entered or callable(contents) or is_plain(contents):
                     yield self._named(code, name, contents)
 
     def _named(self, code: types.CodeType, name: str, value: Any) -> Any:
@@ -338,7 +345,7 @@ class _Walk:
 
     def _taken(self, code: types.CodeType, scope: Mapping[str, Any]) -> Iterator[Any]:
         for path, value in (found for it in nested(code) for found in _outside.taken(it, scope)):
-            if path.partition(".")[0] not in ("torch", "numpy", *_PURE):
+            if path.partition(".")[0] not in ("torch", "numpy", *PURE):
                 continue
             if path == "logging.getLogger" and _OF_LEVELS & {*code.co_names}:
                 self._leaves_out("the level of a logger")
@@ -368,7 +375,7 @@ class _Walk:
             elif start is not None or _outside.is_reader(path):
                 self._leaves_out(path)
         for module in (name for it in nested(code) for name in _outside.imports_in(it, scope)):
-            if module.partition(".")[0] in ("torch", *_PURE):
+            if module.partition(".")[0] in ("torch", *PURE):
                 continue
             if is_programs:
                 self._lacks(f"the module {module}")
@@ -384,34 +391,34 @@ class _Walk:
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
 
     def _module(self, module: ModuleType) -> Iterator[Any]:
-        if not _is_of_program(module):
+        if not is_of_program(module):
             yield self._package(module.__name__, is_whole=True)
             self._require_listed(module.__name__)
-        if module.__name__.partition(".")[0] not in (*_KNOWN, *sys.stdlib_module_names):
+        if module.__name__.partition(".")[0] not in (*KNOWN, *sys.stdlib_module_names):
             self._modules.append((module, set()))
         elif self._is_within_program and not untraced.is_of_the_compiler(module.__name__):
             self._holders.append(module)
 
     def _class(self, kind: type) -> Iterator[Any]:
         yield self._name(kind)
-        is_programs = _is_of_program(module := _module_of(kind))
+        is_programs = is_of_program(module := module_of(kind))
         yield None if is_programs else self._package(kind.__module__)
         yield from subclasses.sharding_rules(kind)
         if self._is_within_program or is_programs:
             yield from sorted(
                 f"{it.__module__}.{it.__qualname__}"
                 for it in _parts.registered_with(kind)
-                if is_programs or _is_of_program(_module_of(it)) or issubclass(it, torch.Tensor)
+                if is_programs or is_of_program(module_of(it)) or issubclass(it, torch.Tensor)
             )
             if (node := state.tree_registry().get(kind)) is not None:
-                with self._within(is_package=not is_programs):
+                with self._within(Author.RELEASE if is_programs else Author.PACKAGE):
                     yield tuple(node)[1:] if is_programs else "a node of a tree"
         if not self._enters(module):
             is_torchs = kind.__module__.startswith("torch.")
             self._holders += kind.__mro__ if is_torchs and self._is_within_program else ()
             yield from subclasses.flags_of(kind)
         else:
-            with self._within(is_package=not is_programs, is_programs=is_programs):
+            with self._within(self._author_of(module)):
                 yield from (type(kind), *kind.__bases__)
                 yield from _parts.notes_on(kind) if is_programs else ()
                 for name, member in list(vars(kind).items()):
@@ -429,16 +436,17 @@ class _Walk:
         against something that was taken out of it."""
         name = str(module).partition(".")[0]
         is_pythons = name in sys.stdlib_module_names
-        if is_pythons and name.lstrip("_") not in _PURE:
+        if is_pythons and name.lstrip("_") not in PURE:
             # Each use of `os` is judged where the code makes it.
-            is_usual = name.lstrip("_") in _USUAL or (is_whole and name == "os")
+            is_usual = name.lstrip("_") in USUAL or (is_whole and name == "os")
             (self._lacks if is_usual else self._leaves_out)(f"the module {module}")
         package = None if is_pythons else sys.modules.get(name)
         return f"{module} {getattr(package, '__dict__', {}).get('__version__', '')}"
 
     def _tensor(self, tensor: Any) -> Iterator[Any]:
-        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
-        if not is_plain or tensor.layout != torch.strided or tensor.numel() > _MOST_ELEMENTS:
+        is_real = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+        self._has_array |= self._is_within_program and tensor.dim() > 0
+        if not is_real or tensor.layout != torch.strided or tensor.numel() > _MOST_ELEMENTS:
             self._leaves_out("a large tensor")
             return
         with torch.utils._python_dispatch._disable_current_modes():
@@ -452,7 +460,7 @@ class _Walk:
         kind, was_within_uuid = type(value), self._is_within_uuid
         if callable(getattr(kind, "uuid", None)) and (uuid := value.uuid()):
             yield repr(uuid)
-            if not _is_of_program(_module_of(kind)):
+            if not is_of_program(module_of(kind)):
                 return
             self._is_within_uuid = self._has_uuid = True
         yield kind
@@ -469,8 +477,8 @@ class _Walk:
             yield from list(value)
         elif issubclass(kind, set | frozenset):
             # The order of any other set differs between processes.
-            how, within = (self._enters_packages, self._runs_operators), self._is_within_package
-            members = (_Walk(*how).reach(it, is_within_package=within) for it in value)
+            how = self._enters_packages, self._runs_operators
+            members = (_Walk(*how).reach(it, self._author) for it in value)
             for member in sorted(members, key=lambda it: it.digest):
                 yield member.digest
                 if member.unknown:
@@ -482,6 +490,7 @@ class _Walk:
         elif package == "numpy" and getattr(value, "nbytes", 0) > 8 * _MOST_ELEMENTS:
             self._leaves_out("a large array")
         elif package == "numpy" and hasattr(value, "tolist"):
+            self._has_array |= self._is_within_program and value.ndim > 0
             yield from (str(value.dtype), value.shape, value.strides, value.tolist())
         elif package == "numpy" and hasattr(value, "itemsize"):
             # It is a dtype.
@@ -495,7 +504,7 @@ class _Walk:
                 yield value.__qualname__
             else:
                 self._lacks(f"a {kind.__name__}")
-        if package in (*_PURE, "threading") or package not in sys.stdlib_module_names:
+        if package in (*PURE, "threading") or package not in sys.stdlib_module_names:
             yield getattr(value, "__dict__", None)
         self._is_within_uuid = was_within_uuid
 
@@ -507,20 +516,3 @@ def _members_of(module: ModuleType, names: set[str]) -> dict[str, Any]:
     if isinstance(module, torch.utils._config_module.ConfigModule):
         found |= {it: getattr(module, it, None) for it in names & module._config.keys()}
     return found
-
-
-def _module_of(kind: type) -> ModuleType | None:
-    """A class that `ABCMeta` or `make_dataclass` was called to make names their module."""
-    module = sys.modules.get(kind.__module__)
-    is_made = kind.__module__ in ("abc", "types") and all(
-        it is not kind for it in vars(module).values()
-    )
-    return sys.modules["__main__"] if is_made else module
-
-
-def _is_of_program(module: Any) -> bool:
-    own = getattr(module, "__dict__", {})
-    package = str(own.get("__name__")).partition(".")[0]
-    if package == "torch" or package in sys.stdlib_module_names:
-        return False
-    return package == "__main__" or extensions.is_of_program(own.get("__file__") or "")

@@ -15,6 +15,7 @@ from ...._native import Cure
 from ..._model import sites
 from ..._model.compilation import Compilation
 from ..._pytorch import backend, frames, inputs, operators, subclasses, watcher, writes
+from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.observers import NOTHING, Trace
 from . import _addresses, _checker, _conditions, _describe, _keys, _questions, _reasons
@@ -28,15 +29,16 @@ class Recording:
         self,
         frame: Frame,
         imports: dict[str, Conditions],
+        constants: Constants,
         take_end: Callable[[Any, BaseException], None],
     ) -> None:
         """`take_end` is a method, which gets the translator and the error if the trace raises."""
         self._frame = frame
         #: The modules that the traced code was the first to import, each with what led to that.
         self.imports = imports
-        self.trace = Trace(
-            functools.partial(_before_import, weakref.ref(self)), weakref.WeakMethod(take_end)
-        )
+        before_import = functools.partial(_before_import, weakref.ref(self))
+        self.trace = Trace(before_import, weakref.WeakMethod(take_end), constants)
+        constants.rewind()
         self._graph: list[str] = []
         self._operations: set[str] = set()
         self._writes, self._graphs_that_wrote = False, _keys.graphs_that_wrote()
@@ -124,8 +126,7 @@ class Recording:
         used = self._operations.union(*trace.asked_of_tensors.values())
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
         may_write = self._writes or _keys.graphs_that_wrote() > self._graphs_that_wrote
-        # Untraced code can read an offset, so it gets the conditions of code that writes.
-        needs = inputs.Needs.of(used, may_write or bool(untraced))
+        needs = inputs.Needs.of(used, sees_offsets=may_write or bool(untraced))
         questions = _questions.record(
             trace,
             facts.describer,

@@ -11,6 +11,7 @@ from ...._native import Cure
 from ..._model.causes import Uncompiled
 from ..._model.compilation import Compilation, Graph
 from ..._pytorch import frames, inputs, optimizers
+from ..._pytorch.constants import Constants
 from . import _lookup, _operators, _stored_frame
 from ._checker import Outline
 from ._conditions import Conditions, Facts
@@ -30,10 +31,14 @@ class _Saved(NamedTuple):
 
 class Saver:
     def __init__(
-        self, this: Compilation, settings: dict[str, str], imports: dict[str, Conditions]
+        self,
+        this: Compilation,
+        settings: dict[str, str],
+        imports: dict[str, Conditions],
+        constants: Constants,
     ) -> None:
         self._this, self._settings, self._frame = this, settings, this.call.frame
-        self.recording = Recording(self._frame, imports, self._take_end)
+        self.recording = Recording(self._frame, imports, constants, self._take_end)
         self._traced: frames.Traced | None = None
         # For a trace that ended with no code: how, and its stored frame or why there is none.
         self._skip: frames.Skip | None = None
@@ -132,6 +137,7 @@ class Saver:
             [it for it in sources if it.name in this.trace.inputs],
             [(it.source, it.dimension, it.pinned_at) for it in this.symbols],
             sorted(this.trace.unchecked, key=repr),
+            sorted(this.trace.unasked, key=repr),
             this.is_whole,
             this.graph.nanos if this.graph else 0,
         )

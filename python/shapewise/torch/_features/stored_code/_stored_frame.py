@@ -71,6 +71,8 @@ class Compiled(NamedTuple):
     symbols: list[tuple[str, int | None, str | None]]
     # The symbols with an unlisted use, which stock PyTorch had too in the process that traced them.
     unchecked: list[tuple[str, int | None]]
+    # Those that the program did not ask for.
+    unasked: list[tuple[str, int | None]]
     is_whole: bool
     compile_nanos: int
 

@@ -1,0 +1,35 @@
+"""The calls of `assume_constant_result` functions that one compile makes."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+
+class _Made(NamedTuple):
+    call: tuple[Any, ...]
+    result: Any
+
+
+class Constants:
+    """Such a function may count or draw. So each call is made once, however many stored frames are
+    checked before the trace."""
+
+    def __init__(self) -> None:
+        self._made: list[_Made] = []
+        self._unused: list[_Made] = []
+
+    def rewind(self) -> None:
+        """A check or a trace begins."""
+        self._unused = list(self._made)
+
+    def result(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        call = function, args, kwargs
+        for at, made in enumerate(self._unused):
+            # Tensors have no plain answer to a comparison.
+            with contextlib.suppress(Exception):
+                if made.call == call:
+                    return self._unused.pop(at).result
+        self._made.append(_Made(call, function(*args, **kwargs)))
+        return self._made[-1].result
