@@ -232,6 +232,40 @@ def hint_override():
 
 
 @case
+def declared_range():
+    torch._dynamo.mark_dynamic(x := X.clone(), 0, min=2, max=16 * K)
+    return gives(lambda x: x[None, None], X[None, None], x)
+
+
+def frozen(forward, *weights):
+    layer = type("Layer", (torch.nn.Module,), {"forward": forward})()
+    layer.first, layer.last = (torch.nn.Parameter(weights[at]) for at in (0, -1))
+    with inductor.patch(freezing=True), torch.no_grad():
+        return gives(layer, layer(torch.ones(16)), torch.ones(16))
+
+
+@case
+def frozen_number():
+    return frozen(lambda self, x: x * self.first, torch.tensor(float(K)))
+
+
+@case
+def frozen_weights_that_are_tied():
+    weights = [torch.full([16], float(it)) for it in range(1, K)]
+    return frozen(lambda self, x: x * self.first + self.last, *weights)
+
+
+@case
+def constant_in_the_programs_memory():
+    table = torch.zeros(16).numpy()
+    look_up = torch.compiler.allow_in_graph(lambda x: x * torch.from_numpy(table))
+    compiled = torch.compile(lambda x: look_up(x))
+    compiled(torch.ones(16))
+    table += K
+    return torch.equal(compiled(torch.ones(16)), torch.from_numpy(table))
+
+
+@case
 def weights_that_the_tracer_marks():
     layer = torch.nn.Linear(32, 32, bias=False).requires_grad_(False)
     layer.register_buffer("buffer", torch.eye(32))

@@ -51,6 +51,7 @@ def test_no_change_is_a_hit_and_a_change_is_a_miss(project, monkeypatch, names):
         }
 
 
+UNTRACED = ["subclass_cases.py", "patch_cases.py"]
 REFUSED = {"composite_from_a_pass", "composite_under_a_subclass", "method_that_a_package_patches"}
 REFUSED |= {"optimizer_with_a_start_of_its_own", "body_on_a_constant", "large_table_of_a_package"}
 REFUSED |= {"patch_that_reads_a_file", "metadata_that_is_returned", "pass_that_draws"}
@@ -59,6 +60,7 @@ REFUSED |= {"computed_variable_of_a_package", "patch_that_only_a_decomposition_c
 REFUSED |= {"file_that_numpy_reads", "file_that_pytorch_reads", "parsed_argument"}
 REFUSED |= {"cache_with_arguments", "state_that_pytorch_keeps", "module_that_is_handed_on"}
 REFUSED |= {"object_with_native_state", "limit_of_recursion", "body_under_a_subclass"}
+REFUSED |= {"objects_that_compare_in_c", "question_about_a_symbol"}
 # Only a trace registers it, until the second switch imports it first.
 LATE = "operator_that_is_registered_late"
 UNGUARDED = {"variable_that_was_unset", "order_of_keys_that_are_tuples", "operator_that_raised"}
@@ -67,6 +69,7 @@ UNGUARDED |= {"pass_of_a_package", "compiler_that_a_package_patches"}
 UNGUARDED |= {"file_of_a_package", "decomposition_under_a_subclass", "patch_of_a_helper"}
 UNGUARDED |= {"singleton_in_a_cache", "pass_that_an_import_sets", "state_that_pytorch_keeps"}
 UNGUARDED |= {"slice_that_a_foreach_writes_to", "tangent_of_an_input", "branch_of_a_formula"}
+UNGUARDED |= {"objects_that_compare_in_c", "constant_that_counts"}
 
 
 @pytest.mark.parametrize(
@@ -74,7 +77,7 @@ UNGUARDED |= {"slice_that_a_foreach_writes_to", "tangent_of_an_input", "branch_o
     [
         pytest.param(UNGUARDED, id="some"),
         pytest.param(
-            cases_in("unguarded_cases.py") | cases_in("untraced_cases.py"),
+            set().union(*map(cases_in, ["unguarded_cases.py", *UNTRACED])),
             id="all",
             marks=[pytest.mark.slow, pytest.mark.needs_release("2.16")],
         ),
@@ -84,7 +87,8 @@ def test_a_change_that_no_guard_sees_is_a_miss(project, names):
     def traced(switch):
         return project.switched("unguarded_cases.py", switch, *names)[0]
 
-    shutil.copy(ROOT / "tests/python/untraced_cases.py", project.folder)
+    for name in UNTRACED:
+        shutil.copy(ROOT / "tests/python" / name, project.folder)
     shutil.copytree(ROOT / "tests/python/installed", project.folder / "site-packages")
     assert traced(2) == names
     if names != UNGUARDED:

@@ -11,8 +11,9 @@ from harness import ROOT, cases_in
 NAMES = cases_in("key_cases.py")
 HARMLESS = {"threads_with_no_cpp", "setting_that_is_left_out", "compiled_on_one_rank"}
 HARMLESS |= {"weights_that_the_tracer_marks"}
-NEVER_CACHED = {"lowering_that_reads_a_file"}
+NEVER_CACHED = {"lowering_that_reads_a_file", "constant_in_the_programs_memory"}
 SECOND_LEVEL = {"shared_storage", "offset", "gradient_formula", "fake_kernel"}
+SECOND_LEVEL |= {"frozen_number", "frozen_weights_that_are_tied"}
 ALWAYS_TRACED = SECOND_LEVEL | NEVER_CACHED | {"pass_that_reads_the_environment"}
 
 pytestmark = pytest.mark.usefixtures("quick_inductor")
@@ -25,6 +26,7 @@ def run_cases(project, k, *names):
 @pytest.mark.needs_release("2.14")
 def test_a_pass_a_lowering_a_flag_and_a_gradient_formula_are_in_the_keys(project):
     names = {"helper_of_a_pass", "lowering", "attention_backend", "gradient_formula", "offset"}
+    names |= {"declared_range"}
     run_cases(project, 2, *names, "threads_with_no_cpp")
     assert run_cases(project, 3, *names, "threads_with_no_cpp")[0] == names
 

@@ -13,6 +13,7 @@ from compiling import Graphs
 from harness import newer_for
 from outcomes import recompiles, why
 from torch import nn, ones
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from shapewise import CodeId, FrameStateSizeEntry, Profile, Session
 
@@ -70,6 +71,7 @@ UNLISTED = {
     "a maximum of a generator": lambda x, n: x.long() * max(it for it in (n, 2.5)),
     "a key": lambda x, n: x * {3: 10}.get(n, 1),
     "math": lambda x, n: x * math.gcd(n, 6),
+    "a question about it": lambda x, n: x * statically_known_true(n > 2),
 }
 
 
@@ -273,6 +275,33 @@ def test_ranks_that_must_compile_alike_decide_alike_whatever_their_values(monkey
     monkeypatch.setattr("shapewise.torch._pytorch.switches.lockstep_setting", lambda _: "spmd")
     for n in (5, 500):
         assert restart(scaled, (ones(5, dtype=torch.bfloat16), n)) == [1]
+
+
+CARRIED = """
+import sys, torch
+
+@torch.compile(backend="aot_eager")
+def function(x):
+    y = x + 1
+    torch._dynamo.graph_break()
+    return y * 10 if (y.size(0) > 2) is True else y
+
+x = torch.zeros(int(sys.argv[1]))
+if "marked" in sys.argv:
+    torch._dynamo.mark_dynamic(x, 0)
+first = function(x)[0].item()
+if "marked" in sys.argv:
+    torch._dynamo.mark_dynamic(x := torch.zeros(9), 0)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        function(x)
+print(int(first))
+"""
+
+
+def test_a_size_of_ours_is_checked_after_a_graph_break_and_the_programs_own_is_kept(project):
+    project.write("job.py", CARRIED)
+    assert [project.run("job.py", size).stdout.strip() for size in (3, 4)] == ["10", "10"]
+    project.run("job.py", 5, "marked")
 
 
 def test_a_float16_reduction_has_a_symbol_only_while_its_count_is_finite():

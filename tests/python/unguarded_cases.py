@@ -3,16 +3,20 @@
 import abc
 import collections
 import dataclasses
+import itertools
+import logging
+import math
 import os
 import sys
 import warnings
 import weakref
 
+import patch_cases  # noqa: F401
 import torch
 import torch.distributed as dist
-import untraced_cases  # noqa: F401
 from switched import LIBRARY, K, X, apart, case, gives, main, operator
 from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils import _pytree as pytree
@@ -45,6 +49,39 @@ def variable_that_raised():
 @case
 def names_of_the_variables():
     return cuts_to(lambda: 2 + sum(it == "ONLY_3" for it in os.environ))
+
+
+@case
+def sign_of_a_nan():
+    nan = math.copysign(math.nan, K - 2.5)
+    return cuts_to(lambda: 2 + (math.copysign(1, nan) > 0))
+
+
+@case
+def objects_that_compare_in_c():
+    given, wanted = {1: K}.items(), {1: 3}.items()
+    return cuts_to(lambda: 2 + (given == wanted))
+
+
+@case
+def text_of_a_logger():
+    logger = logging.Logger("model", logging.DEBUG if K == 3 else logging.INFO)
+    return cuts_to(lambda: 2 + ("DEBUG" in repr(logger)))
+
+
+@case
+def constant_that_counts():
+    numbers = itertools.count(K - 1)
+    number = torch.compiler.assume_constant_result(lambda: next(numbers))
+    return cuts_to(lambda: max(number(), number())) and next(numbers) == K + 1
+
+
+@case
+def question_about_a_symbol():
+    def same(x, y):
+        return x[: 2 + statically_known_true(x.size(0) == y.size(0))]
+
+    return gives(same, X[:K], X, torch.ones(7 - K), dynamic=True)
 
 
 @case

@@ -313,6 +313,14 @@ def _printed(trace: Trace, at: Locals, text: Any) -> None:
         trace.readings.append((repr, (value,), {}))
 
 
+def _computed(trace: Trace, at: Locals) -> None:
+    """A number that a call gives while it is traced becomes a constant."""
+    node = at["proxy"].node
+    is_reading = type(at["example_value"]) is float and not (node.args or node.kwargs)
+    if node.op == "call_function" and (is_reading or node.target is torch.seed):
+        trace.refuse(f"has the tracer run {node.name}()")
+
+
 def _called_stand_in(trace: Trace, at: Locals) -> None:
     """Python's library reads the recursion limit only to bound a loop, as `inspect.unwrap` does."""
     function = at["self"].fn
@@ -400,6 +408,7 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "SideEffectsProxyDict.__iter__": lambda it, at: _listed(it, at["self"].item),
     "StringFormatVariable.create": _formatted,
     "PolyfilledFunctionVariable.call_function": _called_stand_in,
+    "handle_traced_output": _computed,
     "SetVariable.pop": _iterated,
     "ConstDictVariable.install_dict_contains_guard": _sought,
     "initialize_lazy_module": lambda it, _: it.refuse("initializes a lazy module"),

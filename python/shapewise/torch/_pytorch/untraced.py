@@ -1,7 +1,8 @@
 """What the program's untraced code may use of PyTorch and NumPy.
 
-Their code is not followed, so a function is listed only if it reads nothing but its arguments and
-what every key holds. Code that uses any other is not stored.
+Their code is not followed. A function of PyTorch's is listed only if it reads nothing but its
+arguments and what every key holds, and code that uses any other is not stored. NumPy has so little
+state that its list is of what is refused.
 """
 
 import re

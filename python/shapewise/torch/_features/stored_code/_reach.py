@@ -67,10 +67,10 @@ def of(value: Any, *, enters_packages: bool = True, runs_operators: bool = False
 
 
 def of_pass(value: Any) -> Reach:
-    """A pass can compute on real tensors, and put them in the graph."""
+    """A pass can compute on real tensors, so what it draws at random does not become a node."""
     walk = _Walk(enters_packages=True, runs_operators=False)
     reach = walk.reach(value)
-    return reach._replace(unknown=reach.unknown or walk.real_tensors())
+    return reach._replace(unknown=reach.unknown or walk.generator())
 
 
 class _Walk:
@@ -89,7 +89,7 @@ class _Walk:
         # A pass with a `uuid()` says for itself what else it depends on.
         self._is_within_uuid = self._has_uuid = False
         self._author = Author.RELEASE
-        self._has_getattr = self._has_array = False
+        self._has_getattr = False
         # What may be described only in part, as PyTorch's own objects are. The program can set
         # attributes on any of it.
         self._holders: list[Any] = [torch.Tensor]
@@ -104,12 +104,9 @@ class _Walk:
             return Reach("", "objects that are nested too deeply")
         return Reach(long_digest(self.parts), self.unknown)
 
-    def real_tensors(self) -> str | None:
-        if self._has_uuid:
-            return None
-        if any(map(_DRAWS.fullmatch, self._programs_names)):
-            return "PyTorch's random generator"
-        return "an array that may change as the graph runs" if self._has_array else None
+    def generator(self) -> str | None:
+        draws = any(map(_DRAWS.fullmatch, self._programs_names)) and not self._has_uuid
+        return "PyTorch's random generator" if draws else None
 
     def finish(self) -> None:
         """A module can be handed on, so any function that was met may look into it."""
@@ -445,7 +442,6 @@ class _Walk:
 
     def _tensor(self, tensor: Any) -> Iterator[Any]:
         is_real = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
-        self._has_array |= self._is_within_program and tensor.dim() > 0
         if not is_real or tensor.layout != torch.strided or tensor.numel() > _MOST_ELEMENTS:
             self._leaves_out("a large tensor")
             return
@@ -490,7 +486,6 @@ class _Walk:
         elif package == "numpy" and getattr(value, "nbytes", 0) > 8 * _MOST_ELEMENTS:
             self._leaves_out("a large array")
         elif package == "numpy" and hasattr(value, "tolist"):
-            self._has_array |= self._is_within_program and value.ndim > 0
             yield from (str(value.dtype), value.shape, value.strides, value.tolist())
         elif package == "numpy" and hasattr(value, "itemsize"):
             # It is a dtype.

@@ -1,4 +1,4 @@
-"""Code that the compiler runs untraced: subclasses, passes and patches. `K` changes what it reads.
+"""The code of tensor subclasses, which the compiler runs untraced. `K` changes what it reads.
 
 `unguarded_cases.py` runs these with its own.
 """
@@ -26,7 +26,6 @@ from switched import K, X, apart, case, gives, operator
 from torch.distributed import tensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils import _pytree as pytree
-from torch.utils import checkpoint
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
 sys.path.append(os.path.join(os.path.dirname(__file__), "site-packages"))
@@ -36,39 +35,6 @@ os.environ |= {"FACTOR": str(K)}
 library.FACTOR = library.flags.FACTOR = library.config.factor = K
 library.VARIABLE.set(K)
 SETTINGS = types.SimpleNamespace(factor=K)
-
-
-class Negation:
-    __name__ = "relu"
-
-    def __call__(self, x):
-        return x.neg()
-
-
-def activates_with(replacement):
-    with mock.patch.object(torch, "relu", replacement if K == 3 else torch.relu):
-        return gives(apart(lambda x: torch.nn.functional.relu(x)), X if K == 2 else -X)
-
-
-@case
-def patch_that_is_an_object():
-    return activates_with(Negation())
-
-
-@case
-def patch_that_is_pytorchs():
-    return activates_with(torch.neg)
-
-
-@case
-def composite_from_a_pass():
-    swapped = operator("swapped", CompositeImplicitAutograd=lambda x: x * K).default
-
-    def swap(graph):
-        for node in graph.find_nodes(op="call_function", target=torch.neg):
-            node.target = swapped
-
-    return gives(lambda x: torch.neg(x), X * K, options={"pre_grad_custom_pass": swap})
 
 
 class Wrapper(torch.Tensor):
@@ -273,6 +239,21 @@ def name_of_a_function():
 
 
 @case
+def documentation_of_a_function():
+    def unit():
+        pass
+
+    unit.__doc__ = "m" * K
+    return negates_by(lambda x: x.inner * len(unit.__doc__))
+
+
+@case
+def class_in_an_annotation():
+    annotation = list[type("Scaled", (), {"factor": K})]
+    return negates_by(lambda x: x.inner * annotation.__args__[0].factor)
+
+
+@case
 def dimension_of_a_placement():
     placement = tensor.Shard(K)
     return negates_by(lambda x: x.inner * placement.dim)
@@ -404,15 +385,6 @@ def operator_that_is_registered_late():
 
 
 @case
-def method_that_a_package_patches():
-    torch.Tensor.ravel = library.ravel
-    try:
-        return gives(lambda x: x.ravel(), X[:K])
-    finally:
-        del torch.Tensor.ravel
-
-
-@case
 def array_of_a_package():
     library.ARRAY = np.array([K])
     return negates_by(library.by_array)
@@ -494,136 +466,6 @@ def decomposition_under_a_subclass():
     return negates_by(lambda x: opaque(x.inner))
 
 
-@case
-def lowering_of_a_package_with_no_version():
-    from torch._inductor.lowering import lowerings
-
-    module = sys.modules["upgraded"] = types.ModuleType("upgraded")
-    text = f"def times(multiply, x): return multiply(x, {K})"
-    exec(compile(text, "site-packages/upgraded.py", "exec"), vars(module))
-    lowering = functools.partial(module.times, lowerings[torch.ops.aten.mul.Tensor])
-    with mock.patch.dict(lowerings, {torch.ops.aten.cos.default: lowering}):
-        return gives(lambda x: x.cos(), X * K)
-
-
-@case
-def patch_that_only_a_decomposition_calls():
-    def exp(x):
-        with open("factor") as file:
-            return torch.full_like(x, int(file.read()))
-
-    Path("factor").write_text(str(K))
-    x = X.clone().requires_grad_()
-    with mock.patch.object(torch, "exp", exp):
-        torch.compile(lambda x: torch.nn.functional.gelu(x))(x).backward(X)
-    below = (1 + (X / 2**0.5).erf()) / 2
-    return torch.allclose(x.grad, X * (below + X * K / (2 * torch.pi) ** 0.5))
-
-
-@case
-def patch_of_a_helper():
-    reductions = torch.nn._reduction
-    with mock.patch.object(reductions, "get_enum", reductions.get_enum if K == 2 else lambda _: 2):
-        loss = torch.tensor(1.0 if K == 2 else 4.0)
-        return gives(lambda x: torch.nn.functional.mse_loss(x, x + 1), loss)
-
-
-def is_narrowed(**options):
-    return gives(apart(lambda x: torch.narrow(x, 0, 0, 1)), X[:K], options=options)
-
-
-@case
-def pass_of_a_package():
-    return is_narrowed(pre_grad_custom_pass=library.narrow)
-
-
-@case
-def pass_that_draws():
-    def narrow(graph):
-        for node in graph.find_nodes(op="call_function", target=torch.narrow):
-            with torch._subclasses.fake_tensor.unset_fake_temporarily():
-                node.args = (*node.args[:3], int(torch.randint(1, 1000, ())))
-
-    torch.manual_seed(K)
-    long = torch.arange(1000.0)
-    expected = long[: torch.randint(1, 1000, ())]
-    torch.manual_seed(K)
-    options = {"pre_grad_custom_pass": narrow}
-    return gives(lambda x: torch.narrow(x, 0, 0, 1), expected, long, options=options)
-
-
-@case
-def pass_that_an_import_sets():
-    def importing(x):
-        import library.passes  # noqa: F401
-
-        return torch.narrow(x, 0, 0, 1)
-
-    with torch._inductor.config.patch(pre_grad_custom_pass=None):
-        return gives(importing, X[:K])
-
-
-@case
-def layout_of_a_fallback():
-    from torch._inductor import lowering
-
-    kernels = {"CPU": lambda x: X[x.stride()].clone(), "Meta": lambda x: x.new_empty(())}
-    stride = operator("stride", **kernels).default
-    if K == 3:
-        lowering.make_fallback(stride, lowering.require_contiguous)
-    return gives(lambda x: stride(x[::2]), X[4 - K])
-
-
-def before_the_passes(make):
-    from torch._inductor import compile_fx
-
-    return mock.patch.object(compile_fx, "pre_grad_passes", make(compile_fx.pre_grad_passes))
-
-
-@case
-def compiler_that_a_package_patches():
-    with before_the_passes(lambda it: functools.partial(library.narrowing, it)):
-        return is_narrowed()
-
-
-@case
-def patch_that_reads_a_file():
-    def narrowing(original, module, *args, **kwargs):
-        with open("factor") as file:
-            for node in module.graph.find_nodes(op="call_function", target=torch.narrow):
-                node.args = (*node.args[:3], int(file.read()))
-        return original(module, *args, **kwargs)
-
-    with open("factor", "w") as file:
-        file.write(str(K))
-    with before_the_passes(lambda it: functools.partial(narrowing, it)):
-        return is_narrowed()
-
-
-@case
-def method_of_the_compiler():
-    from torch._inductor.codegen.cpp import CppOverrides
-
-    with mock.patch.object(CppOverrides, "tanh", staticmethod(lambda x: f"{x} * {K}")):
-        return gives(lambda x: x.tanh(), X * K)
-
-
-@case
-def patch_of_a_native_function():
-    native = torch._C._nn
-    with mock.patch.object(native, "silu", torch.neg if K == 3 else native.silu):
-        result = torch.compile(lambda x: torch.nn.functional.silu(x))(X)
-        return torch.allclose(result, -X if K == 3 else X * X.sigmoid())
-
-
-@case
-def kernel_with_no_key():
-    with torch.library._scoped_library("aten", "IMPL") as kernels:
-        if K == 3:
-            kernels.impl("ravel", lambda x: x[:3])
-        return gives(lambda x: x.ravel(), X[: 4 if K == 2 else 3])
-
-
 class Options(dict):
     pass
 
@@ -646,27 +488,6 @@ def metadata_that_is_returned():
     return torch.compile(lambda x: x.mm(square))(Wrapper(square + 1, observer)).recipe is observer
 
 
-class Block(torch.nn.Module):
-    saved = (torch.ops.aten.mm.default,) if K == 2 else ()
-
-    def policy(self, context, operator, *args, **kwargs):
-        choices = checkpoint.CheckpointPolicy
-        return choices.MUST_SAVE if operator in self.saved else choices.MUST_RECOMPUTE
-
-    def contexts(self):
-        return checkpoint.create_selective_checkpoint_contexts(self.policy)
-
-    def forward(self, x):
-        options = {"use_reentrant": False, "context_fn": self.contexts}
-        return checkpoint.checkpoint(lambda x: x @ x @ x, x, **options)
-
-
-@case
-def policy_that_is_a_method():
-    result = torch.compile(Block())(torch.eye(32, requires_grad=True))
-    return len(result.grad_fn.saved_tensors) == 4 - K
-
-
 @contextlib.contextmanager
 def two_ranks():
     dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
@@ -684,41 +505,3 @@ def parallel_loss():
         sharded = tensor.DTensor.from_local(torch.ones(4, 4), mesh, [tensor.Shard(1)])
         result = torch.compile(lambda x: torch.log_softmax(x, 1))(sharded)
         return result.placements == torch.log_softmax(sharded, 1).placements
-
-
-@case
-def patch_of_a_placement():
-    reduce = tensor.Partial._reduce_value if K == 2 else lambda _, local, *__: local * 5
-    with two_ranks() as mesh, mock.patch.object(tensor.Partial, "_reduce_value", reduce):
-        partial = tensor.DTensor.from_local(X.clone(), mesh, [tensor.Partial()])
-        result = torch.compile(lambda x: x.relu().to_local())(partial)
-        return torch.equal(result, X * 5) == (K == 3)
-
-
-@case
-def gradient_of_a_collective():
-    def reduce(x):
-        return collectives.wait_tensor(collectives.all_reduce(x, "sum", group))
-
-    with two_ranks(), torch.library._scoped_library("_c10d_functional", "FRAGMENT") as kernels:
-        collectives, group = torch.ops._c10d_functional, dist.group.WORLD.group_name
-        if K == 3:
-            formula = lambda _, slope: (slope * 3, None, None)  # noqa: E731
-            torch.library.register_autograd(collectives.all_reduce.default, formula, lib=kernels)
-        compiled, eager = (X.clone().requires_grad_() for _ in range(2))
-        torch.compile(reduce)(compiled).backward(X)
-        reduce(eager).backward(X)
-        return torch.equal(compiled.grad, eager.grad)
-
-
-@case
-def operator_that_a_pass_registers():
-    def gather(*tensors):
-        started = [collectives.all_gather_into_tensor(it, 2, group) for it in tensors]
-        return [collectives.wait_tensor(it) for it in started]
-
-    options = {"bucket_all_gathers_fx": "all", "bucket_all_gathers_bucket_mode": "custom_ops"}
-    options = {name: it for name, it in options.items() if hasattr(torch._inductor.config, name)}
-    with two_ranks():
-        collectives, group = torch.ops._c10d_functional, dist.group.WORLD.group_name
-        return len(torch.compile(gather, options=options)(X, X + 1)[0]) == 8
