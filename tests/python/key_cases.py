@@ -8,7 +8,7 @@ from unittest import mock
 
 import torch
 import torch._inductor.config as inductor
-from switched import K, X, case, gives, main
+from switched import K, X, case, gives, main, operator
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 os.environ["FACTOR"] = str(K)
@@ -235,6 +235,35 @@ def hint_override():
 def declared_range():
     torch._dynamo.mark_dynamic(x := X.clone(), 0, min=2, max=16 * K)
     return gives(lambda x: x[None, None], X[None, None], x)
+
+
+@case
+def strides_that_a_pass_hides():
+    @torch.compiler.allow_in_graph
+    def accumulate(x):
+        terms = [x.neg(), torch.zeros(x.shape)]
+        return torch.add(*terms[:: 1 if K == 2 else -1])
+
+    x = torch.ones(4, 2).t()
+    return torch.compile(lambda x: accumulate(x))(x).stride() == accumulate(x).stride()
+
+
+@case
+def check_in_a_formula():
+    def formula(_, slope):
+        count = (slope > 0).sum().item()
+        torch._check(count % K == 0)
+        return slope * count
+
+    copy = operator("checked", CPU=torch.clone, Meta=torch.empty_like)
+    torch.library.register_autograd(copy.default, formula)
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        result = torch.compile(lambda x: copy(x), backend=second_level)(X.clone().requires_grad_())
+        try:
+            result.backward(torch.ones(4))
+        except RuntimeError:
+            return K == 3
+    return K == 2
 
 
 def frozen(forward, *weights):

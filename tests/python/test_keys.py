@@ -14,6 +14,7 @@ HARMLESS |= {"weights_that_the_tracer_marks"}
 NEVER_CACHED = {"lowering_that_reads_a_file", "constant_in_the_programs_memory"}
 SECOND_LEVEL = {"shared_storage", "offset", "gradient_formula", "fake_kernel"}
 SECOND_LEVEL |= {"frozen_number", "frozen_weights_that_are_tied"}
+SECOND_LEVEL |= {"strides_that_a_pass_hides", "check_in_a_formula"}
 ALWAYS_TRACED = SECOND_LEVEL | NEVER_CACHED | {"pass_that_reads_the_environment"}
 
 pytestmark = pytest.mark.usefixtures("quick_inductor")

@@ -277,6 +277,28 @@ def test_ranks_that_must_compile_alike_decide_alike_whatever_their_values(monkey
         assert restart(scaled, (ones(5, dtype=torch.bfloat16), n)) == [1]
 
 
+def test_a_graph_that_saves_a_compile_does_not_hide_a_hook():
+    model = nn.Sequential(nn.Identity())
+
+    def function(x):
+        return model(x) + 1
+
+    restart(function, (ones(3),), (ones(4),))
+    torch._dynamo.reset()
+    compiled = torch.compile(function, backend="eager")
+    compiled(ones(3))
+    model[0].register_forward_hook(lambda _, __, output: output * 5)
+    assert compiled(ones(4)).tolist() == [6] * 4
+
+
+def test_a_graph_that_layers_share_does_not_hide_the_hook_of_one():
+    modules = layers(lambda self, x: self.inner(x) + self.index, range(6))
+    for module in modules:
+        module.inner = nn.Identity()
+    modules[-1].inner.register_forward_hook(lambda _, __, output: output * 5)
+    assert len(each_layer(modules, ones(3))) < len(modules)
+
+
 CARRIED = """
 import sys, torch
 

@@ -3,6 +3,7 @@
 import abc
 import collections
 import dataclasses
+import functools
 import itertools
 import logging
 import math
@@ -74,6 +75,46 @@ def constant_that_counts():
     numbers = itertools.count(K - 1)
     number = torch.compiler.assume_constant_result(lambda: next(numbers))
     return cuts_to(lambda: max(number(), number())) and next(numbers) == K + 1
+
+
+@case
+def constant_under_autocast():
+    @torch.compiler.assume_constant_result
+    def count():
+        return K if torch.is_autocast_enabled("cpu") else 2
+
+    return cuts_to(torch.autocast("cpu")(lambda: count()))
+
+
+@case
+def constant_that_is_not_reached():
+    calls = []
+    count = torch.compiler.assume_constant_result(lambda: calls.append(2) or 2)
+    cut = apart(lambda x: x[: count() if len(x) > 4 else 3])
+    return gives(cut, X[:K], torch.arange(7.0 - K), dynamic=True) and len(calls) == 3 - K
+
+
+@case
+def import_that_draws():
+    def importing(x):
+        import library.weights  # noqa: F401
+
+        return x[:K]
+
+    before = torch.get_rng_state()
+    return gives(importing, X[:K]) and torch.equal(torch.get_rng_state(), before)
+
+
+@case
+def formula_that_keeps_a_table():
+    table = functools.cache(lambda: torch.arange(4.0))
+    schema = "(Tensor x) -> Tensor"
+    copy = torch.library.custom_op("cases::copy", torch.clone, mutates_args=(), schema=schema)
+    copy.register_fake(torch.empty_like)
+    copy.register_autograd(lambda _, slope: slope * table())
+    with torch.no_grad():
+        is_right = gives(lambda x: copy(x)[:K], X[:K], X.clone().requires_grad_())
+    return is_right and type(table()) is torch.Tensor
 
 
 @case

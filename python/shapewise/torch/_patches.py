@@ -25,6 +25,11 @@ ARTIFACTS = "torch.compiler._cache:CacheArtifactManager"
 CODECACHE, AOT_CACHE = "torch._inductor.codecache", f"{AOT}.autograd_cache:AOTAutogradCache"
 KEYS = "_features.stored_code._keys"
 INDUCTOR = "torch:_TorchCompileInductorWrapper"
+# The compiler imports more modules of these packages.
+_LEFT_INCOMPLETE = """
+    _inductor _dynamo _dynamo.backends _functorch _decomp _export _subclasses
+    utils nn.attention fx.passes fx.experimental export ao.quantization
+"""
 
 
 def _rows() -> Iterator[Patch]:
@@ -145,7 +150,9 @@ def _rows() -> Iterator[Patch]:
     row = functools.partial(Patch, Feature.FAST_START, FRAMES)
     yield row(f"{INDUCTOR}.get_compiler_config", "_pytorch.startup:get_compiler_config")
     yield row(f"{DYNAMO}.eval_frame:get_compiler_fn", "_pytorch.startup:get_compiler_fn")
-    yield row("torch._inductor:__getattr__", "_pytorch.startup:submodule", How.ADDED)
+    for package in _LEFT_INCOMPLETE.split():
+        yield row(f"torch.{package}:__getattr__", "_pytorch.startup:submodule", How.ADDED)
+    yield row("torch._ops:_OpNamespace.__getattr__", "_pytorch.startup:find_operator")
 
     row = functools.partial(Patch, Feature.BACKGROUND, FRAMES)
     yield row(f"{INDUCTOR}.__call__", "_features.background:in_inductor")

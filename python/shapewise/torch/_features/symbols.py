@@ -6,7 +6,7 @@ range. Any other is reported to the session, and if that pins something, the tra
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ..._native import Attempt, Origin, UnlistedUse
@@ -43,13 +43,20 @@ class _Check:
         if self._pin(self.watcher.uses):
             return True
         # Stored code is loaded by other processes, in which any of its symbols may be ours.
-        guards_all = self._trace.job.settings.reuses_code or self._attempt.remedied().sources
+        remedied = self._attempt.remedied()
+        guards_all = bool(self._trace.job.settings.reuses_code or remedied.sources)
+
+        def is_ours(origins: Collection[Origin]) -> bool:
+            return Origin.Shapewise in origins or (guards_all and Origin.Process in origins)
+
         for needed in self.watcher.ranges.values():
-            origins = set(map(self._trace.origin, self.watcher.quantities(needed.node)))
-            if Origin.Shapewise in origins or (guards_all and Origin.Process in origins):
+            if is_ours(set(map(self._trace.origin, self.watcher.quantities(needed.node)))):
                 symbols.guard(needed)
         self._trace.unchecked = self._unchecked
-        self._trace.take_symbols(self.watcher.free_quantities())
+        origins = self._trace.take_symbols(self.watcher.free_quantities())
+        if is_ours(origins) or remedied.is_past_limit:
+            # The graph serves calls for which stock PyTorch would trace, and see the hooks.
+            symbols.guard_hooks(self.watcher.output)
         return False
 
     def _pin(self, uses: Sequence[symbols.Use]) -> bool:

@@ -81,11 +81,12 @@ class Trace:
             return origin
         return Origin.Shapewise if Trace._has_added_symbols else Origin.Process
 
-    def take_symbols(self, quantities: Iterable[Quantity]) -> None:
-        """Those of the frame's graph."""
+    def take_symbols(self, quantities: Iterable[Quantity]) -> set[Origin]:
+        """Those of the frame's graph. Returns their origins."""
         origins = {it: self.origin(it) for it in quantities}
         self.unasked = {it for it, origin in origins.items() if origin != Origin.Program}
         Trace._has_added_symbols |= Origin.Shapewise in origins.values()
+        return set(origins.values())
 
     def take_loaded_symbols(self, unasked: Iterable[Quantity]) -> None:
         Trace._has_added_symbols |= any(self.origin(it) != Origin.Process for it in unasked)

@@ -1,5 +1,6 @@
 """What Inductor goes by in an ATen graph and its inputs, and leaves out of its own key."""
 
+import enum
 import hashlib
 import operator
 import re
@@ -8,6 +9,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -18,6 +20,20 @@ _SEES_STORAGE = re.compile(
     r"as_strided|storage|resize|\bset_?\b|auto_functionalized|_reshape_alias"
 )
 _ALIGNMENT = 16
+# What a node notes is in the key, unless it says where the node came from or repeats its value.
+_FOR_MESSAGES = {"stack_trace", "output_stack_traces", "from_node", "torch_fn", "desc", "seq_nr"}
+_FOR_MESSAGES |= {f"{it}{kind}_stack" for it in ("", "fwd_") for kind in ("nn_module", "source_fn")}
+_FOR_MESSAGES |= {"ac_graph_id", "tensor_meta"}
+_WITH_TEXT = (
+    type(None),
+    int,
+    float,
+    str,
+    enum.Enum,
+    sympy.Basic,
+    torch.dtype,
+    *torch.types.py_sym_types,
+)
 _assumed: "weakref.WeakKeyDictionary[Any, list[str]]" = weakref.WeakKeyDictionary()
 
 
@@ -45,8 +61,8 @@ def facts(module: Any, inputs: Sequence[Any]) -> Iterator[str]:
     yield _frozen_weights(module)
     # A backward pass may overwrite the saved tensors that the program does not get too.
     yield str(getattr(_autograds_metadata(), "bw_donated_idxs", None) or [])
-    # The outputs that the program gets keep their strides.
-    yield str(module.graph.output_node().meta.get("user_visible_output_idxs"))
+    for node in _nodes(module):
+        yield _text({name: it for name, it in node.meta.items() if name not in _FOR_MESSAGES})
     firsts: dict[int, int] = {}
     for position, it in enumerate(inputs):
         if isinstance(it, torch.Tensor) and it.layout == torch.strided:
@@ -67,10 +83,7 @@ def facts(module: Any, inputs: Sequence[Any]) -> Iterator[str]:
             # What a custom operator's fake kernel has returned.
             for it in tree_leaves(node.meta.get("val")):
                 if isinstance(it, torch.Tensor) and it.layout == torch.strided:
-                    yield f"{it.dtype} {it.device.type} {it.shape} {it.stride()}"
                     yield str(it.storage_offset())
-        if notes := node.meta.get("custom"):
-            yield repr({k: v for k, v in notes.items() if type(v) in (bool, int, float, str)})
 
 
 def writes_to_inputs() -> bool:
@@ -93,19 +106,33 @@ def holds_programs_memory(module: Any) -> bool:
     return False
 
 
+def _text(note: Any) -> str:
+    if isinstance(note, torch.Tensor):
+        strides = note.stride() if note.layout == torch.strided else note.layout
+        return f"{note.dtype} {note.device.type} {note.shape} {strides}"
+    if isinstance(note, dict):
+        return str(sorted(map(_text, note.items())))
+    if isinstance(note, list | tuple):
+        return f"[{' '.join(map(_text, note))}]"
+    return str(note) if isinstance(note, _WITH_TEXT) else type(note).__name__
+
+
 def _autograds_metadata() -> Any:
     return getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
 
 
 def _assumptions() -> list[str]:
-    """The guards and ranges of the trace, as they were before its first graph was built. A cached
-    graph brings those of its own trace along, and they could break a range that is declared now."""
+    """What the trace has learned of its symbols, as it was before the first graph was built.
+    Inductor builds on that, and a cached graph brings the guards of its own trace along."""
     mode = getattr(torch._guards.TracingContext.try_get(), "fake_mode", None)
     if (shapes := getattr(mode, "shape_env", None)) is None:
         return []
     if shapes not in _assumed:
-        ranges = (f"{symbol} {bounds}" for symbol, bounds in shapes.var_to_range.items())
-        _assumed[shapes] = sorted({*ranges, *(str(it.expr) for it in shapes.guards)})
+        checks = (it for group in shapes.deferred_runtime_asserts.values() for it in group)
+        known = (*shapes.var_to_range.items(), *shapes.replacements.items())
+        _assumed[shapes] = sorted(
+            map(str, {*known, *(it.expr for it in (*shapes.guards, *checks))})
+        )
     return _assumed[shapes]
 
 

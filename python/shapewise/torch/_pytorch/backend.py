@@ -155,7 +155,11 @@ def is_compiling_allowed() -> bool:
 
 
 def is_recompiling_allowed() -> bool:
-    return is_compiling_allowed() and not torch._dynamo.config.error_on_recompile
+    return is_compiling_allowed() and not raises_on_recompile()
+
+
+def raises_on_recompile() -> bool:
+    return bool(torch._dynamo.config.error_on_recompile)
 
 
 def options_for_loading(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .modes import Modes
+
 
 class _Made(NamedTuple):
     call: tuple[Any, ...]
@@ -25,7 +27,7 @@ class Constants:
     def result(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        call = function, args, kwargs
+        call = Modes.now(), function, [*map(type, (*args, *kwargs.values()))], args, kwargs
         for at, made in enumerate(self._unused):
             # Tensors have no plain answer to a comparison.
             with contextlib.suppress(Exception):

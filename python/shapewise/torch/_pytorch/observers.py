@@ -6,12 +6,13 @@ function begins or ends. An observer only takes notes, and never makes the trace
 
 import dataclasses
 import logging
+import operator
 import re
 import string
 import sys
 import typing
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, ModuleType, UnionType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from torch._guards import Source, TracingContext
 from ..._native import Cure
 from . import acts, optimizers, origins, patching, python_uses
 from .constants import Constants
+from .modes import Modes
 
 Locals = Mapping[str, Any]
 NOTHING: Any = object()
@@ -47,6 +49,7 @@ class Call(NamedTuple):
     # `NOTHING` if it raised.
     result: Any
     where: str
+    modes: Modes
 
 
 class Held(NamedTuple):
@@ -73,8 +76,8 @@ class Trace:
     variables: list[Any] = dataclasses.field(default_factory=list)
     # Each dict that was asked for a key with no guard, and a constant key or `NOTHING`.
     absent: list[tuple[Source, Any]] = dataclasses.field(default_factory=list)
-    # The custom operators that were run on fake tensors, even if that failed.
-    operators: dict[Any, None] = dataclasses.field(default_factory=dict)
+    # The custom operators that were run on fake tensors, even if that failed, and in what modes.
+    operators: dict[Any, dict[Modes, None]] = dataclasses.field(default_factory=dict)
     # By address: each object that was asked for attributes, with their names.
     asked: dict[int, tuple[Any, set[str]]] = dataclasses.field(default_factory=dict)
     asked_of_tensors: dict[Source | None, set[str]] = dataclasses.field(default_factory=dict)
@@ -255,6 +258,7 @@ def _judges(classes: Any) -> Iterator[Any]:
 
 
 def _formatted(trace: Trace, at: Locals) -> None:
+    _printed(trace, [*at["sym_args"], *at["sym_kwargs"].values()])
     try:
         fields = [field or "" for _, field, _, _ in string.Formatter().parse(at["format_string"])]
     except ValueError:
@@ -307,10 +311,16 @@ def _compared(trace: Trace, at: Locals) -> None:
         trace.compared += (it for it in map(real, (variable, at.get("other"))) if it is not NOTHING)
 
 
-def _printed(trace: Trace, at: Locals, text: Any) -> None:
+def _printed(trace: Trace, operands: Iterable[Any]) -> None:
     """The text of a module or a logger shows attributes that have no source."""
-    if text is not None and issubclass(type(value := real(at["obj"])), ModuleType | logging.Logger):
-        trace.readings.append((repr, (value,), {}))
+    shown = (it for it in map(real, operands) if issubclass(type(it), ModuleType | logging.Logger))
+    trace.readings += ((repr, (it,), {}) for it in shown)
+
+
+def _called_builtin(trace: Trace, at: Locals) -> None:
+    if at["self"].fn in (format, ascii, operator.mod):
+        parts = (it for operand in at["args"] for it in vars(operand).get("items", [operand]))
+        _printed(trace, parts)
 
 
 def _computed(trace: Trace, at: Locals) -> None:
@@ -409,6 +419,9 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "StringFormatVariable.create": _formatted,
     "PolyfilledFunctionVariable.call_function": _called_stand_in,
     "handle_traced_output": _computed,
+    "generic_repr": lambda it, at: _printed(it, [at["obj"]]),
+    "generic_str": lambda it, at: _printed(it, [at["obj"]]),
+    "BuiltinVariable.call_function": _called_builtin,
     "SetVariable.pop": _iterated,
     "ConstDictVariable.install_dict_contains_guard": _sought,
     "initialize_lazy_module": lambda it, _: it.refuse("initializes a lazy module"),
@@ -435,7 +448,6 @@ AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "ContinueExecutionCache.lookup": _looked_up_resume,
     "generic_hash": _addressed,
     "TorchInGraphFunctionVariable.call_function": _called_torch,
-    "generic_repr": _printed,
     "InstructionTranslatorBase.IMPORT_NAME": _imported,
     "OptimizerVariable.get_python_args": _starting,
 }

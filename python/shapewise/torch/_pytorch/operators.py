@@ -11,7 +11,7 @@ import itertools
 import operator
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from . import backend, origins, state
+from .modes import Modes
 
 _MOST_ELEMENTS = 4096
 # For a size that depends on data.
@@ -41,6 +42,8 @@ class Call(NamedTuple):
     # A pickle of the arguments, with `_Tensor` and `_Number` in them, and of each symbol's value.
     # `None` for a call that is in no graph, as when it failed for want of a fake kernel.
     arguments: bytes | None
+    # A kernel or a formula may keep what it makes, so it is run only as the compile has run it.
+    modes: tuple[Modes, ...] = ()
 
 
 class Answer(NamedTuple):
@@ -76,12 +79,21 @@ def runs_its_body(*operands: Any) -> bool:
     return bool(tensors) and all(vars(it).get("constant") is not None for it in tensors)
 
 
-def calls_in(nodes: Iterable[Any]) -> list[Call]:
-    """One of each kind. A model's layers mostly make the same."""
-    return list(dict.fromkeys(_call(it) for it in nodes if is_custom(it.target)))
+def calls_in(nodes: Sequence[Any], seen: Mapping[Any, Iterable[Modes]]) -> list[Call]:
+    """One of each kind. A model's layers mostly make the same. `seen` has the modes in which the
+    tracer ran each operator."""
+    is_trained = any(_differentiable(backend.example(it)) for it in nodes if it.op != "placeholder")
+    calls: dict[Call, None] = {}
+    for node in (it for it in nodes if is_custom(it.target)):
+        modes = [it._replace(is_inference=False) for it in seen.get(node.target, [Modes.now()])]
+        if is_trained and node.graph is not nodes[0].graph:
+            # A subgraph may be traced with no gradients, and differentiated later.
+            modes += [it._replace(has_grad=True) for it in modes]
+        calls[Call(str(node.target), _arguments(node), tuple(dict.fromkeys(modes)))] = None
+    return list(calls)
 
 
-def _call(node: Any) -> Call:
+def _arguments(node: Any) -> bytes:
     hints: dict[Any, int] = {}
     places: dict[int, int] = {}
 
@@ -114,8 +126,7 @@ def _call(node: Any) -> Call:
 
     try:
         needs_grad = bool(_differentiable(backend.example(node)))
-        arguments = plain(node.args), plain(node.kwargs), hints, needs_grad
-        return Call(str(node.target), pickle.dumps(arguments))
+        return pickle.dumps((plain(node.args), plain(node.kwargs), hints, needs_grad))
     except (pickle.PicklingError, AttributeError, TypeError):
         raise Unknowable(f"{node.target} takes an object that has no name") from None
 
@@ -128,13 +139,7 @@ def ask(call: Call) -> Answer:
     args, kwargs, hints, needs_grad = pickle.loads(call.arguments)
     with contextlib.ExitStack() as stack:
         mode = stack.enter_context(backend.compiling_variant())
-        for context in (
-            torch._C.DisableTorchFunction(),
-            torch.inference_mode(False),
-            torch.autograd.set_multithreading_enabled(False),
-            enable_python_dispatcher(),
-            mode,
-        ):
+        for context in (torch._C.DisableTorchFunction(), enable_python_dispatcher(), mode):
             stack.enter_context(context)
         symbols = {
             symbol: backend.new_symbol(mode, place, value).node.expr if value > 1 else value
@@ -162,15 +167,19 @@ def ask(call: Call) -> Answer:
                 return {name: made(it) for name, it in value.items()}
             return [*map(made, value)] if type(value) is list else value
 
-        # The graph may set either mode for itself.
-        errors: dict[bool, list[str | None]] = {True: [], False: []}
-        for autocast, has_grad in itertools.product(_autocasts(target), (True, False)):
+        errors = []
+        for modes in call.modes:
             tensors.clear()
-            arguments = made(args), made(kwargs)
-            with autocast, torch.set_grad_enabled(has_grad), _Recorder(answer), _noting(answer):
-                errors[has_grad].append(_run(target, *arguments, answer.lines))
-    if all(errors[needs_grad]):
-        raise Unknowable(f"{target} raises {errors[needs_grad][0]} on its own")
+            with modes.entered(), torch.autograd.set_multithreading_enabled(False):
+                with torch.enable_grad():
+                    arguments = made(args), made(kwargs)
+                with _Recorder(answer), _noting(answer):
+                    errors.append(_run(target, *arguments, answer.lines))
+    wanted = [
+        it for it, modes in zip(errors, call.modes, strict=True) if modes.has_grad >= needs_grad
+    ]
+    if wanted and all(wanted):
+        raise Unknowable(f"{target} raises {wanted[0]} on its own")
     answer.lines.append(repr(errors))
     answer.lines.extend(str(it.expr) for it in mode.shape_env.guards)
     answer.lines.extend(map(str, mode.shape_env.var_to_range.values()))
@@ -211,17 +220,6 @@ def _tensor(sizes: Any, strides: Any, dtype: Any, device: Any, requires_grad: bo
         return tensor
     # Only what is no leaf may be written to.
     return tensor.requires_grad_().clone()
-
-
-def _autocasts(target: Any) -> Iterator[Any]:
-    yield contextlib.nullcontext()
-    for device in ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",):
-        if any(state.has_kernel(target, it) for it in (f"Autocast{device.upper()}", _COMPOSITE)):
-            yield torch.autocast(device, enabled=False)
-            yield torch.autocast(device, torch.float16)
-            # PyTorch refuses it on a GPU that lacks it.
-            with contextlib.suppress(RuntimeError):
-                yield torch.autocast(device, torch.bfloat16)
 
 
 def _differentiable(values: Any) -> list[Any]:

@@ -68,7 +68,7 @@ class How(enum.Enum):
     AROUND = "the original, which it may call"
     BEFORE = "nothing"
     AFTER = "the original's result"
-    ADDED = "nothing; PyTorch has no such name, and the wrapper's errors are its answers"
+    ADDED = "its owner; PyTorch has no such name, and the wrapper's errors are its answers"
 
 
 class Patch(NamedTuple):
@@ -187,7 +187,8 @@ def _replacements(feature: Feature) -> list[tuple[Any, str, Any]]:
             if row.wrapper is None:
                 getattr(owner, name)
             elif row.how is How.ADDED:
-                found.append((owner, name, pkgutil.resolve_name(f"{_ADAPTER}.{row.wrapper}")))
+                added = pkgutil.resolve_name(f"{_ADAPTER}.{row.wrapper}")
+                found.append((owner, name, functools.partial(added, owner)))
             else:
                 found.append((owner, name, _wrapped(inspect.getattr_static(owner, name), row)))
         except Exception as error:

@@ -31,7 +31,6 @@ _GRAPH, _WRAPPERS, TUNING = "inductor", "aot_autograd", "autotune"
 # Under this key AOTAutograd's entry comes to us alone, for a graph that its own cache passes over.
 _OWN_KEY = "shapewise"
 _MOST_AWAITED = 1024
-_COMPILER = "torch._inductor.compile_fx"
 # C++ of Inductor's, or a library whose kernels and layouts it chose by the processor.
 _FOR_THE_PROCESSOR = re.compile(
     r"async_compile\.(?!triton\(|wait\(|multi_kernel\()\w+\(|CodeCache\.load|mkldnn|mkl\.|onednn"
@@ -54,7 +53,7 @@ class Called(NamedTuple):
     def of(cls, space: str, name: str) -> "Called":
         definition = torch._library.custom_ops.OPDEFS.get(f"{space}::{name}")
         module = str(getattr(getattr(definition, "_init_fn", None), "__module__", ""))
-        return cls(space, name, module if module.startswith("torch.") else _COMPILER)
+        return cls(space, name, module if module.startswith("torch.") else startup.COMPILER)
 
     def register(self) -> bool:
         """Says whether it exists now."""
@@ -243,11 +242,12 @@ def load(parts: Parts, options: Mapping[str, Any]) -> Callable[..., Any]:
         return bundled(graph, *(getattr(stock, name) for name in names))
 
     is_plain = parts.runs_without_compiler and patching.is_on(Feature.FAST_START)
+    is_plain = is_plain and startup.is_compiler_unused()
     read = startup.read_plain_graph if is_plain else pickle.loads
     graphs = {key: read(it) for key, it in parts.graphs.items()}
     if not is_plain:
         # This registers the operators that only Inductor's code calls.
-        importlib.import_module(_COMPILER)
+        importlib.import_module(startup.COMPILER)
     saved = "backward_state_indices", "num_symints_saved_for_bw_"
     entry.compiled_fw = loader(entry.compiled_fw, results.BundledCompiledForward)
     entry.compiled_bw = loader(entry.compiled_bw, results.BundledCompiledBackward, *saved)

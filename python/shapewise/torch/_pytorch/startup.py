@@ -16,15 +16,29 @@ import torch
 import torch._dynamo
 import torch._inductor.config
 
+from .._fingerprint import long_digest
 from .patching import Original
 
 _KERNELS_IMPORT = "from torch._inductor.select_algorithm import extern_kernels\n"
+_KERNEL = re.compile(r"\bextern_kernels\.(\w+)")
 _IMPORT = re.compile(r"^from torch\._inductor\.(async_compile|runtime\.\w+) import .*", re.M)
 _DECOMPOSITIONS = "torch._inductor.decomposition", "select_decomp_table"
 # A call of an operator that is neither ATen's nor Inductor's.
 _OTHER_CALL = re.compile(r"torch\.ops\.(?!aten\b|inductor|prims\b)\w+\.\w+\.\w+\(")
+# The public modules that come with the compiler. Of a private package, any may.
+_LATE = {"torch.export.pt2_archive", "torch.nn.attention.flex_attention"}
+_LATE |= {
+    f"torch.utils.{it}" for it in ("cpp_extension", "flop_counter", "mkldnn", "module_tracker")
+}
+_LATE |= {f"torch.ao.quantization.{it}" for it in ("backend_config", "fx")}
+_LATE |= {f"torch.fx.experimental.{it}" for it in ("optimization", "validator")}
+_LATE |= {"torch.fx.passes.fake_tensor_prop"}
+_LATE_OPERATORS = ("inductor", "prims", "quantized_decomposed")
+COMPILER = "torch._inductor.compile_fx"
 # Each call of a graph asks a module that imports much of the compiler, and is idle until loaded.
 _NOT_RECORDING = types.SimpleNamespace(RECORD_GRAPH_EXECUTION=False)
+# Whether stock PyTorch would have imported the compiler by now.
+_is_compiler_due = False
 
 
 @contextlib.contextmanager
@@ -41,7 +55,8 @@ def collector_paused() -> Iterator[None]:
 
 def get_compiler_config(original: Original, backend: Any) -> Any:
     """`torch.compile` imports all of Inductor at once, only to copy its settings."""
-    config = torch._inductor.config
+    global _is_compiler_due
+    config, _is_compiler_due = torch._inductor.config, True
     if not backend.config.keys() <= config._config.keys():
         return original(backend)
     with config.patch(backend.config):
@@ -54,13 +69,30 @@ def get_compiler_fn(original: Original, /, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
 
 
-def submodule(name: str) -> Any:
-    """PyTorch and programs name parts of Inductor that they take to have been imported."""
-    if name == "debug" and sys._getframe(1).f_code.co_filename.endswith("output_code.py"):
+def submodule(package: types.ModuleType, name: str) -> Any:
+    """PyTorch and programs name modules that they take to have been imported with the compiler."""
+    path = f"{package.__name__}.{name}"
+    caller = sys._getframe(1).f_code.co_filename
+    if path == "torch._inductor.debug" and caller.endswith("output_code.py"):
         return _NOT_RECORDING
-    if name.startswith("__") or importlib.util.find_spec(f"torch._inductor.{name}") is None:
-        raise AttributeError(f"module 'torch._inductor' has no attribute {name!r}")
-    return importlib.import_module(f"torch._inductor.{name}")
+    is_private = package.__name__.startswith("torch._") and not name.startswith("__")
+    is_due = _is_compiler_due or package is torch._inductor
+    if not (is_due and (is_private or path in _LATE) and importlib.util.find_spec(path)):
+        raise AttributeError(f"module {package.__name__!r} has no attribute {name!r}")
+    return importlib.import_module(path)
+
+
+def find_operator(original: Original, space: Any, name: str) -> Any:
+    """The same for the operators that the compiler registers."""
+    may_come = _is_compiler_due and space.name in _LATE_OPERATORS and not name.startswith("__")
+    if may_come and not torch._C._jit_get_schemas_for_operator(f"{space.name}::{name}"):
+        importlib.import_module(COMPILER)
+    return original(space, name)
+
+
+def is_compiler_unused() -> bool:
+    """Otherwise the program may have replaced a function that generated code calls."""
+    return "torch._inductor.select_algorithm" not in sys.modules
 
 
 def is_plain(source: str) -> bool:
@@ -71,7 +103,7 @@ def is_plain(source: str) -> bool:
     rest = _OTHER_CALL.sub("", without_comments(rest))
     # The checks of an operator's results have its name in quotes.
     needs_more = re.search(r"torch\._inductor|(?<!')torch\.ops\.(?!aten\b)|triton", rest)
-    names = set(re.findall(r"\bextern_kernels\.(\w+)", source))
+    names = set(_KERNEL.findall(source))
     are_plain = all(getattr(extern_kernels, it, 0) is getattr(torch, it, None) for it in names)
     return are_plain and not needs_more
 
@@ -96,9 +128,13 @@ class PlainGraph:
     """Stands for what loads a graph in AOTAutograd's entry, where its code `is_plain`."""
 
     def __init__(self, graph: Any, replaced: Any) -> None:
-        code = graph.source_code.replace(_KERNELS_IMPORT, "import torch as extern_kernels\n")
+        names = sorted(set(_KERNEL.findall(graph.source_code)))
+        # A later patch of `torch` does not reach Inductor's own table either.
+        table = ", ".join(f"{it}=torch.{it}" for it in names)
+        kernels = f"import torch, types\nextern_kernels = types.SimpleNamespace({table})\n"
+        code = graph.source_code.replace(_KERNELS_IMPORT, kernels)
         # The key names the file that the code is written to.
-        graph.source_code, graph.cache_key = code, f"{graph.cache_key}plain"
+        graph.source_code, graph.cache_key = code, f"c{long_digest([code])}"
         vars(self).update(vars(replaced))
         self._graph = graph
 

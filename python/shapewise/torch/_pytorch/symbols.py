@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._dynamo.guards import GuardBuilder, install_guard
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from . import graph_uses, python_uses, traced
@@ -187,6 +188,13 @@ def guard(needed: Range) -> None:
     value = needed.value
     bool(value >= needed.least)
     bool(value <= needed.most)
+
+
+def guard_hooks(output: Any) -> None:
+    """Dynamo leaves out its guards that modules have no hooks."""
+    for it in list(output.guards):
+        if it.create_fn is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:
+            install_guard(it.originating_source.make_guard(GuardBuilder.SEQUENCE_LENGTH))
 
 
 def forget_graph_breaks(translator: Any) -> None:

@@ -17,9 +17,12 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+import torch
+
 from ... import _log
 from ..._native import Cure
 from . import acts, extensions, observers, operators, origins, subclasses
+from .modes import Modes
 from .observers import NOTHING, Call, Trace
 from .patching import Original
 
@@ -156,12 +159,14 @@ def fold(original: Original, translator: Any, function: Any, *rest: Any) -> Any:
     def noted(*args: Any, **kwargs: Any) -> Any:
         if (watcher := _local.watcher) is None:
             return function(*args, **kwargs)
-        result = NOTHING
-        try:
-            with paused():
+        with paused():
+            result, modes, generator = NOTHING, Modes.now(), torch.get_rng_state()
+            try:
                 result = watcher.trace.constants.result(function, args, kwargs)
-        finally:
-            watcher.trace.folded.append(Call(function, args, kwargs, result, ""))
+            finally:
+                watcher.trace.folded.append(Call(function, args, kwargs, result, "", modes))
+            if modes != Modes.now() or not torch.equal(generator, torch.get_rng_state()):
+                watcher.trace.refuse("has a constant that draws a number or sets a mode")
         return result
 
     return original(translator, noted, *rest)
@@ -224,7 +229,7 @@ def _finished(watcher: _Watcher, _: FrameType) -> None:
 def _computing(watcher: _Watcher, frame: FrameType) -> None:
     """A custom operator's fake kernel is asked again in another way."""
     if operators.is_custom(target := getattr(frame.f_locals.get("node"), "target", None)):
-        watcher.trace.operators.setdefault(target)
+        watcher.trace.operators.setdefault(target, {}).setdefault(Modes.now())
         if operators.runs_its_body(frame.f_locals["args"], frame.f_locals["kwargs"]):
             watcher.trace.refuse(f"has the tracer run {target} on constants")
         watcher.look_away(frame)
@@ -257,7 +262,8 @@ def _ran(watcher: _Watcher, frame: FrameType) -> None:
     kwargs |= at[next(names)] if code.co_flags & inspect.CO_VARKEYWORDS else {}
     free = {name: at[name] for name in code.co_freevars if name in at}
     values = (*args, *kwargs.values(), *free.values())
-    key = (id(code), *kwargs, *(it if type(it) is str else id(it) for it in values))
+    modes = Modes.now()
+    key = (id(code), modes, *kwargs, *(it if type(it) is str else id(it) for it in values))
     # A signal's handler gets the frame that it interrupts.
     if key in watcher.seen or any(type(it) is FrameType for it in args):
         return watcher.look_away(frame)
@@ -265,7 +271,7 @@ def _ran(watcher: _Watcher, frame: FrameType) -> None:
     function, where = Closure(code, frame.f_globals, free), observers.where()
 
     def ended(result: Any) -> None:
-        has_returned = code.co_code[frame.f_lasti] in _RETURNS
-        trace.calls.append(Call(function, args, kwargs, result if has_returned else NOTHING, where))
+        result = result if code.co_code[frame.f_lasti] in _RETURNS else NOTHING
+        trace.calls.append(Call(function, args, kwargs, result, where, modes))
 
     return watcher.look_away(frame, ended)

@@ -87,6 +87,8 @@ class StoredCode(Steps):
     def load(self) -> Any:
         if (lookup := self._lookup) is None:
             return None
+        if self.this.call.entries and backend.raises_on_recompile():
+            return None
         with best_effort("loading stored code"), startup.collector_paused():
             if (result := lookup.load()) is not None:
                 self._note(CodeEvent.Loaded)

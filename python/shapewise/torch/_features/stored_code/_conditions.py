@@ -27,6 +27,7 @@ from ..._pytorch import frames, observers, state, subclasses
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
+from ..._pytorch.modes import Modes
 from . import _describe, _questions, _reach, _reasons
 from ._describe import Describer, Names
 from ._reasons import Mismatch, NotStorable
@@ -88,8 +89,9 @@ class Conditions(NamedTuple):
     questions: list[_questions.Question]
     # The modules that `import` statements have loaded, or have found loaded.
     imported: list[str]
+    modes: Modes
 
-    def check(self, frame: Frame, constants: Constants) -> "Scope":
+    def check(self, frame: Frame, constants: Constants, on_shapes: list[str]) -> "Scope":
         """Raises `Mismatch` unless a trace of this frame would learn the same."""
         # Most frames that do not serve are for other sizes, and this finds that out at once.
         for source, layout in self.guards.layouts.items():
@@ -112,6 +114,9 @@ class Conditions(NamedTuple):
                 has_held = False
             if not has_held:
                 raise Mismatch(facts.change(condition), 3 + position)
+        # The questions run the program's code, which a trace for other sizes may not reach.
+        if not all(map(scope.read.holds, on_shapes)):
+            raise Mismatch("its stored code is for other sizes", 1 << 20, Cure.RunAgain)
         if change := _questions.changed(self.questions, facts.describer, constants):
             raise Mismatch(change, 3 + len(self.on_sources))
         scope.met = facts.describer.met

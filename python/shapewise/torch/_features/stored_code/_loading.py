@@ -60,8 +60,8 @@ class Candidate:
 
     def _check_conditions(self) -> Body:
         head = self.head
-        self._scope = head.conditions.check(self._call.frame, self._constants)
-        self._check_sizes(self._scope.read, head.conditions.guards.on_shapes)
+        sizes = head.conditions.guards.on_shapes
+        self._scope = head.conditions.check(self._call.frame, self._constants, sizes)
         body, read = self.packed.body(self._scope.met), self._scope.read
         marks = inputs.static_addresses(map(read, head.static_addresses), [*map(read, body.marked)])
         for (source, stored), mark in zip(head.static_addresses.items(), marks, strict=True):
@@ -85,17 +85,12 @@ class Candidate:
         if change := self.packed.program.change():
             raise Mismatch(change, nearness, Cure.RunAgain)
 
-    def _check_sizes(self, read: frames.Values, guards: list[str]) -> None:
-        if not all(map(read.holds, guards)):
-            raise Mismatch("its stored code is for other sizes", 1 << 20, Cure.RunAgain)
-
     def _import(self, step: Import, repeated: list[Import]) -> None:
         """A trace of this call would get as far, and then import the same."""
-        scope = step.before.check(self._call.frame, self._constants)
-        sizes = self.head.conditions.guards.on_shapes
-        self._check_sizes(scope.read, [it for it in sizes if "['__import_" not in it])
+        sizes = [it for it in self.head.conditions.guards.on_shapes if "['__import_" not in it]
+        step.before.check(self._call.frame, self._constants, sizes)
         try:
-            importlib.import_module(step.module)
+            step.before.modes.call_aside(importlib.import_module, step.module)
         except ImportError:
             return
         repeated.append(step)

@@ -18,6 +18,7 @@ from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import inputs, state
 from ..._pytorch.constants import Constants
+from ..._pytorch.modes import Modes
 from ..._pytorch.observers import NOTHING, Call, Trace
 from ..._pytorch.watcher import Closure
 from . import _describe, _reach, _surroundings
@@ -39,6 +40,8 @@ class Question(NamedTuple):
     answer: str
     # What to say if the answer is another.
     change: str
+    # For a call of the program's code.
+    modes: Modes | None = None
 
 
 class _NotMet(Exception):
@@ -61,8 +64,14 @@ def changed(
     constants.rewind()
     for question in questions:
         about = _decode(question.about, describer)
-        about += (constants,) if question.ask == "constant" else ()
-        if long_digest(_ASKS[question.ask](describer, *about)) != question.answer:
+        if question.modes is None:
+            answer = _ASKS[question.ask](describer, *about)
+        elif question.ask == "constant":
+            answer = _constant(describer, constants, question.modes, *about)
+        else:
+            outcome = question.modes.call(_outcome, *about)
+            answer = _result(describer, about[0], about[1], outcome, False)
+        if long_digest(answer) != question.answer:
             return question.change
     return None
 
@@ -102,10 +111,11 @@ def record(
             except _NotMet:
                 waiting.append(it)
                 continue
-            key = repr((it.ask, about, len(questions) if it.ask == "constant" else None))
+            modes = it.call and it.call.modes
+            key = repr((it.ask, about, modes, len(questions) if it.ask == "constant" else None))
             if key not in questions:
                 answer = long_digest(_first_answer(it, about, describer))
-                questions[key] = Question(it.ask, about, answer, it.change)
+                questions[key] = Question(it.ask, about, answer, it.change, modes)
         if len(waiting) == len(pending):
             break
         pending = waiting
@@ -269,9 +279,11 @@ def _fold(describer: Describer, function: Any, args: Any, kwargs: Any) -> list[s
 
 
 def _constant(
-    describer: Describer, function: Any, args: Any, kwargs: Any, constants: Constants
+    describer: Describer, constants: Constants, modes: Modes, function: Any, args: Any, kwargs: Any
 ) -> list[str]:
-    result = _outcome(constants.result, (function, args, kwargs), {})
+    if modes.others != Modes.now().others:
+        return ["in modes that cannot be entered"]
+    result = modes.call_aside(_outcome, constants.result, (function, args, kwargs), {})
     return _result(describer, function, args, result, True)
 
 
@@ -310,7 +322,6 @@ _ASKS: dict[str, Callable[..., list[str]]] = {
     "attributes": _attributes,
     "call": _call,
     "fold": _fold,
-    "constant": _constant,
     "value": lambda describer, value: [describer.exactly(value)],
     "builtins": _builtins,
     "operators": lambda _, path, names: [repr(state.operators_in(path, names))],

@@ -17,6 +17,7 @@ from ..._model.compilation import Compilation
 from ..._pytorch import backend, frames, inputs, operators, subclasses, watcher, writes
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
+from ..._pytorch.modes import Modes
 from ..._pytorch.observers import NOTHING, Trace
 from . import _addresses, _checker, _conditions, _describe, _keys, _questions, _reasons
 from ._conditions import Condition, Conditions, Facts
@@ -75,7 +76,7 @@ class Recording:
             reason = f"loading would copy the {kind.__name__} in the metadata of its result"
             self.trace.refuse_as(reason, Cure.MoveOut)
         try:
-            self._calls = operators.calls_in(nodes)
+            self._calls = operators.calls_in(nodes, self.trace.operators)
         except operators.Unknowable as reason:
             self._calls = NotStorable(str(reason))
 
@@ -157,6 +158,7 @@ class Recording:
             on_sources,
             questions,
             sorted(it for it in trace.imported if it in sys.modules),
+            Modes.now(),
         )
         return conditions, facts
 

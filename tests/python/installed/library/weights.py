@@ -1,0 +1,5 @@
+"""Draws numbers when it is imported."""
+
+import torch
+
+WEIGHT = torch.rand(4)

@@ -1,0 +1,57 @@
+"""A process that has loaded its code goes on as one that has compiled it."""
+
+import pytest
+from harness import result, warnings
+
+pytestmark = [pytest.mark.needs_release("2.14"), pytest.mark.usefixtures("quick_inductor")]
+
+JOB = """
+import json, operator, sys, torch, torch._dynamo
+
+before = set(sys.modules)
+square, x = torch.compile(lambda x: x @ x), torch.eye(32)
+square(x)
+report = {"has_compiler": "torch._inductor.compile_fx" in sys.modules}
+
+multiply, torch.mm = torch.mm, None
+report["is_right"] = torch.equal(square(x), x)
+torch.mm = multiply
+
+public = (it for it in sys.modules if it.startswith("torch.") and "._" not in it)
+report["new"] = [it for it in public if it not in before and it.rpartition(".")[0] in before]
+for name in sys.argv[1:]:
+    operator.attrgetter(name.removeprefix("torch."))(torch)
+print(json.dumps(report))
+"""
+
+
+def run(project, *arguments):
+    done = project.run("job.py", *arguments, flags=["--reuse-code"])
+    assert warnings(done) == []
+    return result(done)
+
+
+def test_what_the_compiler_imports_is_there_and_a_later_patch_misses_the_graph(project):
+    project.write("job.py", JOB)
+    names = [it for it in run(project)["new"] if not it.startswith("torch.distributed.")]
+    assert "torch.nn.attention.flex_attention" in names
+    report = run(project, *names, "torch.ops.quantized_decomposed.quantize_per_tensor")
+    assert (report["has_compiler"], report["is_right"]) == (False, True)
+
+
+RECOMPILING = """
+import json, sys, torch
+
+torch._dynamo.config.error_on_recompile = True
+first = torch.compile(lambda x: x[:1])
+try:
+    print(json.dumps([len(first(torch.ones(2, dtype=getattr(torch, it)))) for it in sys.argv[1:]]))
+except torch._dynamo.exc.RecompileError:
+    print(json.dumps("refused"))
+"""
+
+
+@pytest.mark.slow
+def test_a_program_that_forbids_recompiles_gets_its_error(project):
+    project.write("job.py", RECOMPILING)
+    assert [run(project, "half"), run(project, "float", "half")] == [[1], "refused"]
