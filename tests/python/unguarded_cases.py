@@ -88,10 +88,10 @@ def constant_under_autocast():
 
 @case
 def constant_that_is_not_reached():
-    calls = []
-    count = torch.compiler.assume_constant_result(lambda: calls.append(2) or 2)
+    numbers = itertools.count(2)
+    count = torch.compiler.assume_constant_result(lambda: next(numbers))
     cut = apart(lambda x: x[: count() if len(x) > 4 else 3])
-    return gives(cut, X[:K], torch.arange(7.0 - K), dynamic=True) and len(calls) == 3 - K
+    return gives(cut, X[:K], torch.arange(7.0 - K), dynamic=True) and next(numbers) == 5 - K
 
 
 @case

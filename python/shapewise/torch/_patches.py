@@ -152,7 +152,7 @@ def _rows() -> Iterator[Patch]:
     yield row(f"{DYNAMO}.eval_frame:get_compiler_fn", "_pytorch.startup:get_compiler_fn")
     for package in _LEFT_INCOMPLETE.split():
         yield row(f"torch.{package}:__getattr__", "_pytorch.startup:submodule", How.ADDED)
-    yield row("torch._ops:_OpNamespace.__getattr__", "_pytorch.startup:find_operator")
+    yield row("torch._ops:_OpNamespace.__getattr__", "_pytorch.startup:register_operators", BEFORE)
 
     row = functools.partial(Patch, Feature.BACKGROUND, FRAMES)
     yield row(f"{INDUCTOR}.__call__", "_features.background:in_inductor")

@@ -33,7 +33,6 @@ _LATE |= {
 _LATE |= {f"torch.ao.quantization.{it}" for it in ("backend_config", "fx")}
 _LATE |= {f"torch.fx.experimental.{it}" for it in ("optimization", "validator")}
 _LATE |= {"torch.fx.passes.fake_tensor_prop"}
-_LATE_OPERATORS = ("inductor", "prims", "quantized_decomposed")
 COMPILER = "torch._inductor.compile_fx"
 # Each call of a graph asks a module that imports much of the compiler, and is idle until loaded.
 _NOT_RECORDING = types.SimpleNamespace(RECORD_GRAPH_EXECUTION=False)
@@ -82,12 +81,10 @@ def submodule(package: types.ModuleType, name: str) -> Any:
     return importlib.import_module(path)
 
 
-def find_operator(original: Original, space: Any, name: str) -> Any:
-    """The same for the operators that the compiler registers."""
-    may_come = _is_compiler_due and space.name in _LATE_OPERATORS and not name.startswith("__")
-    if may_come and not torch._C._jit_get_schemas_for_operator(f"{space.name}::{name}"):
-        importlib.import_module(COMPILER)
-    return original(space, name)
+def register_operators(space: Any, name: str) -> None:
+    """The same for the public operators that come with it."""
+    if _is_compiler_due and space.name == "quantized_decomposed" and not name.startswith("__"):
+        importlib.import_module("torch.ao.quantization.fx._decomposed")
 
 
 def is_compiler_unused() -> bool:
