@@ -106,6 +106,29 @@ def test_no_difference_in_two_thousand_changes_and_nine_in_ten_programs_load(pro
     assert wrong == [] and len(changed) >= 2000 and sum(loaded) > 0.9 * len(loaded)
 
 
+@pytest.mark.slow
+def test_no_use_of_a_value_hides_a_change_in_it(project):
+    shutil.copy(Path(__file__).with_name("paired_values.py"), project.folder)
+    found = result(project.run("paired_values.py", flags=["--reuse-code"], timeout=1800))
+    assert not found["stale"] and found["tried"] > 500, found
+
+
+def test_untraced_code_that_reaches_a_value_has_another_key_when_it_changes():
+    from paired_values import PAIRS, make
+
+    from shapewise.torch._features.stored_code import _reach
+
+    def reach(it):
+        def read():
+            labels = it.__doc__, it.__module__, it.__annotations__, it.__file__, it.__all__
+            return it.a, it.b, it.level, labels
+
+        return _reach.of(read)
+
+    pairs = {text: [reach(make(text, k)) for k in (0, 1)] for text in PAIRS}
+    assert [text for text, (one, other) in pairs.items() if one == other and not one.unknown] == []
+
+
 def test_comments_and_lines_are_no_edit_and_all_else_is(tmp_path, monkeypatch):
     from shapewise.torch._features.stored_code import _program
 
