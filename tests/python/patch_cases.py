@@ -72,6 +72,51 @@ def lowering_of_a_package_with_no_version():
 
 
 @case
+def lowering_inside_a_wrapper():
+    from torch._inductor import lowering
+
+    scaled = lowering.make_pointwise(lambda it: it * lowering.ops.constant(K, torch.float))
+    with mock.patch.dict(lowering.lowerings, {torch.ops.aten.sinh.default: scaled}):
+        return gives(lambda x: x.sinh(), X * K)
+
+
+@case
+def decomposition_that_is_a_partial():
+    from torch._inductor import decomposition
+
+    clamped = {torch.ops.aten.relu.default: functools.partial(torch.clamp, min=0, max=K)}
+    decomposition.fast_random_decomps.cache_clear()
+    with mock.patch.dict(decomposition.decompositions, clamped):
+        is_right = gives(lambda x: x.relu(), X.clamp(max=K))
+    decomposition.fast_random_decomps.cache_clear()
+    return is_right
+
+
+class Rewriter:
+    def handle(self, match, x):
+        match.replace_by_example(lambda x: x * 2, [x])
+
+
+@case
+def target_of_a_pattern():
+    from torch._inductor import pattern_matcher
+    from torch._inductor.fx_passes.post_grad import pass_patterns
+
+    target = (torch.ops.aten.atan if K == 2 else torch.ops.aten.acos).default
+    pattern = pattern_matcher.CallFunction(target, pattern_matcher.Arg())
+    with mock.patch.dict(pass_patterns[1].patterns, {("call_function", target): []}):
+        register = pattern_matcher.register_graph_pattern(pattern, pass_dict=pass_patterns[1])
+        register(Rewriter().handle)
+        return gives(lambda x: x.atan(), X * 2) == (K == 2)
+
+
+@case
+def mock_of_a_helper():
+    with mock.patch("torch.nn._reduction.get_enum", return_value=K - 1):
+        return gives(lambda x: torch.nn.functional.mse_loss(x, x + 1), torch.tensor(3.0 * K - 5))
+
+
+@case
 def patch_that_only_a_decomposition_calls():
     def exp(x):
         with open("factor") as file:

@@ -61,6 +61,8 @@ REFUSED |= {"file_that_numpy_reads", "file_that_pytorch_reads", "parsed_argument
 REFUSED |= {"cache_with_arguments", "state_that_pytorch_keeps", "module_that_is_handed_on"}
 REFUSED |= {"object_with_native_state", "limit_of_recursion", "body_under_a_subclass"}
 REFUSED |= {"objects_that_compare_in_c", "question_about_a_symbol"}
+REFUSED |= {"registry_that_an_import_fills", "function_that_is_folded_through"}
+REFUSED |= {"large_table_of_a_formula", "mock_of_a_helper"}
 # Only a trace registers it, until the second switch imports it first.
 LATE = "operator_that_is_registered_late"
 UNGUARDED = {"variable_that_was_unset", "order_of_keys_that_are_tuples", "operator_that_raised"}

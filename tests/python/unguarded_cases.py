@@ -118,6 +118,69 @@ def formula_that_keeps_a_table():
 
 
 @case
+def flag_that_a_constant_sets():
+    backend = type("Backend", (), {})()
+    backend.is_fast, wanted = False, os.environ.get
+
+    @torch.compiler.assume_constant_result
+    def probe():
+        backend.is_fast = wanted("ONLY_3") is not None
+        return 2
+
+    return cuts_to(lambda: probe() + backend.is_fast)
+
+
+@case
+def registry_that_an_import_fills():
+    from library import PLUGINS
+
+    if K == 3:
+        import library.plugin
+
+    def count():
+        before = len(PLUGINS)
+        import library.plugin  # noqa: F401
+
+        return 2 + before
+
+    return cuts_to(count)
+
+
+@case
+def limits_of_a_dtype_with_no_source():
+    limits = ("limits", object, torch.iinfo(torch.int8 if K == 2 else torch.int16))
+    kind = dataclasses.make_dataclass("Quantizer", [limits])
+    return cuts_to(lambda: 2 + (kind().limits.max > 127))
+
+
+@case
+def function_that_is_folded_through():
+    os.umask(K)
+    torch.compiler.substitute_in_graph(os.umask, can_constant_fold_through=True)(lambda mask, /: 0)
+    return cuts_to(lambda: os.umask(0o22))
+
+
+def differentiates_by(formula):
+    name = sys._getframe(1).f_code.co_name
+    copy = operator(name, CPU=torch.clone, Meta=torch.empty_like)
+    torch.library.register_autograd(copy.default, formula)
+    x = X.clone().requires_grad_()
+    torch.compile(apart(lambda x: copy(x).sum()))(x).backward()
+    return x.grad.tolist() == [K] * 4
+
+
+@case
+def default_of_a_formula():
+    return differentiates_by(lambda _, slope, k=K: slope if slope.is_contiguous() else slope * k)
+
+
+@case
+def large_table_of_a_formula():
+    table = torch.full([10_000], K).numpy()
+    return differentiates_by(lambda _, it: it if it.is_contiguous() else it * int(table[0]))
+
+
+@case
 def question_about_a_symbol():
     def same(x, y):
         return x[: 2 + statically_known_true(x.size(0) == y.size(0))]

@@ -17,7 +17,7 @@ import torch.backends.opt_einsum
 from torch.nn.modules import module as nn_module
 
 from ... import _log
-from . import extensions
+from . import layers
 
 #: Why a setting leaves compiled code as it is, with a pattern for the names of those that do.
 #: A variable of the environment is matched in lower case, and without its prefix.
@@ -117,7 +117,7 @@ def _filters_that_raise() -> str:
     errors = tuple(it[2] for it in warnings.filters if it[0] == "error")
     homes = (getattr(sys.modules.get(it.__module__), "__file__", None) for it in errors)
     counts = any(issubclass(it, errors) for it in kinds)
-    counts |= any(map(extensions.is_of_program, filter(None, homes)))
+    counts |= any(map(layers.is_of_program, filter(None, homes)))
     return repr(warnings.filters) if counts else ""
 
 

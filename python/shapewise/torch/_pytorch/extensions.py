@@ -6,10 +6,8 @@ as PyTorch ships it.
 
 import functools
 import importlib
-import os
 import re
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from operator import is_
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
@@ -19,7 +17,8 @@ import torch
 import torch._decomp
 
 from .._fingerprint import long_digest
-from . import origins
+from . import layers, origins, state
+from .layers import is_added
 
 _DECOMPOSITIONS, _LOWERINGS = "torch._inductor.decomposition", "torch._inductor.lowering"
 _TABLES = {
@@ -47,9 +46,6 @@ _KERNEL = re.compile(r"aten/(.*)/(?!Meta$)\w*")
 _REGISTERED_AT = re.compile(r"(?m)^(?!debug).*?: registered at (.*?):\d+ ")
 _NATIVE_FILES = (".cpp", ".cc", ".cu", ".h", ".mm", ".hip", "/dev/null")
 _COLLECTIVE_FORMULA = re.compile(r"(_c10d_functional)/(.*)/Autograd\w*")
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_PYTHON = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 
 
 class Extension(NamedTuple):
@@ -83,6 +79,8 @@ _as_shipped: dict[str, str] = {}
 _latest: dict[str, tuple[list[dict[Any, Any]], str]] = {}
 # By a table's address: its keys and values when it was last read, and those that were wanted.
 _selections: dict[int, tuple[list[Any], list[tuple[Any, Any]]]] = {}
+# By its address: a function, and the added ones that it holds.
+_searched: dict[int, tuple[Any, list[Any]]] = {}
 
 
 def begin_compile() -> None:
@@ -118,8 +116,7 @@ def _entries(contents: list[dict[Any, Any]]) -> Iterator[str]:
         own = {str(key): it for key, it in table.items() if is_of_aten(key) and not _falls_back(it)}
         first: dict[int, str] = {}
         for name in sorted(own):
-            layers = [getattr(it, "__qualname__", type(it).__name__) for it in _layers(own[name])]
-            yield f"{name} {layers} {first.setdefault(id(own[name]), name)}"
+            yield f"{name} {layers.outline(own[name])} {first.setdefault(id(own[name]), name)}"
 
 
 def _falls_back(lowering: Any) -> bool:
@@ -133,19 +130,25 @@ def is_of_aten(operator: Any) -> bool:
 
 def found() -> Iterator[Extension]:
     """All that runs code from outside PyTorch."""
-    registered = [("decomposition", it) for it in torch._decomp.global_decomposition_table.values()]
+    for table in torch._decomp.global_decomposition_table.values():
+        # Every start reads these, so their closures are left to Inductor's copy.
+        for operator, it in _select(table, lambda it: type(it) is not FunctionType or is_added(it)):
+            yield Extension(f"the decomposition of {operator}", it, operator, True)
     for module, names in _TABLES.items():
         loaded = vars(sys.modules[module]) if module in sys.modules else {}
-        registered += [(kind, loaded[name]) for name, kind in names.items() if name in loaded]
-    for kind, table in registered:
-        for operator, function in _select(table, is_added):
-            yield Extension(f"the {kind} of {operator}", function, operator, kind != "lowering")
+        for name, kind in (it for it in names.items() if it[0] in loaded):
+            for operator, it in _select(loaded[name], _holds_added_code):
+                yield Extension(f"the {kind} of {operator}", it, operator, kind != "lowering")
     yield from _layout_constraints()
     yield from _no_ops()
     yield from _python_kernels()
     yield from _generators()
     for name, passes in _modules("torch._inductor.fx_passes."):
         yield from _patterns(name, passes)
+
+
+def _holds_added_code(function: Any) -> bool:
+    return is_added(function) or bool(_added_within(function))
 
 
 def rules_of(operator: Any) -> list[Extension]:
@@ -191,11 +194,15 @@ def _layout_constraints() -> Iterator[Extension]:
 
 
 def _no_ops() -> Iterator[Extension]:
-    """The operators whose calls Inductor drops, each with the function that says when."""
+    """The operators whose calls Inductor drops, or turns into writes."""
     passes = getattr(sys.modules.get("torch._inductor.fx_passes.post_grad"), "__dict__", {})
     for operator, rule in list(passes.get("noop_registry", {}).items()):
         if is_added(rule[0]):
             yield Extension(f"the rule that drops {operator}", rule, operator, False)
+    passes = getattr(sys.modules.get("torch._inductor.fx_passes.reinplace"), "__dict__", {})
+    for operator, rule in list(passes.get("inplaceable_ops", {}).items()):
+        if state.is_custom_operator(operator):
+            yield Extension(f"the form of {operator} that writes", rule, operator, False)
 
 
 def _is_usual(operator: Any, constraint: Any, lowering: Mapping[str, Any]) -> bool:
@@ -271,38 +278,29 @@ def _first_added(kernels: frozenset[str]) -> str | None:
 
 
 def _registers_for_others(path: str) -> bool:
-    is_own = path.startswith(_TORCH) and not path.startswith(("library", "_library"), len(_TORCH))
+    is_own = path.startswith(origins.TORCH) and not path.startswith(
+        ("library", "_library"), len(origins.TORCH)
+    )
     return not (is_own or path.endswith(_NATIVE_FILES))
 
 
 def _patterns(name: str, module: ModuleType) -> Iterator[Extension]:
     kind = getattr(sys.modules.get("torch._inductor.pattern_matcher"), "PatternMatcherPass", None)
-    for held in [it for it in vars(module).values() if type(it) in (kind, dict, list)]:
+    for label, held in [it for it in vars(module).items() if type(it[1]) in (kind, dict, list)]:
         members = held.values() if type(held) is dict else held if type(held) is list else [held]
-        for matcher in (it for it in members if type(it) is kind):
+        for place, matcher in enumerate(it for it in members if type(it) is kind):
             for entry in (it for entries in matcher.patterns.values() for it in entries):
-                for part in vars(entry).values():
-                    if type(part) is FunctionType and (inner := _added_within(part)):
-                        title = f"the pattern {getattr(inner[0], '__qualname__', '')}"
-                        yield Extension(title, inner, None, name.endswith(".pre_grad"))
+                parts = filter(callable, vars(entry).values())
+                if added := [it for part in parts for it in _added_within(part)]:
+                    title = f"the pattern {getattr(added[0], '__qualname__', '')}"
+                    whole = [added, entry.pattern, name, label, place]
+                    yield Extension(title, whole, None, name.endswith(".pre_grad"))
 
 
-@functools.lru_cache(maxsize=8192)
-def _added_within(function: FunctionType, depth: int = 4) -> tuple[Any, ...]:
-    """Inductor keeps a pattern's functions in the closures of its own."""
-    if _is_added_file(function.__code__.co_filename):
-        return (function,)
-    inner: list[Any] = []
-    for cell in (function.__closure__ or ()) if depth else ():
-        try:
-            value = cell.cell_contents
-        except ValueError:
-            continue
-        if type(value) is FunctionType:
-            inner += _added_within(value, depth - 1)
-        elif type(value) in (functools.partial, MethodType) and is_added(value):
-            inner.append(value)
-    return tuple(inner)
+def _added_within(function: Any) -> list[Any]:
+    if (known := _searched.get(id(function))) is None:
+        known = _searched[id(function)] = function, layers.added_within(function)
+    return known[1]
 
 
 def is_of_an_operator(title: str) -> bool:
@@ -348,7 +346,7 @@ def _outsiders(title: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
 def _is_outsider(_: str, value: Any) -> bool:
     if type(value) in (staticmethod, classmethod, property):
         value = value.fget if type(value) is property else value.__func__
-    for layer in _layers(value) if callable(value) else ():
+    for layer in layers.of(value) if callable(value) else ():
         if type(layer) is MethodType:
             if _is_outsider(_, layer.__func__):
                 return True
@@ -360,7 +358,8 @@ def _is_outsider(_: str, value: Any) -> bool:
                 return True
         else:
             kind = layer if issubclass(type(layer), type) else type(layer)
-            if str(kind.__module__).partition(".")[0] not in _OF_THE_COMPILER:
+            is_mock = kind is not layer and hasattr(kind, "return_value")
+            if is_mock or str(kind.__module__).partition(".")[0] not in _OF_THE_COMPILER:
                 return True
     return False
 
@@ -385,14 +384,14 @@ def _classes_of(module: ModuleType) -> list[type]:
 
 def _is_foreign(method: FunctionType) -> bool:
     """Dataclasses and `typing_extensions` generate methods."""
-    if not _is_added_file(method.__code__.co_filename):
+    if not layers.is_added_file(method.__code__.co_filename):
         return False
     package = str(method.__globals__.get("__name__")).partition(".")[0]
     return package not in ("torch", "typing_extensions") and not package.startswith("namedtuple_")
 
 
 def holds_program_code(function: Any) -> bool:
-    return any(map(_is_programs, _layers(function)))
+    return any(map(_is_programs, (*layers.of(function), *_added_within(function))))
 
 
 def _is_patch(name: str, value: Any) -> bool:
@@ -411,41 +410,4 @@ def _is_programs(value: Any) -> bool:
     if type(value) is not FunctionType:
         return False
     is_generated = str(value.__globals__.get("__name__")).startswith("torch.")
-    return not is_generated and is_of_program(value.__code__.co_filename)
-
-
-def _layers(function: Any) -> Iterator[Any]:
-    """It, and what it wraps."""
-    for _ in range(16):
-        yield function
-        if type(function) is functools.partial:
-            function = function.func
-        elif type(function) is FunctionType and hasattr(function, "__wrapped__"):
-            function = function.__wrapped__
-        else:
-            return
-
-
-def is_added(function: Any) -> bool:
-    for layer in _layers(function):
-        if type(layer) is FunctionType:
-            if _is_added_file(layer.__code__.co_filename):
-                return True
-        else:
-            owner = layer.__self__ if type(layer) is MethodType else layer
-            kind = owner if issubclass(type(owner), type) else type(owner)
-            if kind.__module__.partition(".")[0] not in ("torch", "builtins", "functools"):
-                return True
-    return False
-
-
-@functools.cache
-def _is_added_file(path: str) -> bool:
-    is_pythons = path.startswith(_PYTHON) and "-packages" not in path
-    return not (is_pythons or path.startswith((_TORCH, _OURS)))
-
-
-@functools.cache
-def is_of_program(path: str) -> bool:
-    """As against Python, and the packages that are installed, which their versions stand for."""
-    return _is_added_file(path) and "-packages" + os.sep not in path
+    return not is_generated and layers.is_of_program(value.__code__.co_filename)

@@ -5,6 +5,7 @@ function begins or ends. An observer only takes notes, and never makes the trace
 """
 
 import dataclasses
+import enum
 import logging
 import operator
 import re
@@ -13,7 +14,7 @@ import sys
 import typing
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import CodeType, ModuleType, UnionType, WrapperDescriptorType
+from types import CodeType, FunctionType, ModuleType, UnionType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
 import torch
@@ -23,7 +24,7 @@ from torch._dynamo.variables.torch import constant_fold_functions
 from torch._guards import Source, TracingContext
 
 from ..._native import Cure
-from . import acts, optimizers, origins, patching, python_uses
+from . import acts, layers, optimizers, origins, patching, python_uses
 from .constants import Constants
 from .modes import Modes
 
@@ -60,6 +61,24 @@ class Held(NamedTuple):
     is_new: bool
 
 
+class Glance(NamedTuple):
+    """Enough of a value to tell that it has been replaced, or has grown."""
+
+    kind: type
+    # Its text, its length, or its address if every read gives the same object.
+    mark: object
+
+    @classmethod
+    def at(cls, value: Any) -> "Glance":
+        kind = type(value)
+        if kind in (bool, int, float, str):
+            return cls(kind, value if value == value else None)
+        if issubclass(kind, (type, FunctionType, ModuleType, enum.Enum, torch.nn.Module)):
+            return cls(kind, id(value))
+        container = next((it for it in (dict, list, set, tuple) if issubclass(kind, it)), None)
+        return cls(kind, container and container.__len__(value))
+
+
 @dataclasses.dataclass
 class Trace:
     # Called with the translator and a module's name, before the traced code first imports that.
@@ -71,6 +90,7 @@ class Trace:
     refusal: tuple[str, Cure] | None = None
     # Each source in the order in which it was met, and whether its value may have been compiled in.
     read: dict[Source, bool] = dataclasses.field(default_factory=dict)
+    first_seen: dict[Source, Glance] = dataclasses.field(default_factory=dict)
     # The guards that Dynamo has left out because they are on a part of Python's library.
     left_out: list[Any] = dataclasses.field(default_factory=list)
     variables: list[Any] = dataclasses.field(default_factory=list)
@@ -179,6 +199,7 @@ def _built(trace: Trace, at: Locals, variable: Any) -> None:
     # A lazy constant gets its guard when it is used, unless its source is to have none.
     is_lazy = issubclass(kind, variables.LazyVariableTracker)
     is_used = not is_lazy or source.is_from_skip_guard_source(origin)
+    trace.first_seen.setdefault(origin, Glance.at(value))
     trace.read[origin] = is_used or trace.read.get(origin, False)
     if issubclass(type(value), set | frozenset):
         trace.sets.append(value)
@@ -337,6 +358,9 @@ def _called_stand_in(trace: Trace, at: Locals) -> None:
     is_of_process = getattr(function, "__module__", None) == "sys" and function is not sys.intern
     if is_of_process and not origins.is_of_releases(at["tx"].f_code.co_filename):
         trace.refuse(f"has the tracer run sys.{function.__name__}()")
+    stand_in = at["self"].polyfill_fn
+    if at["self"].can_constant_fold_through() and layers.is_added(stand_in):
+        trace.refuse(f"has the tracer run {function.__name__}() on constants")
 
 
 def _imported(trace: Trace, at: Locals, _: Any) -> None:

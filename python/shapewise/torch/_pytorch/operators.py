@@ -50,8 +50,10 @@ class Answer(NamedTuple):
     lines: list[str]
     # The custom operators that were reached.
     operators: list[Any]
-    # The functions from outside PyTorch that it called, each with its object if it is a method.
-    kernels: dict[CodeType, tuple[FunctionType, Any]]
+    # The functions from outside PyTorch that it called, each with the arguments that are its own.
+    kernels: dict[CodeType, tuple[FunctionType, list[Any]]]
+    # Those of them that a backward pass called.
+    formulas: list[CodeType]
 
 
 class _Number(NamedTuple):
@@ -133,9 +135,9 @@ def _arguments(node: Any) -> bytes:
 
 def ask(call: Call) -> Answer:
     """What the call and its backward pass come down to, and what that assumes of the sizes."""
-    target, answer = operator.attrgetter(call.name)(torch.ops), Answer([], [], {})
+    target, answer = operator.attrgetter(call.name)(torch.ops), Answer([], [], {}, [])
     if call.arguments is None:
-        return Answer([str(state.has_kernel(target, it)) for it in _FOR_FAKES], [target], {})
+        return Answer([str(state.has_kernel(target, it)) for it in _FOR_FAKES], [target], {}, [])
     args, kwargs, hints, needs_grad = pickle.loads(call.arguments)
     with contextlib.ExitStack() as stack:
         mode = stack.enter_context(backend.compiling_variant())
@@ -193,8 +195,8 @@ def _noting(answer: Answer) -> Iterator[None]:
             free = (frame.f_locals.get(it) for it in code.co_freevars)
             closure = tuple(map(CellType, free))
             function = FunctionType(code, frame.f_globals, closure=closure)
-            owner = frame.f_locals.get("self")
-            answer.kernels[code] = function, None if torch.is_tensor(owner) else owner
+            answer.kernels[code] = function, [*filter(_is_own, frame.f_locals.values())]
+            answer.formulas.extend([code] if torch._C._current_graph_task_id() >= 0 else [])
 
     if sys.getprofile() is not None:
         raise Unknowable("a Python profiler is running")
@@ -203,6 +205,12 @@ def _noting(answer: Answer) -> Iterator[None]:
         yield
     finally:
         sys.setprofile(None)
+
+
+def _is_own(argument: Any) -> bool:
+    """As a default is, or a method's object. The others come of the call."""
+    of_call = (torch.Tensor, torch.autograd.function.FunctionCtx, *torch.types.py_sym_types)
+    return not any(isinstance(it, of_call) for it in tree_leaves(argument))
 
 
 def _is_kernel(frame: FrameType) -> bool:

@@ -20,7 +20,7 @@ from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, ShapeEnv, free_symbols, guard_scalar
 from torch.utils._pytree import tree_map_only
 
-from . import backend, extensions, hints
+from . import backend, hints, layers
 
 # These hold real tensors or the program's classes, and say only where a node came from.
 _LEFT_BEHIND = {"grapharg", "source_fn_stack", "nn_module_stack", "fwd_source_fn_stack"}
@@ -163,7 +163,7 @@ def _by_name(value: Any) -> Any:
     name = value.__name__
     module = sys.modules.get(value.__module__)
     file = getattr(module, "__file__", None)
-    if value.__module__ in ("__main__", "__mp_main__") or (file and extensions.is_of_program(file)):
+    if value.__module__ in ("__main__", "__mp_main__") or (file and layers.is_of_program(file)):
         raise CannotTravel(f"it needs {value.__qualname__}, which is the program's own")
     # A decorator of PyTorch's leaves the qualified name of its own function.
     if "<locals>" in value.__qualname__ and getattr(module, name, None) is value:

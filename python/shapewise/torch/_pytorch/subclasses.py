@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from . import extensions
+from . import layers
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter, torch._subclasses.FakeTensor)
 
@@ -91,7 +91,7 @@ def sharding_rules(kind: type) -> Iterator[Any]:
     tables = (it for it in vars(dispatcher.sharding_propagator).values() if type(it) is dict)
     for operator, rule in (it for table in tables for it in table.items()):
         parts = [getattr(rule, "func", rule), *getattr(rule, "args", ())]
-        if added := [it for it in parts if callable(it) and extensions.is_added(it)]:
+        if added := [it for it in parts if callable(it) and layers.is_added(it)]:
             yield from (str(operator), added)
 
 

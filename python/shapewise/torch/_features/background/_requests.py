@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .... import _log
 from ..._model import sites
-from ..._pytorch import backend, extensions, scene, shipping, state, uncompiled, writes
+from ..._pytorch import backend, extensions, layers, scene, shipping, state, uncompiled, writes
 from ..._pytorch.shipping import CannotTravel
 from .. import stored_code
 from ._messages import Request
@@ -73,7 +73,7 @@ def _modules() -> list[str]:
                 raise CannotTravel(f"{title} is the program's own")
             name = getattr(part, "__globals__", {}).get("__name__") or type(part).__module__
             file = getattr(sys.modules.get(name), "__file__", None)
-            if file and name != "__main__" and not extensions.is_of_program(file):
+            if file and name != "__main__" and not layers.is_of_program(file):
                 modules.add(name)
     return sorted(modules)
 

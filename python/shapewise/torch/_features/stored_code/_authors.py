@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from ..._pytorch import extensions
+from ..._pytorch import layers
 
 # The parts of Python's library whose functions read nothing but their arguments.
 PURE = {"abc", "argparse", "builtins", "collections", "contextlib", "copy", "dataclasses", "enum"}
@@ -43,4 +43,4 @@ def is_of_program(module: Any) -> bool:
     package = str(own.get("__name__")).partition(".")[0]
     if package == "torch" or package in sys.stdlib_module_names:
         return False
-    return package == "__main__" or extensions.is_of_program(own.get("__file__") or "")
+    return package == "__main__" or layers.is_of_program(own.get("__file__") or "")

@@ -304,6 +304,11 @@ def _is_namespace(mapping: Any) -> bool:
     return is_globals or mapping is sys.modules or mapping is vars(os.environ).get("_data")
 
 
+def grows(value: Any) -> bool:
+    """Whether it gets keys that are no part of any condition."""
+    return _is_namespace(value) or state.is_registry(value)
+
+
 def is_environment(values: Callable[[Any], Any], source: Any) -> bool:
     return source.name.endswith("._data") and values(source) is vars(os.environ).get("_data")
 

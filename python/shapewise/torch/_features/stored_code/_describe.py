@@ -64,6 +64,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     _CACHED: ("__wrapped__",),
     slice: ("start", "stop", "step"),
     re.Pattern: ("pattern", "flags"),
+    re.Match: ("re", "string", "regs", "pos", "endpos"),
     logging.Logger: ("name",),
     contextvars.ContextVar: ("name",),
 }
@@ -301,6 +302,7 @@ class Describer:
             yield str(operator)
         elif state.is_operator(value) or kind.__module__ in ("typing", "types"):
             yield str(value) if kind is not types.SimpleNamespace else describe(vars(value))
+            yield from map(self.loosely, parts_of_annotation(value))
         elif kind is types.GeneratorType:
             # The tracer traces one that has not started, with its arguments compiled in.
             if inspect.getgeneratorstate(value) == inspect.GEN_CREATED:
@@ -410,11 +412,19 @@ def is_of_ranks(kind: type) -> bool:
 
 
 def is_its_repr(value: Any) -> bool:
-    """The last is a field of a named tuple."""
     kind = type(value)
-    return (
-        issubclass(kind, COMPARED) or state.is_placement(value) or kind.__name__ == "_tuplegetter"
-    )
+    is_of_numbers = kind.__name__ in ("finfo", "iinfo") or kind.__module__ == "numpy.dtypes"
+    is_field = kind.__name__ == "_tuplegetter"
+    return issubclass(kind, COMPARED) or state.is_placement(value) or is_of_numbers or is_field
+
+
+def parts_of_annotation(value: Any) -> list[Any]:
+    """The classes and values inside one such as `list[int]`."""
+    kind = type(value)
+    if kind.__module__ != "typing" and kind not in (types.GenericAlias, types.UnionType):
+        return []
+    names = ("__origin__", "__args__", "__metadata__", "__bound__", "__supertype__")
+    return [getattr(value, it, None) for it in names]
 
 
 def attributes(value: Any) -> Any:

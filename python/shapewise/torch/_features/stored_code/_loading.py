@@ -14,7 +14,7 @@ from ..._model.compilation import Compilation, Graph
 from ..._pytorch import backend, carried, frames, inputs, optimizers
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import CompileCall
-from . import _operators, _reasons
+from . import _operators, _questions, _reasons
 from ._conditions import Scope
 from ._reasons import Mismatch
 from ._stored_frame import Body, Compiled, Import, Optimizer, Packed
@@ -34,8 +34,7 @@ class Candidate:
         if settings != head.settings:
             raise Mismatch(_reasons.changed_setting(head.settings, settings), 0)
         for step in head.imports:
-            if step.module not in sys.modules:
-                self._import(step, repeated)
+            self._import(step, repeated)
             if (step.module in sys.modules) != step.has_succeeded:
                 raise Mismatch(f"the import of {step.module} ends in another way", 2)
         with contextlib.ExitStack() as undo:
@@ -69,6 +68,9 @@ class Candidate:
                 name = _reasons.name_of(source.name)
                 raise Mismatch(f"{name} has another mark for a static address", 1 << 19)
         _operators.check(head.operators)
+        if head.operators or _questions.may_have_effects(head.conditions.questions):
+            # The program's code has run, and the trace would have read what that has left.
+            head.conditions.check(self._call.frame, self._constants, sizes)
         return body
 
     def check_symbols(self, body: Body, this: Compilation) -> None:
@@ -89,6 +91,8 @@ class Candidate:
         """A trace of this call would get as far, and then import the same."""
         sizes = [it for it in self.head.conditions.guards.on_shapes if "['__import_" not in it]
         step.before.check(self._call.frame, self._constants, sizes)
+        if step.module in sys.modules:
+            return
         try:
             step.before.modes.call_aside(importlib.import_module, step.module)
         except ImportError:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import extensions, operators
+from ..._pytorch import extensions, layers, operators
 from . import _reach
 from ._reasons import Mismatch, NotStorable
 
@@ -33,7 +33,12 @@ def check(stored: list[Operator]) -> None:
 
 
 def _digest(call: operators.Call) -> str:
-    lines, reached, kernels = operators.ask(call)
+    lines, reached, kernels, in_backward = operators.ask(call)
+    # A gradient may have other strides than the sample, and lead into another branch.
+    sampled = [kernels[it] for it in in_backward if layers.is_of_program(it.co_filename)]
+    if unknown := _reach.of(sampled, enters_packages=False).unknown:
+        reason = f"the gradient of {call.name} can read {unknown}, which no key covers"
+        raise NotStorable(reason, Cure.ReadOnce)
     # What these read from outside the process shows in their answer.
     formulas = [it for operator in reached for it in operators.formulas(operator)]
     is_asked = call.arguments is not None

@@ -52,12 +52,6 @@ def notes_on(kind: type) -> Iterator[Any]:
         yield from (field.name, field.metadata)
 
 
-def of_annotation(annotation: Any) -> list[Any]:
-    """The classes and values inside one such as `list[int]`."""
-    names = ("__origin__", "__args__", "__metadata__", "__bound__", "__supertype__")
-    return [getattr(annotation, it, None) for it in names]
-
-
 def labels_of(value: Any, names: set[str]) -> Iterator[str]:
     """Those of a function's that have one of the names, and are not among its attributes."""
     if type(value) in (FunctionType, property):

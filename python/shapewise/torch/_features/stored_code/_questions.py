@@ -124,6 +124,11 @@ def record(
     return list(questions.values())
 
 
+def may_have_effects(questions: Sequence[Question]) -> bool:
+    """Whether asking runs code of the program's, other than the tracer's own lookups."""
+    return any(it.modes is not None and it.ask != "lookup" for it in questions)
+
+
 def of_settings() -> Question:
     """For a frame that imports a module, and so may be compiled under other settings than those
     that it began with."""
@@ -207,6 +212,7 @@ def _of_call(ask: str, call: Call) -> _Pending:
         or (method == "__eq__" and callable(call.args[-1]))
     )
     about = (function, call.args, call.kwargs) if method != "__hash__" else (NOTHING,)
+    ask = "lookup" if is_probe else ask
     return _Pending(ask, about, f"{name} has another result", None if is_probe else refusal, call)
 
 

@@ -26,10 +26,19 @@ import torch
 import torch.utils._config_module
 
 from ..._fingerprint import long_digest
-from ..._pytorch import extensions, origins, state, subclasses, triton_kernels, untraced
+from ..._pytorch import extensions, layers, origins, state, subclasses, triton_kernels, untraced
 from . import _outside, _parts
 from ._authors import KNOWN, PURE, USUAL, Author, is_of_program, module_of
-from ._describe import code_digest, is_its_repr, is_of_ranks, is_plain, nested, text_of, value_of
+from ._describe import (
+    code_digest,
+    is_its_repr,
+    is_of_ranks,
+    is_plain,
+    nested,
+    parts_of_annotation,
+    text_of,
+    value_of,
+)
 
 _MOST_VALUES, _MOST_ELEMENTS = 50_000, 4096
 _IMPURE_BUILTINS = {"open", "input", "eval", "exec", "__import__", "globals", "vars", "hash"}
@@ -256,7 +265,7 @@ class _Walk:
             yield from self._operator(operator)
         elif kind.__module__ == "typing" or kind in (types.GenericAlias, types.UnionType):
             yield str(value)
-            yield from _parts.of_annotation(value) if self._is_within_program else ()
+            yield from parts_of_annotation(value) if self._is_within_program else ()
         elif triton_kernels.is_kernel(value):
             yield kind
             yield from triton_kernels.parts_of(value)
@@ -307,7 +316,7 @@ class _Walk:
         code, scope = function.__code__, function.__globals__
         # A dataclass's methods are generated, in the module of the class.
         path = scope.get("__file__") if code.co_filename == "<string>" else None
-        is_programs = extensions.is_of_program(path or code.co_filename)
+        is_programs = layers.is_of_program(path or code.co_filename)
         is_entered = is_programs or self._enters(sys.modules.get(str(scope.get("__name__"))))
         yield from (self._name(function), function.__name__)
         if str(scope.get("__name__")).startswith("torch.distributed"):

@@ -18,7 +18,7 @@ from ..._pytorch import backend, frames, inputs, operators, subclasses, watcher,
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes
-from ..._pytorch.observers import NOTHING, Trace
+from ..._pytorch.observers import NOTHING, Glance, Trace
 from . import _addresses, _checker, _conditions, _describe, _keys, _questions, _reasons
 from ._conditions import Condition, Conditions, Facts
 from ._describe import Names
@@ -119,6 +119,7 @@ class Recording:
             else:
                 on_sources.append(_condition(facts, source, read.get(source, False)))
         found = {it.source: values(it.source) for it in on_sources}
+        self._require_unchanged(found)
         tensors = {id(it): it for source, it in found.items() if _is_input(source, it, guards)}
         for source, asked in trace.asked_of_tensors.items():
             if source in found:
@@ -161,6 +162,17 @@ class Recording:
             Modes.now(),
         )
         return conditions, facts
+
+    def _require_unchanged(self, found: dict[Any, Any]) -> None:
+        """Conditions describe values as they are now. An import, a constant or another thread may
+        have changed one since the trace read it."""
+        # The tracer makes an optimizer's state, and so does a load.
+        made = tuple(it.name for it in self.trace.optimizers)
+        for source, value in found.items():
+            has_changed = self.trace.first_seen.get(source, now := Glance.at(value)) != now
+            if has_changed and not (_conditions.grows(value) or source.name.startswith(made)):
+                name = _reasons.name_of(source.name)
+                raise NotStorable(f"{name} changed while it was being compiled", Cure.MoveOut)
 
     def _stands(self, source: Any, traced: frames.Traced) -> bool:
         """A try that Dynamo gave up may have read through globals that are gone."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import configuration, extensions, state
+from ..._pytorch import configuration, extensions, layers, state
 from . import _reach
 from ._describe import Describer
 from ._reasons import NotStorable
@@ -39,8 +39,11 @@ def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, s
             raise entry.refuse()
         described[entry.title] = described.get(entry.title, "") + entry.digest
     # The effect of these shows in the ATen graph.
-    patches = (*extensions.tracer_patches(), *extensions.inner_patches())
-    described |= {title: _shallow(it) for title, it in patches}
+    described |= {title: _shallow(it) for title, it in extensions.tracer_patches()}
+    for title, patch in extensions.inner_patches():
+        if (entry := _Entry(title, *_reach.of(patch, enters_packages=False))).unknown:
+            raise entry.refuse()
+        described[title] = entry.digest
     return described
 
 
@@ -76,7 +79,7 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
     for title, value in extensions.compiler_patches():
         yield _Entry(title, *_reach.of(value))
     for title, value in extensions.patches():
-        if extensions.is_added(value) and extensions.is_of_an_operator(title):
+        if layers.is_added(value) and extensions.is_of_an_operator(title):
             yield _Entry(title, *_reach.of(value), shows_in_aten=True)
         else:
             # Most are wrappers of functions that no graph calls, such as `torch.load`.

@@ -1,0 +1,94 @@
+"""Looks through wrappers, to tell code that was added from what Python and PyTorch ship."""
+
+import contextlib
+import functools
+import os
+import sysconfig
+from collections.abc import Iterator
+from types import FunctionType, MethodType
+from typing import Any
+
+import torch
+
+from . import origins
+
+_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_PYTHON = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
+_WRAPPERS = (FunctionType, type(functools.cache(len)))
+_SHOWN = (type(None), bool, int, float, str, torch.dtype)
+_SHOWN_TOO = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+# Inductor's own wrappers lie this deep around a lowering or a pattern's handler.
+_DEPTH = 5
+
+
+def of(function: Any) -> Iterator[Any]:
+    """It, and what it wraps."""
+    for _ in range(16):
+        yield function
+        if type(function) is functools.partial:
+            function = function.func
+        elif type(function) in _WRAPPERS and hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        else:
+            return
+
+
+def is_added(function: Any) -> bool:
+    for layer in of(function):
+        if type(layer) is FunctionType:
+            if is_added_file(layer.__code__.co_filename):
+                return True
+        else:
+            owner = layer.__self__ if type(layer) is MethodType else layer
+            kind = owner if issubclass(type(owner), type) else type(owner)
+            if kind.__module__.partition(".")[0] not in ("torch", "builtins", "functools"):
+                return True
+    return False
+
+
+def added_within(function: Any, depth: int = _DEPTH) -> list[Any]:
+    """The added functions that it is, or that it holds in closures and arguments."""
+    if type(function) not in (*_WRAPPERS, functools.partial):
+        return [function] if callable(function) and _is_added_callable(function) else []
+    if type(function) is FunctionType and is_added_file(function.__code__.co_filename):
+        return [function]
+    inner = [it for part in _parts(function) if depth for it in added_within(part, depth - 1)]
+    # A partial's arguments are for the added function.
+    return [function] if inner and type(function) is functools.partial else inner
+
+
+def outline(function: Any, depth: int = _DEPTH) -> str:
+    """Tells apart what a program can make of PyTorch's own functions, with no code of its own."""
+    if type(function) in _SHOWN or issubclass(type(function), _SHOWN_TOO):
+        return str(function)
+    parts = [outline(it, depth - 1) for it in _parts(function) if depth]
+    keywords = [*function.keywords] if type(function) is functools.partial else ""
+    return f"{getattr(function, '__qualname__', type(function).__name__)}{keywords}{parts}"
+
+
+def _is_added_callable(value: Any) -> bool:
+    """Inductor's closures hold classes and enums of other packages too."""
+    return not issubclass(type(value), type) and is_added(value)
+
+
+def _parts(function: Any) -> Iterator[Any]:
+    if type(function) is functools.partial:
+        yield from (function.func, *function.args, *function.keywords.values())
+    elif type(function) is FunctionType:
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):
+                yield cell.cell_contents
+    elif type(function) in _WRAPPERS:
+        yield function.__wrapped__
+
+
+@functools.cache
+def is_added_file(path: str) -> bool:
+    is_pythons = path.startswith(_PYTHON) and "-packages" not in path
+    return not (is_pythons or path.startswith((origins.TORCH, _OURS)))
+
+
+@functools.cache
+def is_of_program(path: str) -> bool:
+    """As against Python, and the packages that are installed, which their versions stand for."""
+    return is_added_file(path) and "-packages" + os.sep not in path
