@@ -16,8 +16,9 @@ HARMLESS = {"body_of_an_operator", "contents_of_a_static_tensor", "optimizer_tha
 QUICK = {"variable", "module_among_the_globals", "break_in_a_callee", "frame_that_is_given_up"}
 QUICK |= {"fake_kernel", "gradient_formula", "source_of_a_triton_kernel", "metadata_of_a_subclass"}
 QUICK |= {"setting_that_a_subclass_reads", "hyperparameter", "function_mode"}
-# What each release lacks at the first level.
-ALWAYS_TRACED = OPTIMIZERS if version("torch").startswith("2.14.") else set()
+# Its formula names a kernel that PyTorch does not hand out.
+ALWAYS_TRACED = {"gradient_that_calls_an_operator"}
+ALWAYS_TRACED |= OPTIMIZERS if version("torch").startswith("2.14.") else set()
 TWO_RANKS = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
 
 
@@ -45,10 +46,8 @@ def test_no_change_is_a_hit_and_a_change_is_a_miss(project, monkeypatch, names):
     assert "SETTINGS.factor: 2, now 3" in reasons
     if names != QUICK:
         traced(2, flag="--verify-code")
-        assert {it["event"] for it in why(project)["stored_code"]} <= {
-            *("verified", "carried", "unverified"),
-            *["unstored"] * bool(ALWAYS_TRACED),
-        }
+        events = {it["event"] for it in why(project)["stored_code"]}
+        assert events <= {"verified", "carried", "unverified", "unstored"}
 
 
 UNTRACED = ["subclass_cases.py", "patch_cases.py"]

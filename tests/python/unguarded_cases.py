@@ -135,7 +135,7 @@ def registry_that_an_import_fills():
     from library import PLUGINS
 
     if K == 3:
-        import library.plugin
+        import library.plugin  # noqa: F401
 
     def count():
         before = len(PLUGINS)

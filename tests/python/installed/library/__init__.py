@@ -12,6 +12,7 @@ import torch
 from . import config, envs
 
 FACTOR = 1
+PLUGINS = []
 ARRAY, TABLE = None, {}
 VARIABLE = contextvars.ContextVar("factor")
 PREFIX = "library"
