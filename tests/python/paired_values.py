@@ -1,12 +1,14 @@
 """Pairs of values that differ in one respect: `make(text, 0)` and `make(text, 1)`.
 
-As a program, it stores a function for each use of the first value that tells the two apart, and
-calls it with the second. It prints the uses for which stored code gave what tracing does not.
+`python paired_values.py argument|default` stores a function for each use of the first value that
+tells the two apart, and calls it with the second. It prints the uses for which stored code gave
+what tracing does not.
 """
 
 import importlib
 import json
 import re
+import sys
 
 import numpy as np
 import torch
@@ -233,6 +235,8 @@ logging.Logger("ab"[k])
 logging.Logger("a", 10 + 20 * k)
 given(logging.Logger("a"), a=k)
 torch.Size([k, 1])
+torch.utils._ordered_set.OrderedSet([k, 1 - k])
+torch._C._SDPBackend(k)
 torch.device("cpu", k)
 torch.finfo((torch.half, torch.float)[k])
 torch.iinfo((torch.int8, torch.int32)[k])
@@ -301,15 +305,19 @@ def make(text, k):
 
 
 def outcome(function, text, k):
+    """Dynamo has no source for a default of an object that the traced code has made."""
+    value = make(text, k)
+    holder = kind(find=lambda _, kept=(value,): kept[0])
     try:
-        result = function(torch.ones(1), make(text, k), make(text, 0))[1]
+        result = function(torch.ones(1), value, holder, make(text, 0))[1]
     except Exception:
         return None
     return re.sub("0x[0-9a-f]+", "", repr(result))
 
 
 def function_of(use, name):
-    function = evaluate(f"lambda x, it, first: (x, {use})")
+    found = "value" if sys.argv[1] == "argument" else "holder().find()"
+    function = evaluate(f"lambda x, value, holder, first: (x, (lambda it: {use})({found}))")
     function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
     return function
 

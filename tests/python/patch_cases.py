@@ -11,6 +11,7 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from subclass_cases import library, two_ranks
 from switched import K, X, apart, case, gives, operator
 from torch.distributed import tensor
@@ -90,6 +91,58 @@ def decomposition_that_is_a_partial():
         is_right = gives(lambda x: x.relu(), X.clamp(max=K))
     decomposition.fast_random_decomps.cache_clear()
     return is_right
+
+
+@case
+def decomposition_that_is_pytorchs():
+    from torch._inductor import decomposition
+
+    chosen = operator("chosen", CPU=torch.clone, Meta=torch.empty_like).default
+    decomposition.register_decomposition(chosen)(function := (F.relu if K == 2 else F.softsign))
+    decomposition.fast_random_decomps.cache_clear()
+    return gives(lambda x: chosen(x), function(X))
+
+
+@case
+def kernel_for_a_mode():
+    def kernel(mode, x):
+        with mode:
+            return x * K
+
+    functional = operator("functional", CPU=torch.clone, Meta=torch.empty_like).default
+    functional.py_impl(torch._subclasses.functional_tensor.FunctionalTensorMode)(kernel)
+    return gives(lambda x: functional(x), X * K)
+
+
+@case
+def flag_that_a_lowering_reads():
+    from torch._inductor import lowering
+
+    def by_flag(x):
+        return lowering.mul(x, 2 if torch.backends.mha.get_fastpath_enabled() else 3)
+
+    flagged = operator("flagged", CPU=torch.clone, Meta=torch.empty_like).default
+    lowering.register_lowering(flagged)(by_flag)
+    with mock.patch.object(torch.backends.mha, "_is_fastpath_enabled", K == 2):
+        return gives(lambda x: flagged(x), X * K)
+
+
+@case
+def fusion_that_is_registered():
+    from torch._inductor.fx_passes import group_batch_fusion as fusions
+
+    class Scaling(fusions.BatchFusion):
+        def match(self, node):
+            return node.target is torch.ops.aten.mul.Tensor or None
+
+        def fuse(self, graph, nodes):
+            for node in nodes:
+                node.args = (node.args[0], K)
+
+    options = {"post_grad_fusion_options": {"scaling": {"min_fuse_set_size": 1}}}
+    with mock.patch.dict(fusions.POST_GRAD_FUSIONS, scaling=Scaling):
+        results = torch.compile(lambda x, y: (x * 7, y * 7), options=options)(X, X + 1)
+    return torch.equal(results[0], X * K)
 
 
 class Rewriter:

@@ -248,6 +248,15 @@ def documentation_of_a_function():
 
 
 @case
+def name_that_is_computed():
+    settings = types.ModuleType("settings")
+    settings.__file__ = __file__
+    setattr(settings, f"use_{K}", True)
+    suffix = 3
+    return negates_by(lambda x: x.inner * (2 + hasattr(settings, f"use_{suffix}")))
+
+
+@case
 def class_in_an_annotation():
     annotation = list[type("Scaled", (), {"factor": K})]
     return negates_by(lambda x: x.inner * annotation.__args__[0].factor)

@@ -62,6 +62,7 @@ REFUSED |= {"object_with_native_state", "limit_of_recursion", "body_under_a_subc
 REFUSED |= {"objects_that_compare_in_c", "question_about_a_symbol"}
 REFUSED |= {"registry_that_an_import_fills", "function_that_is_folded_through"}
 REFUSED |= {"large_table_of_a_formula", "mock_of_a_helper"}
+REFUSED |= {"attribute_that_a_constant_adds", "name_that_is_computed"}
 # Only a trace registers it, until the second switch imports it first.
 LATE = "operator_that_is_registered_late"
 UNGUARDED = {"variable_that_was_unset", "order_of_keys_that_are_tuples", "operator_that_raised"}
@@ -71,6 +72,7 @@ UNGUARDED |= {"file_of_a_package", "decomposition_under_a_subclass", "patch_of_a
 UNGUARDED |= {"singleton_in_a_cache", "pass_that_an_import_sets", "state_that_pytorch_keeps"}
 UNGUARDED |= {"slice_that_a_foreach_writes_to", "tangent_of_an_input", "branch_of_a_formula"}
 UNGUARDED |= {"objects_that_compare_in_c", "constant_that_counts", "constant_under_autocast"}
+UNGUARDED |= {"mark_on_a_method"}
 
 
 @pytest.mark.parametrize(

@@ -107,9 +107,10 @@ def test_no_difference_in_two_thousand_changes_and_nine_in_ten_programs_load(pro
 
 
 @pytest.mark.slow
-def test_no_use_of_a_value_hides_a_change_in_it(project):
+@pytest.mark.parametrize("route", ["argument", "default"])
+def test_no_use_of_a_value_hides_a_change_in_it(project, route):
     shutil.copy(Path(__file__).with_name("paired_values.py"), project.folder)
-    found = result(project.run("paired_values.py", flags=["--reuse-code"], timeout=1800))
+    found = result(project.run("paired_values.py", route, flags=["--reuse-code"], timeout=1800))
     assert not found["stale"] and found["tried"] > 500, found
 
 

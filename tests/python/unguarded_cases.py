@@ -181,6 +181,28 @@ def large_table_of_a_formula():
 
 
 @case
+def mark_on_a_method():
+    layer = type("Layer", (), {"act": lambda self: None})()
+    vars(type(layer).act).update({"doubled": True} if K == 3 else {})
+    return cuts_to(lambda: 2 + getattr(layer.act, "doubled", False))
+
+
+@case
+def attribute_of_an_ordered_dict():
+    weights = collections.OrderedDict()
+    vars(weights).update({"_metadata": 1} if K == 3 else {})
+    return cuts_to(lambda: 2 + hasattr(weights, "_metadata"))
+
+
+@case
+def attribute_that_a_constant_adds():
+    backend = type("Backend", (), {})()
+    vars(backend).update({"is_set": True} if K == 3 else {})
+    set_up = torch.compiler.assume_constant_result(lambda: setattr(backend, "is_set", True) or 2)
+    return cuts_to(lambda: hasattr(backend, "is_set") + set_up())
+
+
+@case
 def question_about_a_symbol():
     def same(x, y):
         return x[: 2 + statically_known_true(x.size(0) == y.size(0))]

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import torch
@@ -96,6 +96,14 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         ):
             yield f"the variable {name}", os.environ.get(name)
     yield "Triton's libdevice", _libdevice(options)
+
+
+def named(names: Set[str]) -> Iterator[str]:
+    """The plain settings with one of the names, those that are left out of the key too."""
+    for config, _ in _configs() if names else ():
+        for name in sorted(it for it in config._config if it.rpartition(".")[2] in names):
+            if type(value := getattr(config, name)) in (type(None), bool, int, float, str):
+                yield f"{name} {value}"
 
 
 def tracer_settings() -> Iterator[tuple[str, Any]]:

@@ -4,6 +4,7 @@ Nothing here imports Inductor's compiler unless it says so. A table whose module
 as PyTorch ships it.
 """
 
+import abc
 import functools
 import importlib
 import re
@@ -40,6 +41,8 @@ _NATIVE = (torch._C._nn, torch._VF)
 _OF_THE_COMPILER = {"torch", "torchgen", "functorch", "torch_xla", "jax", "flydsl", "cutlass"}
 _OF_THE_COMPILER |= {"cutlass_cppgen", "cutlass_library", *origins.DEPENDENCIES}
 _OF_THE_COMPILER |= sys.stdlib_module_names
+_SHIPPED_SPACES = {"aten", "prims", "rngprims", "quantized", "quantized_decomposed", "sparse"}
+_SHIPPED_SPACES |= {"mkl", "mkldnn", "onednn", "fsdp", "symm_mem"}
 _PREFIX = re.compile("^(linalg|special|fft)_")
 # A kernel may be traced through or run on constants, and PyTorch does not say which function it is.
 _KERNEL = re.compile(r"aten/(.*)/(?!Meta$)\w*")
@@ -77,8 +80,8 @@ _untouched: set[str] = set()
 _as_shipped: dict[str, str] = {}
 # For each module: copies of its tables, and their digest.
 _latest: dict[str, tuple[list[dict[Any, Any]], str]] = {}
-# By a table's address: its keys and values when it was last read, and those that were wanted.
-_selections: dict[int, tuple[list[Any], list[tuple[Any, Any]]]] = {}
+# By a table's address and a test: its keys and values when it was last read, and those that passed.
+_selections: dict[tuple[int, Any], tuple[list[Any], list[tuple[Any, Any]]]] = {}
 # By its address: a function, and the added ones that it holds.
 _searched: dict[int, tuple[Any, list[Any]]] = {}
 
@@ -132,23 +135,36 @@ def found() -> Iterator[Extension]:
     """All that runs code from outside PyTorch."""
     for table in torch._decomp.global_decomposition_table.values():
         # Every start reads these, so their closures are left to Inductor's copy.
-        for operator, it in _select(table, lambda it: type(it) is not FunctionType or is_added(it)):
+        for operator, it in _items(table, table, _is_added_decomposition):
             yield Extension(f"the decomposition of {operator}", it, operator, True)
     for module, names in _TABLES.items():
         loaded = vars(sys.modules[module]) if module in sys.modules else {}
         for name, kind in (it for it in names.items() if it[0] in loaded):
-            for operator, it in _select(loaded[name], _holds_added_code):
+            for operator, it in _items(loaded[name], loaded[name], _is_added_rule):
                 yield Extension(f"the {kind} of {operator}", it, operator, kind != "lowering")
     yield from _layout_constraints()
     yield from _no_ops()
     yield from _python_kernels()
     yield from _generators()
+    yield from _registered()
     for name, passes in _modules("torch._inductor.fx_passes."):
         yield from _patterns(name, passes)
 
 
-def _holds_added_code(function: Any) -> bool:
-    return is_added(function) or bool(_added_within(function))
+def _is_added_decomposition(operator: Any, function: Any) -> bool:
+    return type(function) is not FunctionType or is_added(function) or _is_added_operator(operator)
+
+
+def _is_added_rule(operator: Any, function: Any) -> bool:
+    is_for_added = _is_added_operator(operator) and not _falls_back(function)
+    return is_for_added or is_added(function) or bool(_added_within(function))
+
+
+def _is_added_operator(operator: Any) -> bool:
+    """A rule for one is the program's choice, even if it is a function of PyTorch's."""
+    space = str(getattr(operator, "namespace", None) or str(operator).partition(".")[0])
+    is_shipped = space in _SHIPPED_SPACES or space.startswith("_")
+    return not is_shipped and state.is_custom_operator(operator)
 
 
 def rules_of(operator: Any) -> list[Extension]:
@@ -166,10 +182,10 @@ def _items(
 ) -> list[tuple[Any, Any]]:
     """Every frame asks about thousands of entries, which seldom change."""
     contents = [*table, *table.values()]
-    before, selected = _selections.get(id(owner), ([], []))
+    before, selected = _selections.get((id(owner), is_wanted.__code__), ([], []))
     if len(before) != len(contents) or not all(map(is_, before, contents)):
         selected = [it for it in list(table.items()) if is_wanted(*it)]
-        _selections[id(owner)] = contents, selected
+        _selections[id(owner), is_wanted.__code__] = contents, selected
     return selected
 
 
@@ -227,11 +243,28 @@ def _generators() -> Iterator[Extension]:
         yield Extension("Inductor's handler of choices", choices, None, False)
 
 
+def _registered() -> Iterator[Extension]:
+    """The entries of Inductor's other registries, such as that of fusions."""
+    for module_name, module in _modules("torch._inductor."):
+        for name, table in _items(module, vars(module), _is_registry):
+            for key, it in list(table.items() if type(table) is dict else enumerate(table)):
+                if type(it) in (FunctionType, type, abc.ABCMeta) and _is_outsider("", it):
+                    yield Extension(f"an entry of {module_name}.{name}", [key, it], None, False)
+
+
+def _is_registry(name: str, value: Any) -> bool:
+    # Some modules have the lowerings under such a name.
+    lowerings = getattr(sys.modules.get(_LOWERINGS), "lowerings", None)
+    return type(value) in (dict, list) and name.isupper() and value is not lowerings
+
+
 def _python_kernels() -> Iterator[Extension]:
     families = list(filter(None, map(vars(torch.ops.aten).get, torch.ops.aten._dir)))
     operators = _overloads(sum(len(it._dir) for it in families))
-    for kernel in _added(tuple([kernel for it in operators for kernel in it.py_kernels.values()])):
-        for operator in (it for it in operators if kernel in it.py_kernels.values()):
+    for kernel in _added(
+        tuple([kernel for it in operators for kernel in state.python_kernels(it)])
+    ):
+        for operator in (it for it in operators if kernel in state.python_kernels(it)):
             yield Extension(f"a Python kernel of {operator}", kernel, operator, True)
 
 
@@ -290,10 +323,10 @@ def _patterns(name: str, module: ModuleType) -> Iterator[Extension]:
         members = held.values() if type(held) is dict else held if type(held) is list else [held]
         for place, matcher in enumerate(it for it in members if type(it) is kind):
             for entry in (it for entries in matcher.patterns.values() for it in entries):
-                parts = filter(callable, vars(entry).values())
+                parts = list(filter(callable, vars(entry).values()))
                 if added := [it for part in parts for it in _added_within(part)]:
                     title = f"the pattern {getattr(added[0], '__qualname__', '')}"
-                    whole = [added, entry.pattern, name, label, place]
+                    whole = [added, entry.pattern, name, label, place, *map(layers.outline, parts)]
                     yield Extension(title, whole, None, name.endswith(".pre_grad"))
 
 

@@ -1,6 +1,7 @@
 """Looks through wrappers, to tell code that was added from what Python and PyTorch ship."""
 
 import contextlib
+import enum
 import functools
 import os
 import sysconfig
@@ -16,7 +17,7 @@ _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _PYTHON = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _WRAPPERS = (FunctionType, type(functools.cache(len)))
 _SHOWN = (type(None), bool, int, float, str, torch.dtype)
-_SHOWN_TOO = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+_SHOWN_TOO = (enum.Enum, torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 # Inductor's own wrappers lie this deep around a lowering or a pattern's handler.
 _DEPTH = 5
 

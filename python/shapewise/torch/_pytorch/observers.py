@@ -6,6 +6,8 @@ function begins or ends. An observer only takes notes, and never makes the trace
 
 import dataclasses
 import enum
+import functools
+import inspect
 import logging
 import operator
 import re
@@ -14,7 +16,14 @@ import sys
 import typing
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import CodeType, FunctionType, ModuleType, UnionType, WrapperDescriptorType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    ModuleType,
+    UnionType,
+    WrapperDescriptorType,
+)
 from typing import Any, NamedTuple
 
 import torch
@@ -32,6 +41,16 @@ Locals = Mapping[str, Any]
 NOTHING: Any = object()
 # The fields in which a variable has the real object that it stands for.
 _FIELDS = ("value", "fn", "fn_cls", "wrapper_obj", "descriptor", "cv_obj")
+_LASTING = (
+    type,
+    FunctionType,
+    ModuleType,
+    enum.Enum,
+    functools.partial,
+    torch.nn.Module,
+    torch._ops.OperatorBase,
+    torch._ops.OpOverloadPacket,
+)
 # An edit of a comment changes these, and so does a move to another folder.
 _POSITIONS = {"co_filename", "co_firstlineno", "tb_lineno", "lineno", "filename", "line"}
 _OF_SIZES = re.compile(
@@ -71,9 +90,11 @@ class Glance(NamedTuple):
     @classmethod
     def at(cls, value: Any) -> "Glance":
         kind = type(value)
-        if kind in (bool, int, float, str):
+        if kind in (bool, int, float, complex, str, bytes, range, torch.dtype, torch.device):
             return cls(kind, value if value == value else None)
-        if issubclass(kind, (type, FunctionType, ModuleType, enum.Enum, torch.nn.Module)):
+        if kind is BuiltinFunctionType:
+            return cls(kind, value.__qualname__)
+        if issubclass(kind, _LASTING):
             return cls(kind, id(value))
         container = next((it for it in (dict, list, set, tuple) if issubclass(kind, it)), None)
         return cls(kind, container and container.__len__(value))
@@ -101,6 +122,10 @@ class Trace:
     # By address: each object that was asked for attributes, with their names.
     asked: dict[int, tuple[Any, set[str]]] = dataclasses.field(default_factory=dict)
     asked_of_tensors: dict[Source | None, set[str]] = dataclasses.field(default_factory=dict)
+    # The same where the variable keeps no real object, as that of a dict or a partial does not.
+    asked_of_others: dict[Source, set[str]] = dataclasses.field(default_factory=dict)
+    # The attributes that an object lacked when it was first asked for them.
+    lacked: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
     asked_of_torch: set[str] = dataclasses.field(default_factory=set)
     # Every name that was looked up, in whatever, and those of globals that were not found.
     names: set[str] = dataclasses.field(default_factory=set)
@@ -139,6 +164,11 @@ class Trace:
     def refuse_as(self, reason: str, cure: Cure) -> None:
         self.refusal = self.refusal or (reason, cure)
 
+    def ask(self, value: Any, name: str) -> None:
+        if name not in (names := self.asked.setdefault(id(value), (value, set()))[1]):
+            names.add(name)
+            self.lacked += [(value, name)] if lacks(value, name) else []
+
     def kernels(self) -> list[Any]:
         return [it.kernel for it in self.variables if type(it).__name__ == "TritonKernelVariable"]
 
@@ -154,6 +184,17 @@ class Trace:
                 kind = type(fields.get("mutation_type"))
                 is_new = issubclass(kind, AttributeMutationNew | ValueMutationNew)
                 yield Held(value, fields.get("source"), is_new)
+
+
+def lacks(value: Any, name: str) -> bool:
+    """For certain: a `__getattr__` may make an attribute when it is asked, and so may PyTorch."""
+    if issubclass(type(value), ModuleType):
+        own = object.__getattribute__(value, "__dict__")
+        if "__getattr__" in own or str(own.get("__name__")).startswith("torch"):
+            return False
+    hook = inspect.getattr_static(type(value), "__getattr__", torch.nn.Module.__getattr__)
+    is_plain = hook is torch.nn.Module.__getattr__ and "dynamo" not in name
+    return is_plain and inspect.getattr_static(value, name, NOTHING) is NOTHING
 
 
 def where() -> str:
@@ -237,11 +278,15 @@ def looked_up(trace: Trace, at: Locals) -> None:
 
 def _ask(trace: Trace, variable: Any, name: str) -> None:
     trace.names.add(name)
+    # A method has the attributes of its function.
+    variable = _realized(vars(variable).get("im_func", variable))
     kind, value = type(variable), real(variable)
     if issubclass(kind, variables.TensorVariable):
         trace.asked_of_tensors.setdefault(variable.source, set()).add(name)
     elif value is not NOTHING:
-        trace.asked.setdefault(id(value), (value, set()))[1].add(name)
+        trace.ask(value, name)
+    elif variable.source is not None:
+        trace.asked_of_others.setdefault(variable.source, set()).add(name)
     if name in _POSITIONS and (type(value) is CodeType or kind.__module__.endswith(".exception")):
         trace.refuse("reads a line number or the path of a file")
 

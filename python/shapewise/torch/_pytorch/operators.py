@@ -299,7 +299,7 @@ def declaration(target: Any) -> Iterator[Any]:
         yield from (str(it._schema), sorted(map(str, it.tags)), str(entry.effect.effect))
         # `triton_op` is such a rule.
         yield list(entry.torch_dispatch_rules._data.values())
-        yield list(it.py_kernels.values())
+        yield state.python_kernels(it)
         yield [x in torch.fx.node._side_effectful_functions for x in (it, it.overloadpacket)]
         definition = custom_ops.OPDEFS.get(it.name().partition(".")[0])
         if definition is not None:

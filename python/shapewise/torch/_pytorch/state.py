@@ -154,6 +154,13 @@ def _default_device() -> Any:
     return chosen[-1] if chosen else torch.utils._device.CURRENT_DEVICE
 
 
+def modes() -> list[Any]:
+    casts = [
+        (torch.is_autocast_enabled(it), torch.get_autocast_dtype(it)) for it in ("cpu", "cuda")
+    ]
+    return [torch.is_grad_enabled(), torch.is_inference_mode_enabled(), casts]
+
+
 def global_state() -> dict[str, Any]:
     """The settings of the whole process that Dynamo guards, by their names in a message."""
     casts = [it for it in ("cuda", "cpu") if torch.is_autocast_enabled(it)]
@@ -200,6 +207,12 @@ def keys_with_python_kernels(operator: Any) -> set[str]:
     names = {it.name().replace("::", "/") for it in overloads(operator)}
     kernels = (it.rpartition("/") for it in torch.library._impls)
     return {key or "CompositeImplicitAutograd" for name, _, key in kernels if name in names}
+
+
+def python_kernels(operator: Any) -> list[Any]:
+    """What `py_impl` has registered, for a key, a mode or a transform."""
+    tables = (operator.py_kernels, operator.python_key_table, operator.functorch_table)
+    return [it for table in tables for it in table.values()]
 
 
 def has_kernel(operator: Any, key: str) -> bool:

@@ -22,6 +22,7 @@ import math
 import random
 import re
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Collection, Iterator
@@ -29,6 +30,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._ordered_set import OrderedSet
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
@@ -57,7 +59,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
-    property: ("fget", "fset", "fdel"),
+    property: ("fget", "fset", "fdel", "__doc__"),
     functools.partial: ("func", "args", "keywords"),
     functools.partialmethod: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
@@ -72,7 +74,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 _NO_BEARING = re.compile(
     r"__(dict|weakref|doc|annotat\w+|slotnames|firstlineno|static_attributes)__"
 )
-_HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 class Names(NamedTuple):
@@ -145,6 +147,8 @@ class Describer:
         #: their places in this list, so equal descriptions give the same list in another process.
         self.met: list[Any] = []
         self.places: dict[int, int] = {}
+        #: The addresses of those whose contents no loose description and no attribute shows.
+        self.opaque: set[int] = set()
         #: The code objects that the descriptions cover.
         self.codes: list[CodeType] = []
         #: Whether a description is this rank's alone.
@@ -256,6 +260,8 @@ class Describer:
                     and issubclass(kind, _RUN_NATIVELY)
                 ):
                     raise NotStorable(f"{kind.__name__}.{name} has a cache, which hides its calls")
+        if "__annotations__" in self._names.mentioned:
+            yield self.loosely(members.get("__annotations__") or None)
         if issubclass(kind, enum.Enum):
             # A member that is looked up by its value has no source.
             yield self.loosely(list(kind._member_map_.items()))
@@ -280,7 +286,7 @@ class Describer:
             yield from (str(value._name_), self.exactly(value._value_))
         elif issubclass(kind, dict | types.MappingProxyType):
             yield from (describe(part) for item in items_of(value) for part in item)
-        elif issubclass(kind, tuple | list | collections.deque | type({}.keys())):
+        elif issubclass(kind, tuple | list | collections.deque | type({}.keys()) | OrderedSet):
             yield from map(describe, list(value))
         elif issubclass(kind, set | frozenset):
             # The order of a set differs between processes, so no member may depend on another.
@@ -319,6 +325,9 @@ class Describer:
             yield repr(state.ranks_of_mesh(value))
         elif is_exact or (dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen):  # type: ignore[attr-defined]
             yield from self._contents(value)
+        elif is_opaque(value):
+            self.opaque.add(id(value))
+            yield self.number(value)
 
     def _contents(self, value: Any) -> Iterator[str]:
         kind = type(value)
@@ -386,6 +395,16 @@ def has_state(value: Any) -> bool:
     return bool(kind.__dictoffset__ or _can_change(kind)) and not is_cached
 
 
+def is_opaque(value: Any) -> bool:
+    """Whether it holds more than its `__dict__` shows."""
+    kind = type(value)
+    if is_plain(value) or issubclass(kind, torch.Tensor):
+        return False
+    native = (it for it in kind.__mro__ if not _can_change(it) or "pybind11" in it.__name__)
+    holds_attributes = (object, types.SimpleNamespace, threading.local)
+    return not kind.__dictoffset__ or next(native) not in holds_attributes
+
+
 def items_of(mapping: Any) -> list[tuple[Any, Any]]:
     """In the order in which it iterates, with none of a subclass's methods run."""
     for kind in (collections.OrderedDict, dict):
@@ -395,7 +414,7 @@ def items_of(mapping: Any) -> list[tuple[Any, Any]]:
 
 
 def _can_change(kind: type) -> bool:
-    return bool(kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & IMMUTABLE_TYPE)
+    return bool(kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE)
 
 
 def value_of(variable: contextvars.ContextVar[Any]) -> Any:

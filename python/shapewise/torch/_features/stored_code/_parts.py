@@ -8,7 +8,6 @@ import enum
 import functools
 import gc
 import re
-import threading
 import types
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
@@ -16,7 +15,7 @@ from typing import Any
 
 import torch
 
-from ._describe import IMMUTABLE_TYPE, attributes, nested
+from ._describe import attributes, is_plain, nested
 
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
 _ADDITION = re.compile(
@@ -28,6 +27,12 @@ def free_variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
             yield name, cell.cell_contents
+
+
+def is_constant(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(is_constant, value))
+    return is_plain(value) or issubclass(type(value), enum.Enum)
 
 
 def is_native_method(value: Any) -> bool:
@@ -57,15 +62,6 @@ def labels_of(value: Any, names: set[str]) -> Iterator[str]:
     if type(value) in (FunctionType, property):
         for name in sorted(names & {"__doc__", "__module__", "__annotations__"}):
             yield repr(getattr(value, name, None))
-
-
-def has_native_state(kind: type) -> bool:
-    """Whether an instance holds more than its attributes show."""
-    native = (
-        it for it in kind.__mro__ if it.__flags__ & IMMUTABLE_TYPE or "pybind11" in it.__name__
-    )
-    holds_attributes = (object, types.SimpleNamespace, threading.local)
-    return bool(kind.__dictoffset__) and next(native) not in holds_attributes
 
 
 def singletons_of(cached: Any) -> list[Any]:

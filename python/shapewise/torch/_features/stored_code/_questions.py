@@ -26,6 +26,7 @@ from ._describe import Describer
 from ._reasons import NotStorable
 
 _ATTRIBUTE_HOOKS = ("__getattribute__", "__getattr__")
+_NAMED = (type, FunctionType, MethodType, ModuleType, tuple, list, dict)
 _FIXED = ("builtins", "torch", "typing")
 _LABELS = {"__name__", "__qualname__", "__module__", "__doc__", "__annotations__"}
 
@@ -96,6 +97,11 @@ def record(
         *(_of_call("call", it) for it in trace.calls),
         *(_of_call("constant", it) for it in trace.folded),
         *(_Pending("value", (it,), f"{name_of(it)} has another value") for it in trace.compared),
+        *(
+            _Pending("contents", (it,), f"{name_of(it)} has another value")
+            for it in {id(it.value): it.value for it in trace.held() if it.source is None}.values()
+            if _describe.is_opaque(it) and not issubclass(type(it), _NAMED)
+        ),
         *(
             _Pending("reach", (it,), f"{name_of(it)}, or what it reads, has changed")
             for it in untraced
@@ -328,6 +334,7 @@ _ASKS: dict[str, Callable[..., list[str]]] = {
     "attributes": _attributes,
     "call": _call,
     "fold": _fold,
+    "contents": lambda describer, it: [describer.exactly(it)] if id(it) in describer.opaque else [],
     "value": lambda describer, value: [describer.exactly(value)],
     "builtins": _builtins,
     "operators": lambda _, path, names: [repr(state.operators_in(path, names))],

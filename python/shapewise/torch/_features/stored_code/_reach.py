@@ -26,13 +26,23 @@ import torch
 import torch.utils._config_module
 
 from ..._fingerprint import long_digest
-from ..._pytorch import extensions, layers, origins, state, subclasses, triton_kernels, untraced
+from ..._pytorch import (
+    configuration,
+    extensions,
+    layers,
+    origins,
+    state,
+    subclasses,
+    triton_kernels,
+    untraced,
+)
 from . import _outside, _parts
 from ._authors import KNOWN, PURE, USUAL, Author, is_of_program, module_of
 from ._describe import (
     code_digest,
     is_its_repr,
     is_of_ranks,
+    is_opaque,
     is_plain,
     nested,
     parts_of_annotation,
@@ -58,6 +68,9 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 _ABOUT_A_CLASS = re.compile(
     r"_abc_impl|__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|dataclass_\w+)__"
 )
+_BY_COMPUTED_NAME = {"getattr", "hasattr", "dir", "__dict__", "__getattribute__", "getmembers"}
+_BY_COMPUTED_NAME |= {"attrgetter", "methodcaller"}
+_OF_MODES = re.compile(r"backends|(is|get)_(autocast|grad|inference_mode)\w*")
 _OF_LEVELS = {"isEnabledFor", "getEffectiveLevel", "level", "disabled"}
 _START_OF_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+_")
 
@@ -156,6 +169,10 @@ class _Walk:
             re.search("get_.*(rank|world_size)|^(WORLD|get_backend)$", it) for it in self._names
         ):
             self.parts.append(repr(state.process_groups(with_rank=True)))
+        # Not every key holds these.
+        self.parts += configuration.named(self._programs_names)
+        if any(map(_OF_MODES.fullmatch, self._programs_names)):
+            self.parts.append(repr([*configuration.tracer_settings(), state.modes()]))
         if "is_initialized" in self._names:
             self.parts.append(str(state.process_groups(with_rank=False) is None))
         if "get_num_threads" in self._programs_names:
@@ -338,7 +355,7 @@ class _Walk:
                 yield vars(function)["registry"]
             for name, contents in free.items():
                 # PyTorch's wrappers hold its own tables and caches too.
-                if is_entered or callable(contents) or is_plain(contents):
+                if is_entered or callable(contents) or _parts.is_constant(contents):
                     yield self._named(code, name, contents)
 
     def _named(self, code: types.CodeType, name: str, value: Any) -> Any:
@@ -364,11 +381,11 @@ class _Walk:
     def _globals(self, function: FunctionType, is_programs: bool) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
         names = dict.fromkeys(name for it in nested(code) for name in it.co_names)
-        texts = (text for it in nested(code) for text in it.co_consts if type(text) is str)
+        texts = [text for it in nested(code) for text in it.co_consts if type(text) is str]
         self._names.update(names, texts)
         if is_programs:
-            self._programs_names.update(names)
-            self._has_getattr |= "getattr" in names
+            self._programs_names.update(names, filter(str.isidentifier, texts))
+            self._has_getattr |= not _BY_COMPUTED_NAME.isdisjoint(names)
             # An object's own hash only finds it in tables.
             used = names.keys() - scope.keys() - ({"hash"} if code.co_name == "__hash__" else set())
             for name in sorted(_IMPURE_BUILTINS & used):
@@ -393,7 +410,8 @@ class _Walk:
             yield from (name, self._named(code, name, scope[name]))
         for name in (it for it in names if it not in scope and not it.startswith("_")):
             # Programs put settings there for all their modules to see.
-            yield from () if callable(it := vars(builtins).get(name, len)) else (name, it)
+            it = vars(builtins).get(name, len)
+            yield from (name, it) if not callable(it) or extensions.holds_program_code(it) else ()
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
 
     def _module(self, module: ModuleType) -> Iterator[Any]:
@@ -501,7 +519,7 @@ class _Walk:
             yield str(value)
         elif issubclass(kind, int | float | str | bytearray) or is_its_repr(value):
             yield repr(value)
-        elif self._is_within_program and _parts.has_native_state(kind):
+        elif self._is_within_program and kind.__dictoffset__ and is_opaque(value):
             self._leaves_out(f"a {kind.__name__}")
         elif not slots and not hasattr(value, "__dict__") and kind is not object:
             if kind.__name__.endswith("_descriptor"):

@@ -18,7 +18,7 @@ from ..._pytorch import backend, frames, inputs, operators, subclasses, watcher,
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes
-from ..._pytorch.observers import NOTHING, Glance, Trace
+from ..._pytorch.observers import NOTHING, Glance, Trace, lacks
 from . import _addresses, _checker, _conditions, _describe, _keys, _questions, _reasons
 from ._conditions import Condition, Conditions, Facts
 from ._describe import Names
@@ -124,6 +124,9 @@ class Recording:
         for source, asked in trace.asked_of_tensors.items():
             if source in found:
                 trace.asked.setdefault(id(found[source]), (found[source], set()))[1].update(asked)
+        for source in (it for it in trace.asked_of_others if it in found):
+            for name in trace.asked_of_others[source] - {*dir(type(found[source]))}:
+                trace.ask(found[source], name)
         given = [it for source, it in found.items() if source in guards.layouts]
         used = self._operations.union(*trace.asked_of_tensors.values())
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
@@ -173,6 +176,9 @@ class Recording:
             if has_changed and not (_conditions.grows(value) or source.name.startswith(made)):
                 name = _reasons.name_of(source.name)
                 raise NotStorable(f"{name} changed while it was being compiled", Cure.MoveOut)
+        for value, name in self.trace.lacked:
+            if not lacks(value, name):
+                raise NotStorable(f"{name} was set while it was being compiled", Cure.MoveOut)
 
     def _stands(self, source: Any, traced: frames.Traced) -> bool:
         """A try that Dynamo gave up may have read through globals that are gone."""
