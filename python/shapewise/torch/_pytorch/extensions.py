@@ -261,9 +261,8 @@ def _is_registry(name: str, value: Any) -> bool:
 def _python_kernels() -> Iterator[Extension]:
     families = list(filter(None, map(vars(torch.ops.aten).get, torch.ops.aten._dir)))
     operators = _overloads(sum(len(it._dir) for it in families))
-    for kernel in _added(
-        tuple([kernel for it in operators for kernel in state.python_kernels(it)])
-    ):
+    kernels = [kernel for it in operators for kernel in state.python_kernels(it)]
+    for kernel in _added(tuple(kernels)):
         for operator in (it for it in operators if kernel in state.python_kernels(it)):
             yield Extension(f"a Python kernel of {operator}", kernel, operator, True)
 
@@ -311,9 +310,8 @@ def _first_added(kernels: frozenset[str]) -> str | None:
 
 
 def _registers_for_others(path: str) -> bool:
-    is_own = path.startswith(origins.TORCH) and not path.startswith(
-        ("library", "_library"), len(origins.TORCH)
-    )
+    inside = path.removeprefix(origins.TORCH)
+    is_own = inside != path and not inside.startswith(("library", "_library"))
     return not (is_own or path.endswith(_NATIVE_FILES))
 
 

@@ -4,220 +4,32 @@
 function begins or ends. An observer only takes notes, and never makes the tracer do anything.
 """
 
-import dataclasses
-import enum
-import functools
-import inspect
 import logging
 import operator
-import re
 import string
 import sys
 import typing
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import (
-    BuiltinFunctionType,
     CodeType,
-    FunctionType,
     ModuleType,
     UnionType,
     WrapperDescriptorType,
 )
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._dynamo import source, variables
-from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 from torch._dynamo.variables.torch import constant_fold_functions
-from torch._guards import Source, TracingContext
 
 from ..._native import Cure
 from . import acts, layers, optimizers, origins, patching, python_uses
-from .constants import Constants
-from .modes import Modes
+from .notes import NOTHING, Glance, Trace, real, realized
 
 Locals = Mapping[str, Any]
-NOTHING: Any = object()
-# The fields in which a variable has the real object that it stands for.
-_FIELDS = ("value", "fn", "fn_cls", "wrapper_obj", "descriptor", "cv_obj")
-_LASTING = (
-    type,
-    FunctionType,
-    ModuleType,
-    enum.Enum,
-    functools.partial,
-    torch.nn.Module,
-    torch._ops.OperatorBase,
-    torch._ops.OpOverloadPacket,
-)
 # An edit of a comment changes these, and so does a move to another folder.
 _POSITIONS = {"co_filename", "co_firstlineno", "tb_lineno", "lineno", "filename", "line"}
-_OF_SIZES = re.compile(
-    "size|shape|numel|nelement|stride|nbytes|__len__|contiguous|tolist|split|chunk|unbind|squeeze"
-)
 _GUARDS_ABSENCE = patching.Releases(16, None).hold_here()
-
-
-class Call(NamedTuple):
-    """Code of the user's that the tracer ran in place of tracing it."""
-
-    # A function, or the code and free variables of one.
-    function: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    # `NOTHING` if it raised.
-    result: Any
-    where: str
-    modes: Modes
-
-
-class Held(NamedTuple):
-    """A real object that a variable stood for."""
-
-    value: Any
-    source: Source | None
-    is_new: bool
-
-
-class Glance(NamedTuple):
-    """Enough of a value to tell that it has been replaced, or has grown."""
-
-    kind: type
-    # Its text, its length, or its address if every read gives the same object.
-    mark: object
-
-    @classmethod
-    def at(cls, value: Any) -> "Glance":
-        kind = type(value)
-        if kind in (bool, int, float, complex, str, bytes, range, torch.dtype, torch.device):
-            return cls(kind, value if value == value else None)
-        if kind is BuiltinFunctionType:
-            return cls(kind, value.__qualname__)
-        if issubclass(kind, _LASTING):
-            return cls(kind, id(value))
-        container = next((it for it in (dict, list, set, tuple) if issubclass(kind, it)), None)
-        return cls(kind, container and container.__len__(value))
-
-
-@dataclasses.dataclass
-class Trace:
-    # Called with the translator and a module's name, before the traced code first imports that.
-    before_import: Callable[["Trace", Any, str], None]
-    # Called with the translator and the error, before Dynamo clears a trace that has raised.
-    take_end: "weakref.WeakMethod[Callable[[Any, BaseException], None]]"
-    constants: Constants
-    # The first thing that it did that keeps the frame from being stored.
-    refusal: tuple[str, Cure] | None = None
-    # Each source in the order in which it was met, and whether its value may have been compiled in.
-    read: dict[Source, bool] = dataclasses.field(default_factory=dict)
-    first_seen: dict[Source, Glance] = dataclasses.field(default_factory=dict)
-    # The guards that Dynamo has left out because they are on a part of Python's library.
-    left_out: list[Any] = dataclasses.field(default_factory=list)
-    variables: list[Any] = dataclasses.field(default_factory=list)
-    # Each dict that was asked for a key with no guard, and a constant key or `NOTHING`.
-    absent: list[tuple[Source, Any]] = dataclasses.field(default_factory=list)
-    # The custom operators that were run on fake tensors, even if that failed, and in what modes.
-    operators: dict[Any, dict[Modes, None]] = dataclasses.field(default_factory=dict)
-    # By address: each object that was asked for attributes, with their names.
-    asked: dict[int, tuple[Any, set[str]]] = dataclasses.field(default_factory=dict)
-    asked_of_tensors: dict[Source | None, set[str]] = dataclasses.field(default_factory=dict)
-    # The same where the variable keeps no real object, as that of a dict or a partial does not.
-    asked_of_others: dict[Source, set[str]] = dataclasses.field(default_factory=dict)
-    # The attributes that an object lacked when it was first asked for them.
-    lacked: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
-    asked_of_torch: set[str] = dataclasses.field(default_factory=set)
-    # Every name that was looked up, in whatever, and those of globals that were not found.
-    names: set[str] = dataclasses.field(default_factory=set)
-    unbound: set[str] = dataclasses.field(default_factory=set)
-    # The objects whose attributes were listed.
-    listed: dict[int, Any] = dataclasses.field(default_factory=dict)
-    # The objects that the tracer has rules of its own for, and reads with no source.
-    special: dict[int, Any] = dataclasses.field(default_factory=dict)
-    # Each object or `NOTHING`, its class, and a class that decides for itself what belongs to it.
-    type_tests: list[tuple[Any, Any, Any]] = dataclasses.field(default_factory=list)
-    calls: list[Call] = dataclasses.field(default_factory=list)
-    # The calls whose results were compiled in whole, and those that read the state of PyTorch.
-    folded: list[Call] = dataclasses.field(default_factory=list)
-    readings: list[tuple[Any, tuple[Any, ...], dict[str, Any]]] = dataclasses.field(
-        default_factory=list
-    )
-    # The objects that the tracer compared or hashed with a method that is written in C.
-    compared: list[Any] = dataclasses.field(default_factory=list)
-    imported: set[str] = dataclasses.field(default_factory=set)
-    # The modules and tensors whose addresses the tracer marked as static.
-    marked: dict[Source, None] = dataclasses.field(default_factory=dict)
-    # The arguments that give the code after a graph break, by the name of its global.
-    resumes: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
-    last_lookup: tuple[Any, ...] = ()
-    # Each answer of `id` or `hash`, with the code that asked.
-    addresses: list[tuple[int, CodeType]] = dataclasses.field(default_factory=list)
-    # The program's sets that were read, and the constants of each set that was gone through.
-    sets: list[Any] = dataclasses.field(default_factory=list)
-    iterated: list[list[Any]] = dataclasses.field(default_factory=list)
-    # The optimizers whose weights it marked, each with the calls that made its state.
-    optimizers: "dict[Source, list[optimizers.Start]]" = dataclasses.field(default_factory=dict)
-
-    def refuse(self, act: str) -> None:
-        self.refuse_as(f"it {act}{where()}", Cure.MoveOut)
-
-    def refuse_as(self, reason: str, cure: Cure) -> None:
-        self.refusal = self.refusal or (reason, cure)
-
-    def ask(self, value: Any, name: str) -> None:
-        if name not in (names := self.asked.setdefault(id(value), (value, set()))[1]):
-            names.add(name)
-            self.lacked += [(value, name)] if lacks(value, name) else []
-
-    def kernels(self) -> list[Any]:
-        return [it.kernel for it in self.variables if type(it).__name__ == "TritonKernelVariable"]
-
-    def has_read_sizes(self) -> bool:
-        return any(
-            map(_OF_SIZES.search, self.asked_of_torch.union(*self.asked_of_tensors.values()))
-        )
-
-    def held(self) -> Iterator[Held]:
-        for variable in self.variables:
-            if (value := real(variable)) is not NOTHING:
-                fields = vars(variable)
-                kind = type(fields.get("mutation_type"))
-                is_new = issubclass(kind, AttributeMutationNew | ValueMutationNew)
-                yield Held(value, fields.get("source"), is_new)
-
-
-def lacks(value: Any, name: str) -> bool:
-    """For certain: a `__getattr__` may make an attribute when it is asked, and so may PyTorch."""
-    if issubclass(type(value), ModuleType):
-        own = object.__getattribute__(value, "__dict__")
-        if "__getattr__" in own or str(own.get("__name__")).startswith("torch"):
-            return False
-    hook = inspect.getattr_static(type(value), "__getattr__", torch.nn.Module.__getattr__)
-    is_plain = hook is torch.nn.Module.__getattr__ and "dynamo" not in name
-    return is_plain and inspect.getattr_static(value, name, NOTHING) is NOTHING
-
-
-def where() -> str:
-    """The line of the user's that is being traced."""
-    stack = TracingContext.extract_stack() if TracingContext.try_get() else []
-    lines = [it for it in stack if not origins.is_of_releases(it.filename)] or stack
-    return f", at {lines[-1].filename}:{lines[-1].lineno}" if lines else ""
-
-
-def real(variable: Any) -> Any:
-    """The object that a variable stands for, or `NOTHING`."""
-    if not issubclass(type(variable), variables.VariableTracker):
-        return NOTHING
-    fields = vars(_realized(variable))
-    for name in _FIELDS:
-        if name in fields and not issubclass(type(fields[name]), variables.VariableTracker):
-            return fields[name]
-    return NOTHING
-
-
-def _realized(variable: Any) -> Any:
-    is_lazy = issubclass(type(variable), variables.LazyVariableTracker)
-    return variable.unwrap() if is_lazy else variable
 
 
 def _made(trace: Trace, at: Locals) -> None:
@@ -273,13 +85,13 @@ def looked_up(trace: Trace, at: Locals) -> None:
         if type(name := real(name)) is str:
             trace.names.add(name)
     elif issubclass(type(variable), variables.VariableTracker):
-        _ask(trace, _realized(variable), name)
+        _ask(trace, realized(variable), name)
 
 
 def _ask(trace: Trace, variable: Any, name: str) -> None:
     trace.names.add(name)
     # A method has the attributes of its function.
-    variable = _realized(vars(variable).get("im_func", variable))
+    variable = realized(vars(variable).get("im_func", variable))
     kind, value = type(variable), real(variable)
     if issubclass(kind, variables.TensorVariable):
         trace.asked_of_tensors.setdefault(variable.source, set()).add(name)

@@ -21,9 +21,9 @@ import torch
 
 from ... import _log
 from ..._native import Cure
-from . import acts, extensions, observers, operators, origins, subclasses
+from . import acts, extensions, notes, observers, operators, origins, subclasses
 from .modes import Modes
-from .observers import NOTHING, Call, Trace
+from .notes import NOTHING, Call, Trace
 from .patching import Original
 
 _TRACER = tuple(
@@ -268,7 +268,7 @@ def _ran(watcher: _Watcher, frame: FrameType) -> None:
     if key in watcher.seen or any(type(it) is FrameType for it in args):
         return watcher.look_away(frame)
     watcher.seen.add(key)
-    function, where = Closure(code, frame.f_globals, free), observers.where()
+    function, where = Closure(code, frame.f_globals, free), notes.where()
 
     def ended(result: Any) -> None:
         result = result if code.co_code[frame.f_lasti] in _RETURNS else NOTHING

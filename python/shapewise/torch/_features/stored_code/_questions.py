@@ -19,7 +19,7 @@ from ..._fingerprint import long_digest
 from ..._pytorch import inputs, state
 from ..._pytorch.constants import Constants
 from ..._pytorch.modes import Modes
-from ..._pytorch.observers import NOTHING, Call, Trace
+from ..._pytorch.notes import NOTHING, Call, Trace
 from ..._pytorch.watcher import Closure
 from . import _describe, _reach, _surroundings
 from ._describe import Describer

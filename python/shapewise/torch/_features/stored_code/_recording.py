@@ -18,7 +18,7 @@ from ..._pytorch import backend, frames, inputs, operators, subclasses, watcher,
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes
-from ..._pytorch.observers import NOTHING, Glance, Trace, lacks
+from ..._pytorch.notes import NOTHING, Glance, Trace, lacks
 from . import _addresses, _checker, _conditions, _describe, _keys, _questions, _reasons
 from ._conditions import Condition, Conditions, Facts
 from ._describe import Names
