@@ -63,6 +63,8 @@ REFUSED |= {"objects_that_compare_in_c", "question_about_a_symbol"}
 REFUSED |= {"registry_that_an_import_fills", "function_that_is_folded_through"}
 REFUSED |= {"large_table_of_a_formula", "mock_of_a_helper"}
 REFUSED |= {"attribute_that_a_constant_adds", "name_that_is_computed"}
+REFUSED |= {"flag_that_the_function_sets", "tuple_that_is_the_default", "list_of_a_set"}
+REFUSED |= {"set_of_tuples", "hash_by_its_method"}
 # Only a trace registers it, until the second switch imports it first.
 LATE = "operator_that_is_registered_late"
 UNGUARDED = {"variable_that_was_unset", "order_of_keys_that_are_tuples", "operator_that_raised"}

@@ -277,6 +277,14 @@ def test_ranks_that_must_compile_alike_decide_alike_whatever_their_values(monkey
         assert restart(scaled, (ones(5, dtype=torch.bfloat16), n)) == [1]
 
 
+def test_the_size_of_a_views_base_is_no_symbol_of_ours():
+    def function(x):
+        return x[2:], x[1:]._base.size(0)
+
+    for size in (8, 9):
+        restart(function, (ones(size)[:8],), backend="aot_eager")
+
+
 def test_a_graph_that_saves_a_compile_does_not_hide_a_hook():
     model = nn.Sequential(nn.Identity())
 

@@ -203,6 +203,40 @@ def attribute_that_a_constant_adds():
 
 
 @case
+def flag_that_the_function_sets():
+    is_right = cuts_to(lambda: torch.backends.cuda.enable_flash_sdp(False) or K)
+    is_right &= not torch.backends.cuda.flash_sdp_enabled()
+    torch.backends.cuda.enable_flash_sdp(True)
+    return is_right
+
+
+@case
+def tuple_that_is_the_default():
+    kind = collections.namedtuple("Window", "stop")
+    default = kind(1)
+    window = default if K == 3 else kind(1)
+    return cuts_to(lambda: 2 + (window is default))
+
+
+@case
+def list_of_a_set():
+    rows = {0, 8} if K == 2 else {8} | {0}
+    return cuts_to(lambda: 2 + list(rows)[0] // 8)  # noqa: RUF015
+
+
+@case
+def set_of_tuples():
+    rows = {(1, 2), (3, 4)}
+    return cuts_to(lambda: K + 0 * next(it for it, _ in rows))
+
+
+@case
+def hash_by_its_method():
+    name = "layer"
+    return gives(lambda x: x[name.__hash__() % 4], X[hash(name) % 4])
+
+
+@case
 def question_about_a_symbol():
     def same(x, y):
         return x[: 2 + statically_known_true(x.size(0) == y.size(0))]

@@ -63,6 +63,9 @@ def ranges(node: Any) -> list[Range]:
     """For any call. It has no value if the tracer failed at it."""
     if _runs_foreign_python(node):
         raise Unlisted(*node.all_input_nodes)
+    if node.target is getattr and node.args[1] == "_base":
+        # AOTAutograd takes a size of the base for that of the view.
+        raise Unlisted(node)
     if not symbols_in(node.all_input_nodes):
         return _counts(node)
     operands = [*node.args, *node.kwargs.values()]

@@ -4,8 +4,11 @@
 function begins or ends. An observer only takes notes, and never makes the tracer do anything.
 """
 
+import enum
+import itertools
 import logging
 import operator
+import re
 import string
 import sys
 import typing
@@ -23,12 +26,17 @@ from torch._dynamo import source, variables
 from torch._dynamo.variables.torch import constant_fold_functions
 
 from ..._native import Cure
-from . import acts, layers, optimizers, origins, patching, python_uses
+from . import acts, layers, optimizers, origins, patching, python_uses, state
 from .notes import NOTHING, Glance, Trace, real, realized
 
 Locals = Mapping[str, Any]
 # An edit of a comment changes these, and so does a move to another folder.
 _POSITIONS = {"co_filename", "co_firstlineno", "tb_lineno", "lineno", "filename", "line"}
+_WITHOUT_EFFECT = re.compile("_check|_assert|sym_constrain|_log_api|lazy_load|_saved_tensors_hooks")
+# These go through a set by other means than its iterator.
+_IN_ORDER = {"extend", "__iadd__", "fromkeys", "join", "format"}
+# Equal values of these may be one object in one process, and two in the next.
+_COPIED = (tuple, str, bytes, int, float, complex, frozenset, range, slice, torch.device)
 _GUARDS_ABSENCE = patching.Releases(16, None).hold_here()
 
 
@@ -86,6 +94,7 @@ def looked_up(trace: Trace, at: Locals) -> None:
             trace.names.add(name)
     elif issubclass(type(variable), variables.VariableTracker):
         _ask(trace, realized(variable), name)
+        _went_through(trace, at.get("args", ()) if name in _IN_ORDER else ())
 
 
 def _ask(trace: Trace, variable: Any, name: str) -> None:
@@ -191,21 +200,28 @@ def _compared(trace: Trace, at: Locals) -> None:
 
 def _printed(trace: Trace, operands: Iterable[Any]) -> None:
     """The text of a module or a logger shows attributes that have no source."""
+    operands = list(operands)
+    if any(_is_set(it) and len(realized(it).items) > 1 for it in operands):
+        trace.refuse("makes text of a set, whose order differs by process")
     shown = (it for it in map(real, operands) if issubclass(type(it), ModuleType | logging.Logger))
     trace.readings += ((repr, (it,), {}) for it in shown)
 
 
 def _called_builtin(trace: Trace, at: Locals) -> None:
     if at["self"].fn in (format, ascii, operator.mod):
-        parts = (it for operand in at["args"] for it in vars(operand).get("items", [operand]))
-        _printed(trace, parts)
+        tuples = (it.items for it in at["args"] if type(it) is variables.TupleVariable)
+        _printed(trace, itertools.chain(at["args"], *tuples))
 
 
 def _computed(trace: Trace, at: Locals) -> None:
-    """A number that a call gives while it is traced becomes a constant."""
-    node = at["proxy"].node
-    is_reading = type(at["example_value"]) is float and not (node.args or node.kwargs)
-    if node.op == "call_function" and (is_reading or node.target is torch.seed):
+    """A call that has no tensor to work on reads or sets the process's state, and does so only
+    while it is traced."""
+    node, result = at["proxy"].node, at["example_value"]
+    if node.op != "call_function" or node.all_input_nodes or state.is_operator(node.target):
+        return
+    is_reading = type(result) is float and not (node.args or node.kwargs)
+    is_setting = result is None and not _WITHOUT_EFFECT.match(node.name)
+    if is_reading or is_setting or node.target is torch.seed:
         trace.refuse(f"has the tracer run {node.name}()")
 
 
@@ -227,7 +243,36 @@ def _imported(trace: Trace, at: Locals, _: Any) -> None:
 
 
 def _iterated(trace: Trace, at: Locals) -> None:
-    trace.iterated.append([real(key.vt) for key in at["self"].items])
+    _went_through(trace, [at["self"]])
+
+
+def _went_through(trace: Trace, operands: Iterable[Any]) -> None:
+    for it in filter(_is_set, operands):
+        keys = [key.vt for key in realized(it).items]
+        trace.iterated.append(
+            [k.as_python_constant() if _is_literal_tuple(k) else real(k) for k in keys]
+        )
+
+
+def _is_literal_tuple(variable: Any) -> bool:
+    is_tuple = type(variable) is variables.TupleVariable
+    return is_tuple and variable.is_python_constant() and is_literal(variable.as_python_constant())
+
+
+def _is_set(variable: Any) -> bool:
+    return type(realized(variable)).__name__ in ("SetVariable", "FrozensetVariable")
+
+
+def _identified(trace: Trace, at: Locals) -> None:
+    translator = at["self"]
+    operands = translator.stack[-2:]
+    left, right = map(python_uses.kind_of, operands)
+    is_copied = (
+        left is right and issubclass(left, _COPIED) and not issubclass(left, bool | enum.Enum)
+    )
+    is_programs = not origins.is_of_releases(translator.f_code.co_filename)
+    if is_copied and is_programs and any(it.source is not None for it in operands):
+        trace.refuse(f"asks whether two {left.__name__}s are one object")
 
 
 def _addressed(trace: Trace, at: Locals, answer: Any) -> None:
@@ -304,6 +349,7 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "generic_str": lambda it, at: _printed(it, [at["obj"]]),
     "BuiltinVariable.call_function": _called_builtin,
     "SetVariable.pop": _iterated,
+    "InstructionTranslatorBase.IS_OP": _identified,
     "ConstDictVariable.install_dict_contains_guard": _sought,
     "initialize_lazy_module": lambda it, _: it.refuse("initializes a lazy module"),
     "call_random_fn": lambda it, _: it.refuse("draws from Python's random generator"),

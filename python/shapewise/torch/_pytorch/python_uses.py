@@ -38,7 +38,7 @@ _SEQUENCES = (list, tuple, collections.deque)
 _HEAP_TYPE = 1 << 9
 
 
-def _kind(variable: Any) -> type:
+def kind_of(variable: Any) -> type:
     """The Python type that a variable stands for. A lazy one is not made to add its guards."""
     variable = variable.unwrap()
     if issubclass(type(variable), LazyVariableTracker):
@@ -51,7 +51,7 @@ def _kind(variable: Any) -> type:
 
 
 def _is(variable: Any, *kinds: type) -> bool:
-    return issubclass(_kind(variable), kinds)
+    return issubclass(kind_of(variable), kinds)
 
 
 def _is_a(variable: Any, *class_names: str) -> bool:
@@ -81,7 +81,7 @@ def _identity(left: Any, right: Any) -> Verdict:
 
 def _operation(*operands: Any) -> Verdict:
     """Arithmetic or a comparison. On numbers and tensors it becomes a node."""
-    is_node = all(_kind(it) in _NUMBERS or _is(it, torch.Tensor) for it in operands)
+    is_node = all(kind_of(it) in _NUMBERS or _is(it, torch.Tensor) for it in operands)
     return (
         LISTED if is_node or all(_is(it, *_SEQUENCES) for it in operands) else _unlisted(*operands)
     )
@@ -95,13 +95,13 @@ def _product(left: Any, right: Any) -> Verdict:
 
 def _subscript(container: Any, key: Any, *_: Any) -> Verdict:
     """The tracer guards on the value of a list's index. A key's hash or a slice it gets wrong."""
-    is_index = _kind(container) in (list, tuple, torch.Size) and _kind(key) is int
+    is_index = kind_of(container) in (list, tuple, torch.Size) and kind_of(key) is int
     return LISTED if is_index or _is(container, torch.Tensor) else Verdict([key])
 
 
 def _membership(item: Any, container: Any) -> Verdict:
-    if _kind(item) is int and _are_integers(vars(container.unwrap()).get("items")):
-        return LISTED if _kind(container) in (list, tuple) else _unlisted(item, container)
+    if kind_of(item) is int and _are_integers(vars(container.unwrap()).get("items")):
+        return LISTED if kind_of(container) in (list, tuple) else _unlisted(item, container)
     return Verdict([item]) if _is(container, Mapping) else _unlisted(item, container)
 
 
@@ -112,11 +112,11 @@ def _extreme(*operands: Any) -> Verdict:
 
 
 def _are_integers(items: Any) -> bool:
-    return isinstance(items, list | tuple) and all(_kind(it) is int for it in items)
+    return isinstance(items, list | tuple) and all(kind_of(it) is int for it in items)
 
 
 def _conversion(*operands: Any) -> Verdict:
-    is_node = len(operands) == 1 and _kind(operands[0]) in (int, float)
+    is_node = len(operands) == 1 and kind_of(operands[0]) in (int, float)
     return LISTED if is_node else _unlisted(*operands)
 
 
@@ -308,7 +308,7 @@ def _runs_python(owner: Any, method: str) -> bool:
     owner = owner.unwrap()
     if _is_a(owner, "AutogradFunctionVariable", "AutogradFunctionContextVariable"):
         return True
-    kind = _kind(owner.objvar if _is_a(owner, "SuperVariable") else owner)
+    kind = kind_of(owner.objvar if _is_a(owner, "SuperVariable") else owner)
     return not issubclass(kind, (dict, *_SEQUENCES)) and _has_python_method(kind, method)
 
 

@@ -242,7 +242,7 @@ class Describer:
                 yield self.loosely(contents)
 
     def _class(self, kind: type) -> Iterator[str]:
-        yield f"{_module_name(kind.__module__)} {kind.__qualname__}"
+        yield f"{_module_name(kind.__module__)} {kind.__qualname__} {kind.__name__}"
         if (node := state.tree_registry().get(kind)) is not None:
             # PyTorch's own entries for these come with its release.
             yield "" if kind in (tuple, list, dict) else self.loosely(tuple(node)[1:])

@@ -5,7 +5,7 @@ import enum
 import functools
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -14,7 +14,7 @@ import torch
 from ...._native import Cure
 from ..._model import sites
 from ..._model.compilation import Compilation
-from ..._pytorch import backend, frames, inputs, operators, subclasses, watcher, writes
+from ..._pytorch import backend, frames, inputs, observers, operators, subclasses, watcher, writes
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes
@@ -243,12 +243,22 @@ def _refuse_by_acts(trace: Trace, traced: frames.Traced, codes: list[CodeType]) 
                 f"{asker.co_name} computes with id() or hash(), which differ by process",
                 Cure.MoveOut,
             )
+    for code in (it for it in codes if "__hash__" in it.co_names and it.co_name != "__hash__"):
+        if not _describe.comes_with_releases(code):
+            raise NotStorable(
+                f"{code.co_name} calls __hash__(), which differs by process", Cure.MoveOut
+            )
     # A set that the traced code builds has the order in which its members came. So only those that
     # were there before matter, and any set that has taken two of their members.
     literals = (it for code in codes for it in code.co_consts if type(it) is frozenset)
-    orders = [set(map(id, it)) for it in (*trace.sets, *literals)]
-    if any(len(order & set(map(id, it))) > 1 for it in trace.iterated for order in orders):
+    orders = [_members(it) for it in (*trace.sets, *literals)]
+    if any(len(order & _members(it)) > 1 for it in trace.iterated for order in orders):
         raise NotStorable("it goes through a set, whose order differs by process", Cure.MoveOut)
+
+
+def _members(values: Iterable[Any]) -> set[object]:
+    """The tracer makes a tuple anew."""
+    return {repr(it) if type(it) is tuple and observers.is_literal(it) else id(it) for it in values}
 
 
 def _condition(facts: Facts, source: Any, is_folded: bool) -> Condition:
