@@ -24,9 +24,8 @@ def restart(function, *shapes, **options):
 
 def without_compiler():
     from torch._inductor.exc import InvalidCxxCompiler
-    return mock.patch.object(
-        torch._inductor.compile_fx, "_compile_fx_main", side_effect=InvalidCxxCompiler()
-    )
+    # Every build runs this. A patch of the compiler itself would be a miss.
+    return mock.patch.object(torch.fx.Interpreter, "run", side_effect=InvalidCxxCompiler())
 """
 
 UNLOADABLE = """
