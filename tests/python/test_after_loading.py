@@ -31,6 +31,8 @@ def run(project, *arguments):
     return result(done)
 
 
+# On older releases a load imports the compiler anyway.
+@pytest.mark.needs_release("2.16")
 def test_what_the_compiler_imports_is_there_and_a_later_patch_misses_the_graph(project):
     project.write("job.py", JOB)
     names = [it for it in run(project)["new"] if not it.startswith("torch.distributed.")]
