@@ -88,12 +88,9 @@ def newer_for(names, *special):
     return [pytest.param(it, marks=[mark] * (it in special)) for it in names]
 
 
-def cases_in(program):
-    return set(
-        re.findall(
-            r"@case\n(?:@.*\n)*def (\w+)", Path(__file__).with_name(program).read_text("utf-8")
-        )
-    )
+def cases_in(*programs, marks="case|refused"):
+    texts = (Path(__file__).with_name(it).read_text("utf-8") for it in programs)
+    return set(re.findall(rf"@(?:{marks})\n(?:@.*\n)*def (\w+)", "".join(texts)))
 
 
 def result(done):

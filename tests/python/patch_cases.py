@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from subclass_cases import library, two_ranks
-from switched import K, X, apart, case, gives, operator
+from switched import K, X, apart, case, gives, operator, refused
 from torch.distributed import tensor
 from torch.utils import checkpoint
 
@@ -40,7 +40,7 @@ def patch_that_is_pytorchs():
     return activates_with(torch.neg)
 
 
-@case
+@refused
 def composite_from_a_pass():
     swapped = operator("swapped", CompositeImplicitAutograd=lambda x: x * K).default
 
@@ -51,7 +51,7 @@ def composite_from_a_pass():
     return gives(lambda x: torch.neg(x), X * K, options={"pre_grad_custom_pass": swap})
 
 
-@case
+@refused
 def method_that_a_package_patches():
     torch.Tensor.ravel = library.ravel
     try:
@@ -163,13 +163,13 @@ def target_of_a_pattern():
         return gives(lambda x: x.atan(), X * 2) == (K == 2)
 
 
-@case
+@refused
 def mock_of_a_helper():
     with mock.patch("torch.nn._reduction.get_enum", return_value=K - 1):
         return gives(lambda x: torch.nn.functional.mse_loss(x, x + 1), torch.tensor(3.0 * K - 5))
 
 
-@case
+@refused
 def patch_that_only_a_decomposition_calls():
     def exp(x):
         with open("factor") as file:
@@ -200,7 +200,7 @@ def pass_of_a_package():
     return is_narrowed(pre_grad_custom_pass=library.narrow)
 
 
-@case
+@refused
 def pass_that_draws():
     def narrow(graph):
         for node in graph.find_nodes(op="call_function", target=torch.narrow):
@@ -249,7 +249,7 @@ def compiler_that_a_package_patches():
         return is_narrowed()
 
 
-@case
+@refused
 def patch_that_reads_a_file():
     def narrowing(original, module, *args, **kwargs):
         with open("factor") as file:

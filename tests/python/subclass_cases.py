@@ -22,7 +22,7 @@ from unittest import mock
 import numpy as np
 import torch
 import torch.distributed as dist
-from switched import K, X, apart, case, gives, operator
+from switched import K, X, apart, case, gives, operator, refused
 from torch.distributed import tensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils import _pytree as pytree
@@ -147,7 +147,7 @@ def function_that_dispatches():
     return negates_by(lambda x: dispatch(x.inner))
 
 
-@case
+@refused
 def parsed_argument():
     arguments()
     return negates_by(lambda x: x.inner * arguments().factor)
@@ -170,7 +170,7 @@ def settings_of(name):
     return {"name": name}
 
 
-@case
+@refused
 def cache_with_arguments():
     settings_of("first")["factor"] = K
     return negates_by(lambda x: x.inner * settings_of("first")["factor"])
@@ -247,7 +247,7 @@ def documentation_of_a_function():
     return negates_by(lambda x: x.inner * len(unit.__doc__))
 
 
-@case
+@refused
 def name_that_is_computed():
     settings = types.ModuleType("settings")
     settings.__file__ = __file__
@@ -268,7 +268,7 @@ def dimension_of_a_placement():
     return negates_by(lambda x: x.inner * placement.dim)
 
 
-@case
+@refused
 def object_with_native_state():
     error = ValueError(K)
     return negates_by(lambda x: x.inner * error.args[0])
@@ -289,7 +289,7 @@ def offset_of_an_inner_tensor():
     return gives(lambda x: x.neg(), X**0 * K, kind(torch.ones(8)[K : K + 4]))
 
 
-@case
+@refused
 def body_under_a_subclass():
     folded = operator("folded", CPU=lambda x: x * K, Meta=torch.empty_like)
     return negates_by(lambda x: x.inner * folded(torch.tensor(1)).item())
@@ -331,7 +331,7 @@ def attribute_of_a_module_of_pytorchs():
     return negates_by(lambda x: x.inner * torch.nn.functional.own_factors[0])
 
 
-@case
+@refused
 def state_that_pytorch_keeps():
     torch.__future__.set_swap_module_params_on_conversion(K == 3)
     try:
@@ -342,7 +342,7 @@ def state_that_pytorch_keeps():
         torch.__future__.set_swap_module_params_on_conversion(False)
 
 
-@case
+@refused
 def module_that_is_handed_on():
     torch.utils.own_factor = K
     return negates_by(lambda x: x.inner * (lambda it: it.utils.own_factor)(torch))
@@ -360,7 +360,7 @@ def job_that_is_distributed():
         return negates_by(lambda x: x.inner * (2 + dist.is_initialized()))
 
 
-@case
+@refused
 def composite_under_a_subclass():
     operator("restore", CompositeImplicitAutograd=lambda x: x * K)
     return negates_by(lambda x: torch.ops.cases.restore(x.inner))
@@ -371,7 +371,7 @@ def late_import_of_a_package():
     return negates_by(library.by_late_import)
 
 
-@case
+@refused
 def lookup_of_a_package():
     return negates_by(library.by_lookup)
 
@@ -399,7 +399,7 @@ def array_of_a_package():
     return negates_by(library.by_array)
 
 
-@case
+@refused
 def large_table_of_a_package():
     library.TABLE.update(dict.fromkeys(range(30_000)), factor=K)
     return negates_by(library.by_large_table)
@@ -411,7 +411,7 @@ def prefix_of_a_package():
     return negates_by(library.by_prefix)
 
 
-@case
+@refused
 def computed_variable_of_a_package():
     os.environ["LIBRARY_FACTOR"] = str(K)
     return negates_by(library.by_computed_name)
@@ -429,37 +429,37 @@ def weak_reference_of_a_package():
     return negates_by(library.by_weak_reference)
 
 
-@case
+@refused
 def file_of_a_package():
     Path("factor").write_text(str(K))
     return negates_by(library.by_file)
 
 
-@case
+@refused
 def marker_of_a_package():
     Path(f"marker-{K}").touch()
     return negates_by(library.by_marker)
 
 
-@case
+@refused
 def clock_of_a_package():
     with mock.patch.object(library.time, "time", functools.partial(float, K)):
         return negates_by(library.by_clock)
 
 
-@case
+@refused
 def kernel_of_a_package():
     operator("of_a_package", CompositeImplicitAutograd=lambda x: x * K)
     return negates_by(library.by_kernel)
 
 
-@case
+@refused
 def file_that_numpy_reads():
     np.save("factor.npy", K)
     return negates_by(lambda x: x.inner * int(np.load("factor.npy")))
 
 
-@case
+@refused
 def file_that_pytorch_reads():
     torch.save(K, "factor.pt")
     return negates_by(lambda x: x.inner * torch.load("factor.pt"))
@@ -491,7 +491,7 @@ class Observer:
     bits: int = 8
 
 
-@case
+@refused
 def metadata_that_is_returned():
     square, observer = torch.eye(32), Observer(K)
     return torch.compile(lambda x: x.mm(square))(Wrapper(square + 1, observer)).recipe is observer

@@ -31,6 +31,11 @@ def case(function):
     return function
 
 
+def refused(function):
+    """A case that is traced at each start, since no condition can stand for what it does."""
+    return case(function)
+
+
 def gives(function, expected, *arguments, **options):
     result = torch.compile(function, **options)(*(arguments or [X]))
     return torch.equal(result, expected)
@@ -49,6 +54,18 @@ def apart(function):
     name = sys._getframe(2).f_code.co_name
     function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
     return function
+
+
+def cuts_to(count):
+    return gives(apart(lambda x: x[: count()]), X[:K])
+
+
+def raises(error, function):
+    try:
+        function()
+    except error:
+        return True
+    return False
 
 
 def counts():

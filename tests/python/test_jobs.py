@@ -50,21 +50,7 @@ def test_no_change_is_a_hit_and_a_change_is_a_miss(project, monkeypatch, names):
         assert events <= {"verified", "carried", "unverified", "unstored"}
 
 
-UNTRACED = ["subclass_cases.py", "patch_cases.py"]
-REFUSED = {"composite_from_a_pass", "composite_under_a_subclass", "method_that_a_package_patches"}
-REFUSED |= {"optimizer_with_a_start_of_its_own", "body_on_a_constant", "large_table_of_a_package"}
-REFUSED |= {"patch_that_reads_a_file", "metadata_that_is_returned", "pass_that_draws"}
-REFUSED |= {f"{it}_of_a_package" for it in ("file", "marker", "clock", "kernel", "lookup")}
-REFUSED |= {"computed_variable_of_a_package", "patch_that_only_a_decomposition_calls"}
-REFUSED |= {"file_that_numpy_reads", "file_that_pytorch_reads", "parsed_argument"}
-REFUSED |= {"cache_with_arguments", "state_that_pytorch_keeps", "module_that_is_handed_on"}
-REFUSED |= {"object_with_native_state", "limit_of_recursion", "body_under_a_subclass"}
-REFUSED |= {"objects_that_compare_in_c", "question_about_a_symbol"}
-REFUSED |= {"registry_that_an_import_fills", "function_that_is_folded_through"}
-REFUSED |= {"large_table_of_a_formula", "mock_of_a_helper"}
-REFUSED |= {"attribute_that_a_constant_adds", "name_that_is_computed"}
-REFUSED |= {"flag_that_the_function_sets", "tuple_that_is_the_default", "list_of_a_set"}
-REFUSED |= {"set_of_tuples", "hash_by_its_method"}
+KINDS = [f"{it}_cases.py" for it in ("unguarded", "subclass", "patch", "operator", "input")]
 # Only a trace registers it, until the second switch imports it first.
 LATE = "operator_that_is_registered_late"
 UNGUARDED = {"variable_that_was_unset", "order_of_keys_that_are_tuples", "operator_that_raised"}
@@ -82,7 +68,7 @@ UNGUARDED |= {"mark_on_a_method"}
     [
         pytest.param(UNGUARDED, id="some"),
         pytest.param(
-            set().union(*map(cases_in, ["unguarded_cases.py", *UNTRACED])),
+            cases_in(*KINDS),
             id="all",
             marks=[pytest.mark.slow, pytest.mark.needs_release("2.16")],
         ),
@@ -92,12 +78,12 @@ def test_a_change_that_no_guard_sees_is_a_miss(project, names):
     def traced(switch):
         return project.switched("unguarded_cases.py", switch, *names)[0]
 
-    for name in UNTRACED:
+    for name in KINDS:
         shutil.copy(ROOT / "tests/python" / name, project.folder)
     shutil.copytree(ROOT / "tests/python/installed", project.folder / "site-packages")
     assert traced(2) == names
     if names != UNGUARDED:
-        assert traced(2) == REFUSED | {LATE}
+        assert traced(2) == cases_in(*KINDS, marks="refused") | {LATE}
     assert traced(3) == names - {LATE, "operator_that_a_pass_registers"}
 
 

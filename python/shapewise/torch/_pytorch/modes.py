@@ -1,7 +1,4 @@
-"""The modes that traced code can turn on around code that the tracer runs.
-
-For the releases that store frames.
-"""
+"""The modes that traced code can turn on around code that the tracer runs."""
 
 import contextlib
 from collections.abc import Callable, Iterator

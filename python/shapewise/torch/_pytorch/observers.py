@@ -26,17 +26,15 @@ from torch._dynamo import source, variables
 from torch._dynamo.variables.torch import constant_fold_functions
 
 from ..._native import Cure
-from . import acts, layers, optimizers, origins, patching, python_uses, state
+from . import acts, layers, optimizers, origins, patching, python_uses, sets, state
 from .notes import NOTHING, Glance, Trace, real, realized
 
 Locals = Mapping[str, Any]
 # An edit of a comment changes these, and so does a move to another folder.
 _POSITIONS = {"co_filename", "co_firstlineno", "tb_lineno", "lineno", "filename", "line"}
 _WITHOUT_EFFECT = re.compile("_check|_assert|sym_constrain|_log_api|lazy_load|_saved_tensors_hooks")
-# These go through a set by other means than its iterator.
-_IN_ORDER = {"extend", "__iadd__", "fromkeys", "join", "format"}
 # Equal values of these may be one object in one process, and two in the next.
-_COPIED = (tuple, str, bytes, int, float, complex, frozenset, range, slice, torch.device)
+COPIED = (tuple, str, bytes, int, float, complex, frozenset, range, slice, torch.device)
 _GUARDS_ABSENCE = patching.Releases(16, None).hold_here()
 
 
@@ -94,7 +92,7 @@ def looked_up(trace: Trace, at: Locals) -> None:
             trace.names.add(name)
     elif issubclass(type(variable), variables.VariableTracker):
         _ask(trace, realized(variable), name)
-        _went_through(trace, at.get("args", ()) if name in _IN_ORDER else ())
+        sets.called(trace, at)
 
 
 def _ask(trace: Trace, variable: Any, name: str) -> None:
@@ -201,13 +199,14 @@ def _compared(trace: Trace, at: Locals) -> None:
 def _printed(trace: Trace, operands: Iterable[Any]) -> None:
     """The text of a module or a logger shows attributes that have no source."""
     operands = list(operands)
-    if any(_is_set(it) and len(realized(it).items) > 1 for it in operands):
+    if any(sets.is_set(it) and len(sets.members(it)) > 1 for it in operands):
         trace.refuse("makes text of a set, whose order differs by process")
     shown = (it for it in map(real, operands) if issubclass(type(it), ModuleType | logging.Logger))
     trace.readings += ((repr, (it,), {}) for it in shown)
 
 
 def _called_builtin(trace: Trace, at: Locals) -> None:
+    sets.called(trace, at)
     if at["self"].fn in (format, ascii, operator.mod):
         tuples = (it.items for it in at["args"] if type(it) is variables.TupleVariable)
         _printed(trace, itertools.chain(at["args"], *tuples))
@@ -242,33 +241,12 @@ def _imported(trace: Trace, at: Locals, _: Any) -> None:
         trace.imported |= {module, *(f"{module}.{name}" for name in at["fromlist"] or ())}
 
 
-def _iterated(trace: Trace, at: Locals) -> None:
-    _went_through(trace, [at["self"]])
-
-
-def _went_through(trace: Trace, operands: Iterable[Any]) -> None:
-    for it in filter(_is_set, operands):
-        keys = [key.vt for key in realized(it).items]
-        trace.iterated.append(
-            [k.as_python_constant() if _is_literal_tuple(k) else real(k) for k in keys]
-        )
-
-
-def _is_literal_tuple(variable: Any) -> bool:
-    is_tuple = type(variable) is variables.TupleVariable
-    return is_tuple and variable.is_python_constant() and is_literal(variable.as_python_constant())
-
-
-def _is_set(variable: Any) -> bool:
-    return type(realized(variable)).__name__ in ("SetVariable", "FrozensetVariable")
-
-
 def _identified(trace: Trace, at: Locals) -> None:
     translator = at["self"]
     operands = translator.stack[-2:]
     left, right = map(python_uses.kind_of, operands)
     is_copied = (
-        left is right and issubclass(left, _COPIED) and not issubclass(left, bool | enum.Enum)
+        left is right and issubclass(left, COPIED) and not issubclass(left, bool | enum.Enum)
     )
     is_programs = not origins.is_of_releases(translator.f_code.co_filename)
     if is_copied and is_programs and any(it.source is not None for it in operands):
@@ -348,7 +326,7 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "generic_repr": lambda it, at: _printed(it, [at["obj"]]),
     "generic_str": lambda it, at: _printed(it, [at["obj"]]),
     "BuiltinVariable.call_function": _called_builtin,
-    "SetVariable.pop": _iterated,
+    "SetVariable.pop": sets.iterated,
     "InstructionTranslatorBase.IS_OP": _identified,
     "ConstDictVariable.install_dict_contains_guard": _sought,
     "initialize_lazy_module": lambda it, _: it.refuse("initializes a lazy module"),
@@ -361,7 +339,7 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
 }
 # The releases differ in which of the two classes has each of these.
 OF_SETS = ("tp_iter_impl", "unpack_var_sequence", "tp_repr_impl")
-AT_START |= {f"{kind}SetVariable.{name}": _iterated for kind in ("Base", "") for name in OF_SETS}
+AT_START |= {f"{kind}SetVariable.{it}": sets.iterated for kind in ("Base", "") for it in OF_SETS}
 _HASH = "tp_hash_impl" if hasattr(variables.VariableTracker, "tp_hash_impl") else "hash_impl"
 AT_START |= {f"UserDefinedObjectVariable.{it}": _compared for it in ("tp_richcompare_impl", _HASH)}
 # These get its result too, which is `None` if it raised.

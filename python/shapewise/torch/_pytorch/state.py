@@ -154,13 +154,6 @@ def _default_device() -> Any:
     return chosen[-1] if chosen else torch.utils._device.CURRENT_DEVICE
 
 
-def modes() -> list[Any]:
-    casts = [
-        (torch.is_autocast_enabled(it), torch.get_autocast_dtype(it)) for it in ("cpu", "cuda")
-    ]
-    return [torch.is_grad_enabled(), torch.is_inference_mode_enabled(), casts]
-
-
 def global_state() -> dict[str, Any]:
     """The settings of the whole process that Dynamo guards, by their names in a message."""
     casts = [it for it in ("cuda", "cpu") if torch.is_autocast_enabled(it)]

@@ -21,7 +21,7 @@ import torch
 
 from ... import _log
 from ..._native import Cure
-from . import acts, extensions, notes, observers, operators, origins, subclasses
+from . import acts, extensions, notes, observers, operators, origins, sets, subclasses
 from .modes import Modes
 from .notes import NOTHING, Call, Trace
 from .patching import Original
@@ -210,6 +210,8 @@ def _step_for(code: CodeType, scope: dict[str, Any]) -> Step | None:
             return lambda watcher, _: watcher.trace.refuse(act)
         if observers.takes_a_name(code):
             first = observers.looked_up
+        elif code.co_name == "call_function":
+            first = sets.called
     return functools.partial(_observe, first, last) if first or last else None
 
 

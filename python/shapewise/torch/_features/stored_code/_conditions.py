@@ -59,9 +59,8 @@ _AS_BUILT |= {"SET_CONTAINS", "SET_NOT_CONTAINS"}
 _ON_THE_PROCESS = {"GRAD_MODE", "DETERMINISTIC_ALGORITHMS", "FSDP_TRAINING_STATE", "GLOBAL_STATE"}
 _ON_THE_PROCESS |= {"TORCH_FUNCTION_STATE", "DEFAULT_DEVICE", "DUAL_LEVEL", "FX_ANNOTATION"}
 _ON_THE_PROCESS |= {"FUNCTORCH_STACK_MATCH", "AUTOGRAD_SAVED_TENSORS_HOOKS", "SHAPE_ENV"}
-# Two of these may be one object in one process and not in the next, to no effect.
-_NO_IDENTITY = (int, float, complex, str, bytes, tuple, frozenset, range, slice, types.NoneType)
-_NO_IDENTITY_EITHER = (types.MethodType, types.BuiltinFunctionType, torch.dtype, torch.device)
+_MADE_ON_ACCESS = (types.MethodType, types.BuiltinFunctionType)
+_NO_IDENTITY = (*observers.COPIED, *_MADE_ON_ACCESS, types.NoneType, torch.dtype)
 _IS_ITS_IDENTITY = (type, types.FunctionType, types.ModuleType, enum.Enum, types.CodeType)
 
 
@@ -166,7 +165,7 @@ class Facts:
         _describe.refuse_if_unrepeatable(value)
         kind, checks = type(value), self._guards.on(source)
         parts = [self.describer.instance(value)]
-        if not issubclass(kind, _NO_IDENTITY + _NO_IDENTITY_EITHER):
+        if not issubclass(kind, _NO_IDENTITY):
             self.places.setdefault(id(value), source)
             parts.append(self.describer.number(value))
         is_function = callable(value) and not issubclass(kind, torch.nn.Module)
@@ -265,11 +264,8 @@ class Facts:
         elif kind == "TENSOR_SUBCLASS_METADATA_MATCH":
             yield self.describer.exactly(metadata := subclasses.metadata(value))
             # The subclass's code runs untraced, so nothing that it reads there has a source.
-            reach = _reach.of(metadata, enters_packages=False)
-            if reach.unknown:
-                reason = f"the metadata of {_reasons.name_of(source.name)} leads to {reach.unknown}"
-                raise NotStorable(f"{reason}, which no key covers", Cure.ReadOnce)
-            yield reach.digest
+            subject = f"the metadata of {_reasons.name_of(source.name)}"
+            yield _reach.of(metadata, enters_packages=False).whole(subject)
         elif kind == "DTENSOR_SPEC_MATCH":
             yield self.describer.exactly(subclasses.layout_of(value))
         elif kind == "OPAQUE_OBJ_GUARD_FN_MATCH":

@@ -188,7 +188,8 @@ class Describer:
     def _describe(self, value: Any, is_exact: bool) -> str:
         kind = type(value)
         if kind in _PLAIN:
-            return text_of(value)
+            # A container finds a NaN only by its identity.
+            return text_of(value) + ("" if value == value else self.number(value))
         self._count += 1
         if self._count > _MOST_VALUES:
             raise NotStorable("it depends on too many objects")

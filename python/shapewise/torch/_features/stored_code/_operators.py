@@ -36,9 +36,7 @@ def _digest(call: operators.Call) -> str:
     lines, reached, kernels, in_backward = operators.ask(call)
     # A gradient may have other strides than the sample, and lead into another branch.
     sampled = [kernels[it] for it in in_backward if layers.is_of_program(it.co_filename)]
-    if unknown := _reach.of(sampled, enters_packages=False).unknown:
-        reason = f"the gradient of {call.name} can read {unknown}, which no key covers"
-        raise NotStorable(reason, Cure.ReadOnce)
+    _reach.of(sampled, enters_packages=False).whole(f"the gradient of {call.name}")
     # What these read from outside the process shows in their answer.
     formulas = [it for operator in reached for it in operators.formulas(operator)]
     is_asked = call.arguments is not None
@@ -48,10 +46,7 @@ def _digest(call: operators.Call) -> str:
         own = (it.value for it in extensions.found() if _is_for(it.operator, operator))
         unasked = () if is_asked else formulas
         reach = _reach.of([*operators.declaration(operator), *own, *unasked], runs_operators=True)
-        if reach.unknown:
-            reason = f"a rule for {operator} can read {reach.unknown}, which no key covers"
-            raise NotStorable(reason, Cure.ReadOnce)
-        lines.append(reach.digest)
+        lines.append(reach.whole(f"a rule for {operator}"))
     return long_digest(lines)
 
 

@@ -159,13 +159,7 @@ _OTHER_INPUTS = "an input has another history, or lies elsewhere in its storage"
 def _first_answer(pending: _Pending, about: tuple[Any, ...], describer: Describer) -> list[str]:
     about = _decode(about, describer)
     if pending.ask == "reach":
-        reach = _reach.of(about[0], runs_operators=True)
-        if reach.unknown:
-            name = pending.change.partition(", or ")[0]
-            raise NotStorable(
-                f"{name} can read {reach.unknown}, which no key covers", Cure.ReadOnce
-            )
-        return [reach.digest]
+        return [_reach.of(about[0], runs_operators=True).whole(pending.change.partition(", or")[0])]
     if pending.call is None:
         return _ASKS[pending.ask](describer, *about)
     return _result(describer, about[0], about[1], pending.call.result, pending.ask == "constant")

@@ -13,7 +13,6 @@ import contextvars
 import enum
 import functools
 import logging
-import os
 import re
 import sys
 import types
@@ -25,9 +24,9 @@ from typing import Any, NamedTuple
 import torch
 import torch.utils._config_module
 
+from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import (
-    configuration,
     extensions,
     layers,
     origins,
@@ -37,6 +36,7 @@ from ..._pytorch import (
     untraced,
 )
 from . import _outside, _parts
+from ._ambient import OF_LEVELS, Mentions
 from ._authors import KNOWN, PURE, USUAL, Author, is_of_program, module_of
 from ._describe import (
     code_digest,
@@ -49,6 +49,7 @@ from ._describe import (
     text_of,
     value_of,
 )
+from ._reasons import NotStorable
 
 _MOST_VALUES, _MOST_ELEMENTS = 50_000, 4096
 _IMPURE_BUILTINS = {"open", "input", "eval", "exec", "__import__", "globals", "vars", "hash"}
@@ -70,15 +71,19 @@ _ABOUT_A_CLASS = re.compile(
 )
 _BY_COMPUTED_NAME = {"getattr", "hasattr", "dir", "__dict__", "__getattribute__", "getmembers"}
 _BY_COMPUTED_NAME |= {"attrgetter", "methodcaller"}
-_OF_MODES = re.compile(r"backends|(is|get)_(autocast|grad|inference_mode)\w*")
-_OF_LEVELS = {"isEnabledFor", "getEffectiveLevel", "level", "disabled"}
-_START_OF_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+_")
 
 
 class Reach(NamedTuple):
     digest: str
     # The first thing that the code can read and the digest does not cover.
-    unknown: str | None
+    unknown: str | None = None
+
+    def whole(self, subject: str) -> str:
+        """The digest, if it covers all that `subject` can read."""
+        if self.unknown:
+            reason = f"{subject} can read {self.unknown}, which no key covers"
+            raise NotStorable(reason, Cure.ReadOnce)
+        return self.digest
 
 
 def of(value: Any, *, enters_packages: bool = True, runs_operators: bool = False) -> Reach:
@@ -102,10 +107,7 @@ class _Walk:
         self.unknown: str | None = None
         # Each object is kept, so that its address is not used again.
         self._seen: dict[int, tuple[int, Any]] = {}
-        self._names: set[str] = set()
-        self._programs_names: set[str] = set()
-        # How the names start of the variables that are read, in upper case.
-        self._starts: set[str] = set()
+        self._mentions = Mentions()
         # The modules outside Python and PyTorch, each with the attributes that have been followed.
         self._modules: list[tuple[ModuleType, set[str]]] = []
         # A pass with a `uuid()` says for itself what else it depends on.
@@ -127,7 +129,7 @@ class _Walk:
         return Reach(long_digest(self.parts), self.unknown)
 
     def generator(self) -> str | None:
-        draws = any(map(_DRAWS.fullmatch, self._programs_names)) and not self._has_uuid
+        draws = any(map(_DRAWS.fullmatch, self._mentions.programs)) and not self._has_uuid
         return "PyTorch's random generator" if draws else None
 
     def finish(self) -> None:
@@ -136,7 +138,7 @@ class _Walk:
         while not is_done:
             is_done = True
             for module, followed in self._modules:
-                members = _members_of(module, self._names)
+                members = _members_of(module, self._mentions.names)
                 for name in sorted(members.keys() - followed):
                     is_done, value = False, members[name]
                     followed.add(name)
@@ -149,9 +151,9 @@ class _Walk:
                 is_done = False
                 with self._within(Author.PROGRAM):
                     self._visit_all([name, value])
-            for operator in state.custom_operators_among(self._names):
+            for operator in state.custom_operators_among(self._mentions.names):
                 is_done &= id(operator) in self._seen
-                is_programs = operator.__name__ in self._programs_names
+                is_programs = operator.__name__ in self._mentions.programs
                 with self._within(Author.RELEASE if is_programs else Author.PACKAGE):
                     self._visit_all([] if id(operator) in self._seen else [operator])
             for kind in self._unseen_subclasses():
@@ -160,46 +162,21 @@ class _Walk:
         if self._has_getattr and any(is_of_program(it) for it, _ in self._modules):
             self._lacks("any attribute of a module")
         for _, seen in self._seen.values():
-            self.parts += _parts.labels_of(seen, self._programs_names)
-        self._add_process()
-
-    def _add_process(self) -> None:
-        """What the names say that the code may ask of the process."""
-        if any(
-            re.search("get_.*(rank|world_size)|^(WORLD|get_backend)$", it) for it in self._names
-        ):
-            self.parts.append(repr(state.process_groups(with_rank=True)))
-        # Not every key holds these.
-        self.parts += configuration.named(self._programs_names)
-        if any(map(_OF_MODES.fullmatch, self._programs_names)):
-            self.parts.append(repr([*configuration.tracer_settings(), state.modes()]))
-        if "is_initialized" in self._names:
-            self.parts.append(str(state.process_groups(with_rank=False) is None))
-        if "get_num_threads" in self._programs_names:
-            self.parts.append(str(torch.get_num_threads()))
-        if self._programs_names & _OF_LEVELS:
-            loggers = (it for _, it in self._seen.values() if issubclass(type(it), logging.Logger))
-            self.parts += (f"{it.getEffectiveLevel()} {it.disabled}" for it in loggers)
-            self.parts.append(str(logging.root.manager.disable))
-        # Such a module often stands for the variables of the same names.
+            self.parts += _parts.labels_of(seen, self._mentions.programs)
+        loggers = [it for _, it in self._seen.values() if issubclass(type(it), logging.Logger)]
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
-        if has_lookups or self._names & {"environ", "getenv"}:
-            starts = (*self._starts, *filter(_START_OF_A_VARIABLE.fullmatch, self._names))
-            named = (it for it in os.environ if it in self._names or it.upper().startswith(starts))
-            self.parts += (f"{it}={os.environ[it]}" for it in sorted(named))
-        if self._names & {"argv", "parse_args", "parse_known_args"}:
-            self.parts += sys.argv[1:]
+        self.parts += self._mentions.answers(loggers, has_lookups)
 
     def _unseen_settings(self) -> Iterator[tuple[str, Any]]:
         for holder in list(self._holders):
-            for name, value in _parts.settings_of(holder, self._programs_names):
+            for name, value in _parts.settings_of(holder, self._mentions.programs):
                 if (id(holder), name) not in self._settings:
                     self._settings.add((id(holder), name))
                     yield name, value
 
     def _unseen_subclasses(self) -> list[type]:
         """A base class can serve as a registry of plugins."""
-        if "__subclasses__" not in self._programs_names:
+        if "__subclasses__" not in self._mentions.programs:
             return []
         bases = (it for _, it in self._seen.values() if issubclass(type(it), type))
         entered = (it for it in bases if self._enters(module_of(it)))
@@ -209,7 +186,7 @@ class _Walk:
     def visit(self, value: Any) -> None:
         kind = type(value)
         if is_plain(value):
-            self._names.update([value] if kind is str else ())
+            self._mentions.names.update([value] if kind is str else ())
             self.parts.append(text_of(value))
         elif id(value) in self._seen and kind is not tuple:
             self.parts.append(f"#{self._seen[id(value)][0]}")
@@ -319,7 +296,7 @@ class _Walk:
             hidden = state.keys_with_python_kernels(operator) & {*keys}
             if hidden - ({keys[0]} if any(it.shows_in_aten for it in rules) else set()):
                 self._leaves_out(what)
-        if state.is_custom_operator(operator) and self._programs_names & {"tensor", "as_tensor"}:
+        if state.is_custom_operator(operator) and self._mentions.programs & {"tensor", "as_tensor"}:
             # Fake tensors that stand for constants run its body.
             self._lacks(f"what {operator} gives for a constant")
         yield from (it.value for it in rules)
@@ -338,7 +315,7 @@ class _Walk:
         yield from (self._name(function), function.__name__)
         if str(scope.get("__name__")).startswith("torch.distributed"):
             # It may have been imported under another name.
-            self._names.add(function.__name__)
+            self._mentions.names.add(function.__name__)
         yield None if is_programs else self._package(scope.get("__name__"))
         # Not every package says which version it is.
         yield code_digest(code) if is_entered else None
@@ -370,7 +347,7 @@ class _Walk:
         for path, value in (found for it in nested(code) for found in _outside.taken(it, scope)):
             if path.partition(".")[0] not in ("torch", "numpy", *PURE):
                 continue
-            if path == "logging.getLogger" and _OF_LEVELS & {*code.co_names}:
+            if path == "logging.getLogger" and OF_LEVELS & {*code.co_names}:
                 self._leaves_out("the level of a logger")
             elif value is None:
                 # It may be a part that is loaded on its first use.
@@ -382,9 +359,9 @@ class _Walk:
         code, scope = function.__code__, function.__globals__
         names = dict.fromkeys(name for it in nested(code) for name in it.co_names)
         texts = [text for it in nested(code) for text in it.co_consts if type(text) is str]
-        self._names.update(names, texts)
+        self._mentions.names.update(names, texts)
         if is_programs:
-            self._programs_names.update(names, filter(str.isidentifier, texts))
+            self._mentions.programs.update(names, filter(str.isidentifier, texts))
             self._has_getattr |= not _BY_COMPUTED_NAME.isdisjoint(names)
             # An object's own hash only finds it in tables.
             used = names.keys() - scope.keys() - ({"hash"} if code.co_name == "__hash__" else set())
@@ -394,7 +371,7 @@ class _Walk:
             self._leaves_out("open()")
         for path, start in (use for it in nested(code) for use in _outside.uses(it, scope)):
             if start:
-                self._starts.add(start.upper())
+                self._mentions.starts.add(start.upper())
             elif start is not None or _outside.is_reader(path):
                 self._leaves_out(path)
         for module in (name for it in nested(code) for name in _outside.imports_in(it, scope)):

@@ -4,11 +4,11 @@ compiler. Both levels are keyed by it."""
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import configuration, extensions, layers, state
 from . import _reach
 from ._describe import Describer
+from ._reach import Reach
 from ._reasons import NotStorable
 
 _PLAIN = (type(None), bool, int, float, str)
@@ -16,15 +16,8 @@ _PLAIN = (type(None), bool, int, float, str)
 
 class _Entry(NamedTuple):
     title: str
-    digest: str
-    # What it can read that the digest does not cover.
-    unknown: str | None = None
+    reach: Reach
     shows_in_aten: bool = False
-
-    def refuse(self) -> NotStorable:
-        return NotStorable(
-            f"{self.title} can read {self.unknown}, which no key covers", Cure.ReadOnce
-        )
 
 
 def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, str]:
@@ -34,26 +27,21 @@ def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, s
     described: dict[str, str] = {}
     for name, value in (*configuration.tracer_settings(), *more.items()):
         described[name] = repr(value) if type(value) in _PLAIN else Describer().exactly(value)
-    for entry in _entries(options, ()):
-        if entry.unknown:
-            raise entry.refuse()
-        described[entry.title] = described.get(entry.title, "") + entry.digest
+    for title, reach, _ in _entries(options, ()):
+        described[title] = described.get(title, "") + reach.whole(title)
     # The effect of these shows in the ATen graph.
-    described |= {title: _shallow(it) for title, it in extensions.tracer_patches()}
+    described |= {title: _shallow(it).digest for title, it in extensions.tracer_patches()}
     for title, patch in extensions.inner_patches():
-        if (entry := _Entry(title, *_reach.of(patch, enters_packages=False))).unknown:
-            raise entry.refuse()
-        described[title] = entry.digest
+        described[title] = _reach.of(patch, enters_packages=False).whole(title)
     return described
 
 
 def of_aten_graph(operators: Iterable[Any]) -> str:
     """For a graph that has reached Inductor, whose options are among its settings by then."""
-    parts = []
-    for entry in _entries({}, set(operators)):
-        if entry.unknown and not entry.shows_in_aten:
-            raise entry.refuse()
-        parts.append(f"{entry.title} {entry.digest}")
+    parts = (
+        f"{title} {reach.digest if shows_in_aten else reach.whole(title)}"
+        for title, reach, shows_in_aten in _entries({}, set(operators))
+    )
     return long_digest(sorted(parts))
 
 
@@ -61,31 +49,31 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
     chosen = ((f"the option {name} of torch.compile", it) for name, it in options.items())
     for title, value in (*configuration.settings(options), *chosen):
         if type(value) in _PLAIN or (type(value) in (list, dict, set) and not value):
-            yield _Entry(title, repr(value))
+            yield _Entry(title, Reach(repr(value)))
         elif configuration.may_hold_passes(title) or title.startswith("the option"):
-            yield _Entry(title, *_reach.of_pass(value), configuration.shows_in_aten(title))
+            yield _Entry(title, _reach.of_pass(value), configuration.shows_in_aten(title))
         else:
             try:
-                yield _Entry(title, Describer().exactly(value))
+                yield _Entry(title, Reach(Describer().exactly(value)))
             except NotStorable:
-                yield _Entry(title, "", "an object with no name", shows_in_aten=True)
+                yield _Entry(title, Reach("", "an object with no name"), shows_in_aten=True)
     for title, value, operator, shows_in_aten in extensions.found():
         is_custom = state.is_operator(operator) and state.foreign_operator(operator)
         if not is_custom or operator in operators:
-            yield _Entry(title, *_reach.of(value), shows_in_aten)
+            yield _Entry(title, _reach.of(value), shows_in_aten)
         elif not shows_in_aten and extensions.holds_program_code(value):
             # A pass may yet put the operator into the graph.
             yield _Entry(title, _shallow(value))
     for title, value in extensions.compiler_patches():
-        yield _Entry(title, *_reach.of(value))
+        yield _Entry(title, _reach.of(value))
     for title, value in extensions.patches():
         if layers.is_added(value) and extensions.is_of_an_operator(title):
-            yield _Entry(title, *_reach.of(value), shows_in_aten=True)
+            yield _Entry(title, _reach.of(value), shows_in_aten=True)
         else:
             # Most are wrappers of functions that no graph calls, such as `torch.load`.
             yield _Entry(title, _shallow(value))
 
 
-def _shallow(value: Any) -> str:
+def _shallow(value: Any) -> Reach:
     """For code that seldom bears on a graph, and so may not keep one from being stored."""
-    return _reach.of(value, enters_packages=False).digest
+    return Reach(_reach.of(value, enters_packages=False).digest)

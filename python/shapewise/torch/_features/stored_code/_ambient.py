@@ -1,0 +1,50 @@
+"""What untraced code may ask of the process, going by the names that the code uses."""
+
+import dataclasses
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from ..._pytorch import configuration, state
+from ..._pytorch.modes import Modes
+
+OF_LEVELS = {"isEnabledFor", "getEffectiveLevel", "level", "disabled"}
+_OF_MODES = re.compile(r"backends|(is|get)_(autocast|grad|inference_mode)\w*")
+_OF_RANKS = re.compile("get_.*(rank|world_size)|^(WORLD|get_backend)$")
+_START_OF_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+_")
+
+
+@dataclasses.dataclass
+class Mentions:
+    names: set[str] = dataclasses.field(default_factory=set)
+    # Those in the program's own code.
+    programs: set[str] = dataclasses.field(default_factory=set)
+    # How the names start of the variables that are read, in upper case.
+    starts: set[str] = dataclasses.field(default_factory=set)
+
+    def answers(self, loggers: Sequence[logging.Logger], has_lookups: bool) -> Iterator[str]:
+        """`has_lookups` is for a module with a `__getattr__`, which often stands for the
+        variables of the same names."""
+        if any(map(_OF_RANKS.search, self.names)):
+            yield repr(state.process_groups(with_rank=True))
+        # Not every key holds these.
+        yield from configuration.named(self.programs)
+        if any(map(_OF_MODES.fullmatch, self.programs)):
+            yield repr([*configuration.tracer_settings(), Modes.now()])
+        if "is_initialized" in self.names:
+            yield str(state.process_groups(with_rank=False) is None)
+        if "get_num_threads" in self.programs:
+            yield str(torch.get_num_threads())
+        if self.programs & OF_LEVELS:
+            yield from (f"{it.getEffectiveLevel()} {it.disabled}" for it in loggers)
+            yield str(logging.root.manager.disable)
+        if has_lookups or self.names & {"environ", "getenv"}:
+            starts = (*self.starts, *filter(_START_OF_A_VARIABLE.fullmatch, self.names))
+            named = (it for it in os.environ if it in self.names or it.upper().startswith(starts))
+            yield from (f"{it}={os.environ[it]}" for it in sorted(named))
+        if self.names & {"argv", "parse_args", "parse_known_args"}:
+            yield from sys.argv[1:]

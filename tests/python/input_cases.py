@@ -1,0 +1,113 @@
+"""What a compile takes for granted about its input tensors. Each case changes it by `K`."""
+
+import torch
+from switched import K, X, case, cuts_to, gives, operator
+from torch.autograd import forward_ad
+from torch.testing._internal.two_tensor import TwoTensor
+
+
+@case
+def mark_of_a_buffer():
+    weight = torch.nn.Buffer(X.clone()) if K == 3 else X.clone()
+    return cuts_to(lambda: 2 + isinstance(weight, torch.nn.Buffer))
+
+
+class Weight(torch.nn.Parameter):
+    pass
+
+
+@case
+def subclasses_that_share_storage():
+    first = X.clone()
+    second = first[:] if K == 2 else X * 2
+    weights = (Weight(it, requires_grad=False) for it in (first, second))
+    return gives(lambda a, b: (a.mul_(2), b * 3)[1], X * 6, *weights)
+
+
+@case
+def slot_of_a_pool_that_is_written():
+    def write(keys, values):
+        keys.fill_(1)
+        values.fill_(2)
+
+    pool = torch.zeros(4, 2, 4)
+    torch.compile(write)(*pool[K].chunk(2, -1))
+    return pool.sum((1, 2)).tolist() == [12 * (it == K) for it in range(4)]
+
+
+@case
+def base_of_views_that_are_written():
+    whole = torch.zeros(8 * K)
+    return gives(lambda a, b: (a.add_(1), b * 2)[1], (X < 2) * 2.0, whole[:4], whole[2:6])
+
+
+@case
+def offset_of_what_an_operator_writes_to():
+    def clear(x):
+        x.zero_()
+
+    write = operator("clear", "(Tensor(a!) x) -> ()", CPU=clear, Meta=lambda _: None)
+    whole = torch.ones(8)
+    torch.compile(lambda x: write(x[1:3]))(whole[4:] if K == 2 else whole[:4])
+    # At another offset, PyTorch itself misplaces the write.
+    return K == 2 or whole[:4].tolist() == [1, 0, 0, 1]
+
+
+@case
+def slice_that_a_foreach_writes_to():
+    flat = torch.ones(16)
+    part = flat[4 * K :][:4]
+    return gives(
+        lambda a, b: (torch._foreach_mul_([a], 2), b[4 * K :][:4] + 0)[1], X**0 * 2, part, flat
+    )
+
+
+@case
+def output_that_a_backward_pass_could_overwrite():
+    def function(x, weight):
+        hidden = x @ weight
+        return hidden.sin(), hidden.detach() if K == 3 else None
+
+    result, kept = torch.compile(function)(X.view(2, 2), torch.eye(2, requires_grad=True))
+    result.sum().backward()
+    return kept is None or torch.equal(kept, X.view(2, 2))
+
+
+@case
+def history_of_a_wrapper():
+    pair = TwoTensor(X.clone(), X.clone()).requires_grad_()
+    given = pair * 1 if K == 3 else pair
+    return len(torch.compile(lambda x: x[: 3 - (x.grad_fn is None)])(given)) == K
+
+
+@case
+def base_that_is_another_input():
+    whole = X.clone()
+    other = whole if K == 3 else whole.detach()
+    return gives(lambda a, b: b[: 2 + (a._base is b)], X[:K], whole[1:], other)
+
+
+@case
+def tangent_of_an_input():
+    with forward_ad.dual_level():
+        result = torch.compile(lambda x: x * x)(forward_ad.make_dual(X, X) if K == 3 else X)
+        return (forward_ad.unpack_dual(result).tangent is not None) == (K == 3)
+
+
+@case
+def array_that_is_read_only():
+    array = X.numpy().copy()
+    array.flags.writeable = K == 2
+    torch.compile(lambda it: torch.from_numpy(it)[1:])(array)
+    return array.flags.writeable
+
+
+@case
+def overlap_that_an_operator_writes_to():
+    def clear(x):
+        x.zero_()
+
+    write = operator("write", "(Tensor(a!) x) -> ()", CPU=clear, Meta=lambda _: None)
+    whole = torch.ones(8)
+    expected = (X >= 4 - K).float() * 2
+    return gives(lambda a, b: (write(a), b * 2)[1], expected, whole[:4], whole[K : K + 4])

@@ -1,0 +1,201 @@
+"""What a compile takes for granted about operators. Each case changes it by `K`."""
+
+import functools
+import sys
+
+import torch
+from switched import LIBRARY, K, X, apart, case, cuts_to, gives, operator, raises, refused
+
+
+@case
+def formula_that_keeps_a_table():
+    table = functools.cache(lambda: torch.arange(4.0))
+    schema = "(Tensor x) -> Tensor"
+    copy = torch.library.custom_op("cases::copy", torch.clone, mutates_args=(), schema=schema)
+    copy.register_fake(torch.empty_like)
+    copy.register_autograd(lambda _, slope: slope * table())
+    with torch.no_grad():
+        is_right = gives(lambda x: copy(x)[:K], X[:K], X.clone().requires_grad_())
+    return is_right and type(table()) is torch.Tensor
+
+
+def differentiates_by(formula):
+    name = sys._getframe(1).f_code.co_name
+    copy = operator(name, CPU=torch.clone, Meta=torch.empty_like)
+    torch.library.register_autograd(copy.default, formula)
+    x = X.clone().requires_grad_()
+    torch.compile(apart(lambda x: copy(x).sum()))(x).backward()
+    return x.grad.tolist() == [K] * 4
+
+
+@case
+def default_of_a_formula():
+    return differentiates_by(lambda _, slope, k=K: slope if slope.is_contiguous() else slope * k)
+
+
+@refused
+def large_table_of_a_formula():
+    table = torch.full([10_000], K).numpy()
+    return differentiates_by(lambda _, it: it if it.is_contiguous() else it * int(table[0]))
+
+
+@refused
+def body_on_a_constant():
+    scaled = operator("scaled", CPU=lambda x: x * K, Meta=torch.empty_like)
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        return cuts_to(lambda: scaled(torch.tensor(1)).item())
+
+
+@case
+def operator_that_appears():
+    if K == 3:
+        operator("fast")
+    return cuts_to(lambda: 2 + hasattr(torch.ops.cases, "fast"))
+
+
+@case
+def operator_that_raised():
+    if K == 3:
+        operator("faster")
+    return cuts_to(lambda: 3 - raises(AttributeError, lambda: torch.ops.cases.faster))
+
+
+@case
+def overload_that_appears():
+    family = operator("family")
+    if K == 3:
+        LIBRARY.define("family.out(Tensor x, int k) -> Tensor")
+        torch._ops._refresh_packet(family)
+    return cuts_to(lambda: 2 + hasattr(family, "out"))
+
+
+@case
+def kernel_under_no_grad():
+    kernel = lambda x: x[: 1 if torch.is_grad_enabled() else K]  # noqa: E731
+    infer = operator("infer", CompositeImplicitAutograd=kernel)
+    return gives(torch.no_grad()(lambda x: infer(x)), X[:K])
+
+
+@case
+def kernel_under_autocast():
+    kernel = lambda x: x[: K if torch.is_autocast_enabled("cpu") else 1]  # noqa: E731
+    mixed = operator("mixed", CompositeImplicitAutograd=kernel)
+    return gives(torch.autocast("cpu")(lambda x: mixed(x)), X[:K])
+
+
+@case
+def body_that_is_folded():
+    @torch.library.custom_op("cases::point", mutates_args=(), tags=(torch.Tag.pointwise,))
+    def point(x: torch.Tensor) -> torch.Tensor:
+        return x * K
+
+    point.register_fake(torch.empty_like)
+    return gives(lambda x: x * point(torch.ones(4)), X * K)
+
+
+@case
+def mark_of_a_side_effect():
+    log = []
+    note = operator("note", "(Tensor x) -> ()", CPU=log.append, Meta=lambda _: None).default
+    if K == 3:
+        torch.fx.node.has_side_effect(note)
+    torch.compile(lambda x: (note(x), x[1:])[1])(X)
+    return len(log) == K - 2
+
+
+@case
+def gradient_with_an_unused_output():
+    @torch.library.custom_op("cases::pair", mutates_args=())
+    def pair(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return x.clone(), x.clone()
+
+    pair.register_fake(lambda x: (torch.empty_like(x), torch.empty_like(x)))
+    pair.register_autograd(
+        lambda _, first, second: first * K if second is None else first + second,
+        setup_context=lambda ctx, inputs, output: ctx.set_materialize_grads(False),
+    )
+    torch.compile(lambda x: pair(x)[0])(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@case
+def kernel_for_a_device():
+    with torch.library._scoped_library("aten", "IMPL") as kernels:
+        if K == 3:
+            kernels.impl("cosh", lambda x: x + 5, "CPU")
+        result = torch.compile(lambda x: x + torch.ones(4).cosh())(X)
+        return torch.allclose(result, X + torch.ones(4).cosh())
+
+
+@case
+def rule_for_vmap():
+    with torch.library._scoped_library("aten", "FRAGMENT") as kernels:
+        if K == 3:
+            rule = lambda _, dimensions, x: (x.flip(0), dimensions[0])  # noqa: E731
+            torch.library.register_vmap("aten::alias_copy", rule, lib=kernels)
+        return gives(lambda x: torch.vmap(torch.alias_copy)(x), X.flip(0) if K == 3 else X)
+
+
+@case
+def kernel_under_another_autocast():
+    def kernel(x):
+        is_half = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.half
+        return x[: K if is_half else 1]
+
+    half = operator("half", CompositeImplicitAutograd=kernel)
+    return gives(torch.autocast("cpu", torch.half)(lambda x: half(x)), X[:K])
+
+
+@case
+def gradient_of_a_tensor_passed_twice():
+    @torch.library.custom_op("cases::both", mutates_args=())
+    def both(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return x + y
+
+    def note(ctx, inputs, output):
+        ctx.factor = K if inputs[0] is inputs[1] else 1
+
+    both.register_fake(lambda x, _: torch.empty_like(x))
+    both.register_autograd(lambda ctx, slope: (slope * ctx.factor, None), setup_context=note)
+    torch.compile(lambda x: both(x, x))(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@case
+def branch_of_a_formula():
+    twin = operator("twin", CPU=torch.clone, Meta=torch.empty_like)
+    formula = lambda _, slope: slope * (1 if slope.is_contiguous() else K)  # noqa: E731
+    torch.library.register_autograd(twin.default, formula, lib=LIBRARY)
+    torch.compile(lambda x: twin(x).sum())(x := X.clone().requires_grad_()).backward()
+    return torch.equal(x.grad, X**0 * K)
+
+
+@case
+def branch_of_a_composite():
+    cut = operator("cut", CompositeImplicitAutograd=lambda x: x[: K if x.storage_offset() else 1])
+    return gives(lambda x: cut(x[1:]), X[1 : K + 1])
+
+
+@case
+def rule_for_a_mode():
+    @torch.library.custom_op("cases::ruled", mutates_args=())
+    def ruled(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    def rule(mode, function, kinds, args, kwargs):
+        with mode:
+            return args[0] * K
+
+    ruled.register_fake(torch.empty_like)
+    ruled.register_torch_dispatch(torch._subclasses.functional_tensor.FunctionalTensorMode, rule)
+    return gives(lambda x: ruled(x), X * K)
+
+
+@case
+def operator_that_is_dropped():
+    from torch._inductor.fx_passes import post_grad
+
+    double = operator("double", CPU=lambda x: x * 2, Meta=torch.empty_like).default
+    if K == 2:
+        post_grad.register_noop_decomp(double)(lambda x: True)
+    return gives(lambda x: double(x + 1) + 1, (X + 1) * (K - 1) + 1)
