@@ -7,6 +7,17 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 
 @case
+def mode_that_refuses_other_calls():
+    class Strict(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _, args=(), kwargs=None):
+            assert function is not torch.Tensor.dim
+            return function(*args, **(kwargs or {}))
+
+    with Strict():
+        return gives(lambda x: torch.narrow(x, 0, 0, K), X[:K])
+
+
+@case
 def mark_of_a_buffer():
     weight = torch.nn.Buffer(X.clone()) if K == 3 else X.clone()
     return cuts_to(lambda: 2 + isinstance(weight, torch.nn.Buffer))

@@ -33,6 +33,7 @@ class Modes(NamedTuple):
         with (
             torch.compiler._compile_session_context(),
             TorchFunctionModeStackStateManager(),
+            torch._C._EnableTorchFunction(),
             torch._C._InferenceMode(self.is_inference),
             torch.set_grad_enabled(self.has_grad),
         ):
@@ -49,6 +50,13 @@ class Modes(NamedTuple):
     def call_aside(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """The same, and undoes what a trace would of the call's effects, such as random draws."""
         return convert_frame.preserve_global_state(self.call)(function, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def unseen() -> Iterator[None]:
+    """The program's function modes and subclasses would get each look that we take at a tensor."""
+    with torch._C.DisableTorchFunction():
+        yield
 
 
 def _autocast() -> tuple[tuple[bool, Any], ...]:

@@ -14,6 +14,7 @@ import torch
 from torch._dynamo.variables.optimizer import OptimizerVariable
 
 from . import origins
+from .modes import Modes
 
 # 2.14 changes the groups themselves as it traces, where the weights are on a GPU.
 CAN_BE_PREPARED = hasattr(OptimizerVariable, "_safe_to_set_capturable")
@@ -66,7 +67,8 @@ def can_start_again(optimizer: Any) -> bool:
 
 def prepare(optimizer: Any, starts: list[Start]) -> str:
     """Returns what the tracer would have got from the calls."""
-    results = [it for start in starts for it in start.make(optimizer)]
+    with Modes.now().entered():
+        results = [it for start in starts for it in start.make(optimizer)]
     weights, state = _weights(optimizer), _state(optimizer) if starts else []
     for tensor in (*weights, *state):
         torch._dynamo.mark_static_address(tensor, guard=True)

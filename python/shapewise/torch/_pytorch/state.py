@@ -72,8 +72,7 @@ def tensor_traits(tensor: Any) -> list[Any]:
 def _has_tangent(tensor: Any) -> bool:
     """Dynamo leaves a frame with such an input uncompiled, and sets no guard for that."""
     try:
-        with torch._C.DisableTorchFunction():
-            return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+        return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     except RuntimeError:
         return False
 

@@ -14,6 +14,7 @@ from ..._model.compilation import Compilation, Graph
 from ..._pytorch import backend, carried, frames, inputs, optimizers
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import CompileCall
+from ..._pytorch.modes import unseen
 from . import _operators, _questions, _reasons
 from ._conditions import Scope
 from ._reasons import Mismatch
@@ -26,6 +27,7 @@ class Candidate:
     def __init__(self, call: CompileCall, content: bytes, constants: Constants) -> None:
         self._call, self.packed, self._constants = call, Packed(content), constants
 
+    @unseen()
     def check(self, settings: dict[str, str], repeated: list[Import]) -> Body:
         """Raises `Mismatch` unless tracing the call would give this frame's code. The imports that
         it repeats on the way are added to `repeated`."""
@@ -187,6 +189,7 @@ class Candidate:
         this.attempt.traced(symbols, body.is_whole)
         return installed
 
+    @unseen()
     def _observe(self, body: Compiled, this: Compilation) -> None:
         """Tells the session what tracing this call would have."""
         for source in self.head.static_addresses:

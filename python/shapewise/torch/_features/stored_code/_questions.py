@@ -320,8 +320,7 @@ def _builtins(describer: Describer, names: list[str]) -> list[str]:
 
 
 def _inputs(_: Describer, tensors: list[Any], needs: inputs.Needs) -> list[str]:
-    with torch._C.DisableTorchFunctionSubclass():
-        return [repr(inputs.facts(tensors, needs))]
+    return [repr(inputs.facts(tensors, needs))]
 
 
 _ASKS: dict[str, Callable[..., list[str]]] = {

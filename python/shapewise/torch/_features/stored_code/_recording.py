@@ -17,7 +17,7 @@ from ..._model.compilation import Compilation
 from ..._pytorch import backend, frames, inputs, observers, operators, subclasses, watcher, writes
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
-from ..._pytorch.modes import Modes
+from ..._pytorch.modes import Modes, unseen
 from ..._pytorch.notes import NOTHING, Glance, Trace, lacks
 from . import _addresses, _checker, _conditions, _describe, _keys, _questions, _reasons
 from ._conditions import Condition, Conditions, Facts
@@ -90,6 +90,7 @@ class Recording:
     def outline(self, this: Compilation, traced: frames.Traced, code: CodeType) -> _checker.Outline:
         return _checker.Outline.of(this, traced, code, self._graph, self.trace.resumes)
 
+    @unseen()
     def conditions(self, traced: frames.Traced) -> tuple[Conditions, Facts]:
         """Raises `NotStorable` if they cannot say all that the trace depended on."""
         frame, trace, guards = self._frame, self.trace, traced.guards

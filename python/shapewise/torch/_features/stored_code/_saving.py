@@ -12,6 +12,7 @@ from ..._model.causes import Uncompiled
 from ..._model.compilation import Compilation, Graph
 from ..._pytorch import frames, inputs, optimizers
 from ..._pytorch.constants import Constants
+from ..._pytorch.modes import unseen
 from . import _lookup, _operators, _stored_frame
 from ._checker import Outline
 from ._conditions import Conditions, Facts
@@ -49,6 +50,7 @@ class Saver:
         if self._skip is None:
             self._traced = frames.Traced(translator)
 
+    @unseen()
     def _take_end(self, translator: Any, error: BaseException) -> None:
         """Dynamo is about to clear a trace that has raised."""
         self._skip = skip = frames.Skip.of(translator, error)
@@ -106,6 +108,7 @@ class Saver:
         else:
             finish(graph, [])
 
+    @unseen()
     def _pack_code(self, code: CodeType, graph: Graph | None) -> _Saved:
         this, frame, traced, trace = self._this, self._frame, self._traced, self.recording.trace
         if traced is None or this.symbols is None:
