@@ -1,7 +1,7 @@
 """What a compile takes for granted about its input tensors. Each case changes it by `K`."""
 
 import torch
-from switched import K, X, case, cuts_to, gives, operator
+from switched import K, X, apart, case, cuts_to, gives, operator
 from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -15,6 +15,24 @@ def mode_that_refuses_other_calls():
 
     with Strict():
         return gives(lambda x: torch.narrow(x, 0, 0, K), X[:K])
+
+
+def is_compiled(tensor):
+    looks = apart(lambda it, x: (it.dim(), x[1:], torch.compiler.is_compiling()))
+    return torch.compile(looks)(tensor, X)[2]
+
+
+@case
+def tensor_that_was_sparse():
+    return is_compiled(X.to_sparse() if K == 2 else X.clone()) == (K == 3)
+
+
+@case
+def gradient_of_another_dtype():
+    weight = X.clone().requires_grad_()
+    weight.grad_dtype = torch.float64
+    weight.grad = X.double() if K == 3 else None
+    return is_compiled(weight) == (K == 2)
 
 
 @case

@@ -51,6 +51,60 @@ def composite_from_a_pass():
     return gives(lambda x: torch.neg(x), X * K, options={"pre_grad_custom_pass": swap})
 
 
+@case
+def formula_of_what_a_pass_inserts():
+    @torch.library.custom_op("cases::inserted", mutates_args=())
+    def inserted(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    def swap(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.round):
+            node.target = torch.ops.cases.inserted.default
+
+    inserted.register_fake(torch.empty_like)
+    inserted.register_autograd(lambda _, slope: slope * K)
+    rounds = torch.compile(lambda x: torch.round(x), options={"pre_grad_custom_pass": swap})
+    rounds(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@refused
+def pass_that_reads_an_input():
+    def narrow(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.narrow):
+            node.args = (*node.args[:3], node.args[0].meta["grapharg"].example.tolist()[0])
+
+    x, options = torch.arange(K, K + 4), {"pre_grad_custom_pass": narrow}
+    return gives(lambda it: torch.narrow(it, 0, 0, 1), x[:K], x, options=options)
+
+
+@refused
+def pass_that_fills_a_table():
+    table = {}
+    options = {"pre_grad_custom_pass": lambda _: table.update(count=K)}
+    return gives(lambda x: x[1:], X[1:], options=options) and table == {"count": K}
+
+
+@refused
+def pass_that_asks_where_a_node_came_from():
+    def narrow(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.narrow):
+            node.args = (*node.args[:3], 2 + ("stack_trace" in node.meta) * (K - 2))
+
+    return gives(
+        lambda x: torch.narrow(x, 0, 0, 1), X[:K], options={"pre_grad_custom_pass": narrow}
+    )
+
+
+@case
+def fake_kernel_of_atens():
+    with torch.library._scoped_library("aten", "FRAGMENT") as rules:
+        fake = lambda x, bins=100, min=0, max=0: x.new_empty(bins, dtype=torch.float64)  # noqa: E731
+        if K == 3:
+            torch.library.register_fake("aten::histc", fake, lib=rules, allow_override=True)
+        return gives(lambda x: x[: 2 + (torch.histc(x, 4).dtype == torch.float64)], X[:K])
+
+
 @refused
 def method_that_a_package_patches():
     torch.Tensor.ravel = library.ravel

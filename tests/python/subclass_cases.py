@@ -497,6 +497,32 @@ def metadata_that_is_returned():
     return torch.compile(lambda x: x.mm(square))(Wrapper(square + 1, observer)).recipe is observer
 
 
+@refused
+def dict_in_the_metadata_that_is_returned():
+    square, recipe = torch.eye(32), {"bits": K}
+    return torch.compile(lambda x: x.mm(square))(Wrapper(square + 1, recipe)).recipe is recipe
+
+
+def rebound():
+    return 2
+
+
+@case
+def name_in_the_metadata_that_is_rebound():
+    square, recipe = torch.eye(32), (rebound,)
+    with mock.patch.dict(globals(), {"rebound": lambda: 3} if K == 3 else {}):
+        return torch.compile(lambda x: x.mm(square))(Wrapper(square + 1, recipe)).recipe == recipe
+
+
+@case
+def rule_for_one_of_atens_operators():
+    with torch.library._scoped_library("aten", "FRAGMENT") as rules:
+        if K == 3:
+            rule = lambda kind, _, __, args, ___: kind(args[0].inner.neg())  # noqa: E731
+            torch.library.register_torch_dispatch("aten::abs", Wrapper, rule, lib=rules)
+        return torch.equal(torch.compile(lambda x: x.abs())(Wrapper(X)).inner, X * (5 - 2 * K))
+
+
 @contextlib.contextmanager
 def two_ranks():
     dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())

@@ -12,6 +12,7 @@ before = set(sys.modules)
 square, x = torch.compile(lambda x: x @ x), torch.eye(32)
 square(x)
 report = {"has_compiler": "torch._inductor.compile_fx" in sys.modules}
+report["depth"] = sys.getrecursionlimit()
 
 multiply, torch.mm = torch.mm, None
 report["is_right"] = torch.equal(square(x), x)
@@ -35,10 +36,12 @@ def run(project, *arguments):
 @pytest.mark.needs_release("2.16")
 def test_what_the_compiler_imports_is_there_and_a_later_patch_misses_the_graph(project):
     project.write("job.py", JOB)
-    names = [it for it in run(project)["new"] if not it.startswith("torch.distributed.")]
+    first = run(project)
+    names = [it for it in first["new"] if not it.startswith("torch.distributed.")]
     assert "torch.nn.attention.flex_attention" in names
     report = run(project, *names, "torch.ops.quantized_decomposed.quantize_per_tensor")
     assert (report["has_compiler"], report["is_right"]) == (False, True)
+    assert report["depth"] == first["depth"]
 
 
 RECOMPILING = """

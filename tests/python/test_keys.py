@@ -69,6 +69,31 @@ def test_every_module_of_settings_is_in_the_key():
     assert found == set(configuration.MODULES)
 
 
+# These choose a tool or a folder, are for messages or tests, or turn the compiler off.
+NOT_OF_THE_CODE = re.compile(
+    r"CI|CXX|CUDACXX|(CONDA|HALIDE|FX_GRAPH_SHOW|AOTI|KMP)_\w+|\w*COMPILE_ONLY|ProgramFiles"
+    r"|\w+_(\w*PATH|HOME|ROOT|PREFIX|DIR|DEBUG|LOGLEVEL|ADVICE|MISSING|GXX|POOL|DATA_PTR)"
+    r"|TORCHDYNAMO_DISABLE"
+)
+# The first shows in the backend, and the second in the host's instructions. The third is of cuBLAS.
+SEEN_ELSEWHERE = {"TORCH_COMPILE_BACKEND", "ATEN_CPU_CAPABILITY", "CUBLAS_WORKSPACE_CONFIG"}
+
+
+@pytest.mark.needs_release("2.16")
+def test_every_variable_that_the_compiler_reads_is_classed():
+    from shapewise.torch._pytorch import configuration
+
+    root, read = Path(torch.__file__).parent, set()
+    for folder in ("_dynamo", "_inductor", "_functorch", "_subclasses", "_higher_order_ops", "fx"):
+        for path in (root / folder).rglob("*.py"):
+            if not re.fullmatch(r"_?config\.py|test_.*", path.name):
+                pattern = r'(?:environ(?:\.get)?[(\[]|getenv\(|get_env_val\()\s*"(\w+)"'
+                read.update(re.findall(pattern, path.read_text("utf-8")))
+    others = {it for it in read if not configuration.VARIABLE.fullmatch(it)}
+    assert "TORCH_BISECT_MAX" in read - others
+    assert {it for it in others if not NOT_OF_THE_CODE.fullmatch(it)} == SEEN_ELSEWHERE
+
+
 def test_the_manual_gives_each_reason_for_leaving_a_setting_out():
     from shapewise.torch._pytorch import configuration
 
@@ -90,4 +115,4 @@ def test_the_manual_gives_each_reason_for_leaving_a_setting_out():
 def test_untraced_code_may_use_what_is_listed(rule, unknown):
     from shapewise.torch._features.stored_code import _reach
 
-    assert _reach.of(rule, runs_operators=True).unknown == unknown
+    assert _reach.of(rule, differentiates=True).unknown == unknown

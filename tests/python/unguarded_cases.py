@@ -4,13 +4,12 @@ import abc
 import collections
 import dataclasses
 import itertools
-import logging
-import math
 import os
 import sys
 import warnings
 import weakref
 
+import fold_cases  # noqa: F401
 import input_cases  # noqa: F401
 import operator_cases  # noqa: F401
 import patch_cases  # noqa: F401
@@ -37,24 +36,6 @@ def variable_that_raised():
 @case
 def names_of_the_variables():
     return cuts_to(lambda: 2 + sum(it == "ONLY_3" for it in os.environ))
-
-
-@case
-def sign_of_a_nan():
-    nan = math.copysign(math.nan, K - 2.5)
-    return cuts_to(lambda: 2 + (math.copysign(1, nan) > 0))
-
-
-@refused
-def objects_that_compare_in_c():
-    given, wanted = {1: K}.items(), {1: 3}.items()
-    return cuts_to(lambda: 2 + (given == wanted))
-
-
-@case
-def text_of_a_logger():
-    logger = logging.Logger("model", logging.DEBUG if K == 3 else logging.INFO)
-    return cuts_to(lambda: 2 + ("DEBUG" in repr(logger)))
 
 
 @case
@@ -163,57 +144,6 @@ def flag_that_the_function_sets():
     is_right &= not torch.backends.cuda.flash_sdp_enabled()
     torch.backends.cuda.enable_flash_sdp(True)
     return is_right
-
-
-@refused
-def tuple_that_is_the_default():
-    kind = collections.namedtuple("Window", "stop")
-    default = kind(1)
-    window = default if K == 3 else kind(1)
-    return cuts_to(lambda: 2 + (window is default))
-
-
-@refused
-def list_of_a_set():
-    rows = {0, 8} if K == 2 else {8} | {0}
-    return cuts_to(lambda: 2 + list(rows)[0] // 8)  # noqa: RUF015
-
-
-@refused
-def set_that_a_builtin_goes_through():
-    rows = {0, 8} if K == 2 else {8} | {0}
-    return cuts_to(lambda: 2 + bytes(rows)[0] // 8)
-
-
-@refused
-def subclass_of_set():
-    rows = type("Rows", (set,), {})([0, 8] if K == 2 else [8, 0])
-    return cuts_to(lambda: 2 + [it for it in rows][0] // 8)  # noqa: RUF015
-
-
-@case
-def set_whose_order_is_not_asked():
-    rows = {"a", "b", str(K)}
-    return cuts_to(lambda: len(rows - {"a"}) + ("3" in rows) * isinstance(rows, set))
-
-
-@case
-def nan_that_is_sought():
-    missing = math.nan if K == 3 else float("nan")
-    known = [math.nan]
-    return cuts_to(lambda: 2 + (missing in known))
-
-
-@refused
-def set_of_tuples():
-    rows = {(1, 2), (3, 4)}
-    return cuts_to(lambda: K + 0 * next(it for it, _ in rows))
-
-
-@refused
-def hash_by_its_method():
-    name = "layer"
-    return gives(lambda x: x[name.__hash__() % 4], X[hash(name) % 4])
 
 
 @refused

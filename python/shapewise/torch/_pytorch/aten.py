@@ -20,10 +20,12 @@ _SEES_STORAGE = re.compile(
     r"as_strided|storage|resize|\bset_?\b|auto_functionalized|_reshape_alias"
 )
 _ALIGNMENT = 16
-# What a node notes is in the key, unless it says where the node came from or repeats its value.
-_FOR_MESSAGES = {"stack_trace", "output_stack_traces", "from_node", "torch_fn", "desc", "seq_nr"}
-_FOR_MESSAGES |= {f"{it}{kind}_stack" for it in ("", "fwd_") for kind in ("nn_module", "source_fn")}
-_FOR_MESSAGES |= {"ac_graph_id", "tensor_meta"}
+#: The names by which a pass gets from a graph to the call's own tensors.
+REAL_INPUTS = {"grapharg", "graphargs", "tensor_dict", "real_inputs", "params_flat", "real_tensor"}
+#: What a node notes is in the key, unless it says where the node came from or repeats its value.
+ORIGINS = {"stack_trace", "output_stack_traces", "from_node", "torch_fn", "seq_nr", "ac_graph_id"}
+ORIGINS |= {f"{it}{kind}_stack" for it in ("", "fwd_") for kind in ("nn_module", "source_fn")}
+_FOR_MESSAGES = ORIGINS | {"desc", "tensor_meta"}
 _WITH_TEXT = (
     type(None),
     int,
@@ -84,6 +86,11 @@ def facts(module: Any, inputs: Sequence[Any]) -> Iterator[str]:
             for it in tree_leaves(node.meta.get("val")):
                 if isinstance(it, torch.Tensor) and it.layout == torch.strided:
                     yield str(it.storage_offset())
+
+
+def annotations(module: Any) -> list[Any]:
+    """What the program has noted on the nodes, which may be anything."""
+    return [node.meta.get("custom") for node in _nodes(module)]
 
 
 def writes_to_inputs() -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import importlib
+import locale
 import os
 import re
 import sys
@@ -59,9 +60,11 @@ MODULES = (
 )
 _ANY_LEFT_OUT = re.compile("|".join(LEFT_OUT.values()))
 # The variables that the compilers read for themselves, and not through a setting.
-_VARIABLE = re.compile(
+VARIABLE = re.compile(
     r"(?:TORCHINDUCTOR|INDUCTOR|TRITON|AMDGCN)_(\w+)|TORCH_CUDNN_SDPA_\w+|TENSORIFY_PYTHON_SCALARS"
     r"|PYTORCH_\w+_LIMIT|PTXAS_OPTIONS|DISABLE_(?:PTXAS|LLVM)_OPT|TORCH_CUDA_ARCH_LIST"
+    r"|TORCH_BISECT_\w+|TORCHDYNAMO_DEBUG_FUNCTION|FX_PATCH_GETITEM|_SPLITTER_\w+|TORCH_TNT_IN_USE"
+    r"|PYTORCH_DDP_USE_SIDE_STREAM|PYTORCH_ROCM_ARCH|HSA_OVERRIDE_GFX_VERSION|FLYDSL_GPU_ARCH"
 )
 # The compile calls what these hold. Dynamo's settings only name functions.
 _MAY_HOLD_PASSES = ("torch._inductor.", "torch._functorch.")
@@ -91,9 +94,7 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     # Constants are folded in this mode, which PyTorch has no getter for.
     yield "the flushing of denormals", sys.float_info.min / 2 == 0
     for name in list(os.environ):
-        if (found := _VARIABLE.fullmatch(name)) and not _is_left_out(
-            name, (found[1] or "").lower()
-        ):
+        if (found := VARIABLE.fullmatch(name)) and not _is_left_out(name, (found[1] or "").lower()):
             yield f"the variable {name}", os.environ.get(name)
     yield "Triton's libdevice", _libdevice(options)
 
@@ -115,6 +116,8 @@ def tracer_settings() -> Iterator[tuple[str, Any]]:
     yield "the replay of views", torch._C._is_view_replay_enabled()
     yield "the detection of anomalies", torch.is_anomaly_enabled()
     yield "the current device", current_device()
+    yield "the most digits of an integer", getattr(sys, "get_int_max_str_digits", int)()
+    yield "the locale of numbers", locale.setlocale(locale.LC_NUMERIC)
     yield "the filters of warnings", _filters_that_raise()
 
 
@@ -136,6 +139,10 @@ def may_hold_passes(title: str) -> bool:
 def shows_in_aten(title: str) -> bool:
     """Whether a pass under this setting has run by the time that Inductor gets its graph."""
     return bool(_SHOWS_IN_ATEN.search(title))
+
+
+def has_early_pass(options: Mapping[str, Any]) -> bool:
+    return bool(options.get("pre_grad_custom_pass") or torch._inductor.config.pre_grad_custom_pass)
 
 
 def names_no_device() -> bool:

@@ -45,7 +45,7 @@ _SHIPPED_SPACES = {"aten", "prims", "rngprims", "quantized", "quantized_decompos
 _SHIPPED_SPACES |= {"mkl", "mkldnn", "onednn", "fsdp", "symm_mem"}
 _PREFIX = re.compile("^(linalg|special|fft)_")
 # A kernel may be traced through or run on constants, and PyTorch does not say which function it is.
-_KERNEL = re.compile(r"aten/(.*)/(?!Meta$)\w*")
+_KERNEL = re.compile(r"aten/(.*)/(\w*)")
 _REGISTERED_AT = re.compile(r"(?m)^(?!debug).*?: registered at (.*?):\d+ ")
 _NATIVE_FILES = (".cpp", ".cc", ".cu", ".h", ".mm", ".hip", "/dev/null")
 _COLLECTIVE_FORMULA = re.compile(r"(_c10d_functional)/(.*)/Autograd\w*")
@@ -145,6 +145,7 @@ def found() -> Iterator[Extension]:
     yield from _layout_constraints()
     yield from _no_ops()
     yield from _python_kernels()
+    yield from _library_rules()
     yield from _generators()
     yield from _registered()
     for name, passes in _modules("torch._inductor.fx_passes."):
@@ -258,6 +259,18 @@ def _is_registry(name: str, value: Any) -> bool:
     return type(value) in (dict, list) and name.isupper() and value is not lowerings
 
 
+def _library_rules() -> Iterator[Extension]:
+    """What `torch.library` keeps beside the dispatcher, for PyTorch's own operators."""
+    entries = torch._library.simple_registry.singleton._data
+    for name, entry in _items(entries, entries, lambda name, _: state.is_own_operator(name)):
+        rules = entry.torch_dispatch_rules._data
+        fake = getattr(entry.fake_impl.kernel, "func", None)
+        effect = getattr(getattr(entry, "effect", None), "effect", None)
+        has_effect = effect is not None and name.startswith("aten::") and "::_" not in name
+        if rules or has_effect or (fake and (is_added(fake) or _added_within(fake))):
+            yield Extension(f"a rule for {name}", [rules, fake, str(effect)], None, True)
+
+
 def _python_kernels() -> Iterator[Extension]:
     families = list(filter(None, map(vars(torch.ops.aten).get, torch.ops.aten._dir)))
     operators = _overloads(sum(len(it._dir) for it in families))
@@ -302,7 +315,11 @@ def _has_added_formula(collective: str) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _first_added(kernels: frozenset[str]) -> str | None:
-    for name in sorted({it[1] for it in filter(None, map(_KERNEL.fullmatch, kernels))}):
+    # The compiler takes PyTorch's function for these, and not their kernels for `Meta`.
+    tables = torch._decomp.global_decomposition_table.values()
+    known = {getattr(it, "_name", None) for table in tables for it in table}
+    found = filter(None, map(_KERNEL.fullmatch, kernels))
+    for name in sorted({it[1] for it in found if it[2] != "Meta" or f"aten::{it[1]}" not in known}):
         paths = _REGISTERED_AT.findall(torch._C._dispatch_dump(f"aten::{name}"))
         if any(map(_registers_for_others, paths)):
             return f"aten.{name}"

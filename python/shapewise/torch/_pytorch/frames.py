@@ -10,6 +10,7 @@ import functools
 import itertools
 import json
 import re
+import sys
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -198,7 +199,9 @@ def _annotation() -> Any:
 
 def obstacle_to(call: CompileCall) -> str | None:
     autograd = torch._dynamo.compiled_autograd
+    bisector = sys.modules.get("torch._inductor.compiler_bisector")
     reasons = {
+        "the compiler is being bisected": bisector and bisector.CompilerBisector.bisection_enabled,
         "the program filters its guards": call.arguments["hooks"].guard_filter_fn,
         "the program has a hook on bytecode": convert_frame._bytecode_hooks,
         "it is a graph of compiled autograd": autograd.in_compiled_autograd_region,

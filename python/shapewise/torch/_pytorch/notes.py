@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Callable, Iterator
 from types import (
     BuiltinFunctionType,
-    CodeType,
     FunctionType,
     ModuleType,
 )
@@ -134,8 +133,8 @@ class Trace:
     # The arguments that give the code after a graph break, by the name of its global.
     resumes: dict[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
     last_lookup: tuple[Any, ...] = ()
-    # Each answer of `id` or `hash`, with the code that asked.
-    addresses: list[tuple[int, CodeType]] = dataclasses.field(default_factory=list)
+    # The answers of `id` and `hash`.
+    addresses: set[int] = dataclasses.field(default_factory=set)
     # The program's sets that were read, and the constants of each set that was gone through.
     sets: list[Any] = dataclasses.field(default_factory=list)
     iterated: list[list[Any]] = dataclasses.field(default_factory=list)

@@ -4,18 +4,12 @@
 function begins or ends. An observer only takes notes, and never makes the tracer do anything.
 """
 
-import enum
-import itertools
-import logging
-import operator
 import re
-import string
 import sys
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import (
     CodeType,
-    ModuleType,
     UnionType,
     WrapperDescriptorType,
 )
@@ -26,15 +20,13 @@ from torch._dynamo import source, variables
 from torch._dynamo.variables.torch import constant_fold_functions
 
 from ..._native import Cure
-from . import acts, layers, optimizers, origins, patching, python_uses, sets, state
+from . import acts, layers, operands, optimizers, origins, patching, python_uses, state
 from .notes import NOTHING, Glance, Trace, real, realized
 
 Locals = Mapping[str, Any]
 # An edit of a comment changes these, and so does a move to another folder.
 _POSITIONS = {"co_filename", "co_firstlineno", "tb_lineno", "lineno", "filename", "line"}
 _WITHOUT_EFFECT = re.compile("_check|_assert|sym_constrain|_log_api|lazy_load|_saved_tensors_hooks")
-# Equal values of these may be one object in one process, and two in the next.
-COPIED = (tuple, str, bytes, int, float, complex, frozenset, range, slice, torch.device)
 _GUARDS_ABSENCE = patching.Releases(16, None).hold_here()
 
 
@@ -92,7 +84,7 @@ def looked_up(trace: Trace, at: Locals) -> None:
             trace.names.add(name)
     elif issubclass(type(variable), variables.VariableTracker):
         _ask(trace, realized(variable), name)
-        sets.called(trace, at)
+        operands.called(trace, at)
 
 
 def _ask(trace: Trace, variable: Any, name: str) -> None:
@@ -142,16 +134,6 @@ def _judges(classes: Any) -> Iterator[Any]:
         yield from _judges(typing.get_args(classes) if is_union else origin)
 
 
-def _formatted(trace: Trace, at: Locals) -> None:
-    _printed(trace, [*at["sym_args"], *at["sym_kwargs"].values()])
-    try:
-        fields = [field or "" for _, field, _, _ in string.Formatter().parse(at["format_string"])]
-    except ValueError:
-        return
-    if any("." in field or "[" in field for field in fields):
-        trace.refuse("reads an attribute or an item inside a format string")
-
-
 def _got_item(trace: Trace, at: Locals, item: Any) -> None:
     """Before 2.16, a key that is absent gets no guard."""
     if item is None and (origin := at["self"].source) is not None and not _GUARDS_ABSENCE:
@@ -176,8 +158,8 @@ def _called_torch(trace: Trace, at: Locals, _: Any) -> None:
     function = at["self"].value
     trace.asked_of_torch.add(str(getattr(function, "__name__", "")))
     if python_uses.asks_about_symbols(function):
-        operands = (*at["args"], *at["kwargs"].values())
-        if any(python_uses.node_of(it, with_sizes=False) is not None for it in operands):
+        given = (*at["args"], *at["kwargs"].values())
+        if any(python_uses.node_of(it, with_sizes=False) is not None for it in given):
             trace.refuse(f"asks {function.__name__}() about a symbol")
     if (at["args"] or at["kwargs"]) and any(function is it for it in _READERS):
         args = tuple(map(real, at["args"]))
@@ -196,22 +178,6 @@ def _compared(trace: Trace, at: Locals) -> None:
         trace.compared += (it for it in map(real, (variable, at.get("other"))) if it is not NOTHING)
 
 
-def _printed(trace: Trace, operands: Iterable[Any]) -> None:
-    """The text of a module or a logger shows attributes that have no source."""
-    operands = list(operands)
-    if any(sets.is_set(it) and len(sets.members(it)) > 1 for it in operands):
-        trace.refuse("makes text of a set, whose order differs by process")
-    shown = (it for it in map(real, operands) if issubclass(type(it), ModuleType | logging.Logger))
-    trace.readings += ((repr, (it,), {}) for it in shown)
-
-
-def _called_builtin(trace: Trace, at: Locals) -> None:
-    sets.called(trace, at)
-    if at["self"].fn in (format, ascii, operator.mod):
-        tuples = (it.items for it in at["args"] if type(it) is variables.TupleVariable)
-        _printed(trace, itertools.chain(at["args"], *tuples))
-
-
 def _computed(trace: Trace, at: Locals) -> None:
     """A call that has no tensor to work on reads or sets the process's state, and does so only
     while it is traced."""
@@ -226,6 +192,7 @@ def _computed(trace: Trace, at: Locals) -> None:
 
 def _called_stand_in(trace: Trace, at: Locals) -> None:
     """Python's library reads the recursion limit only to bound a loop, as `inspect.unwrap` does."""
+    operands.called(trace, at)
     function = at["self"].fn
     is_of_process = getattr(function, "__module__", None) == "sys" and function is not sys.intern
     if is_of_process and not origins.is_of_releases(at["tx"].f_code.co_filename):
@@ -241,21 +208,10 @@ def _imported(trace: Trace, at: Locals, _: Any) -> None:
         trace.imported |= {module, *(f"{module}.{name}" for name in at["fromlist"] or ())}
 
 
-def _identified(trace: Trace, at: Locals) -> None:
-    translator = at["self"]
-    operands = translator.stack[-2:]
-    left, right = map(python_uses.kind_of, operands)
-    is_copied = (
-        left is right and issubclass(left, COPIED) and not issubclass(left, bool | enum.Enum)
-    )
-    is_programs = not origins.is_of_releases(translator.f_code.co_filename)
-    if is_copied and is_programs and any(it.source is not None for it in operands):
-        trace.refuse(f"asks whether two {left.__name__}s are one object")
-
-
 def _addressed(trace: Trace, at: Locals, answer: Any) -> None:
-    if answer is not None:
-        trace.addresses.append((answer.value, at["tx"].f_code))
+    # A small number is its own hash.
+    if answer is not None and abs(answer.value) > 1 << 20:
+        trace.addresses.add(answer.value)
 
 
 def _looked_up_resume(trace: Trace, at: Locals, _: Any) -> None:
@@ -320,14 +276,12 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     ),
     "BuiltinVariable.call_dir": lambda it, at: _listed(it, at["arg"]),
     "SideEffectsProxyDict.__iter__": lambda it, at: _listed(it, at["self"].item),
-    "StringFormatVariable.create": _formatted,
+    "StringFormatVariable.create": operands.formatted,
     "PolyfilledFunctionVariable.call_function": _called_stand_in,
     "handle_traced_output": _computed,
-    "generic_repr": lambda it, at: _printed(it, [at["obj"]]),
-    "generic_str": lambda it, at: _printed(it, [at["obj"]]),
-    "BuiltinVariable.call_function": _called_builtin,
-    "SetVariable.pop": sets.iterated,
-    "InstructionTranslatorBase.IS_OP": _identified,
+    "generic_repr": lambda it, at: operands.printed(it, [at["obj"]]),
+    "generic_str": lambda it, at: operands.printed(it, [at["obj"]]),
+    "SetVariable.pop": operands.iterated,
     "ConstDictVariable.install_dict_contains_guard": _sought,
     "initialize_lazy_module": lambda it, _: it.refuse("initializes a lazy module"),
     "call_random_fn": lambda it, _: it.refuse("draws from Python's random generator"),
@@ -338,8 +292,8 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "OptimizerVariable._get_param_groups": _marked_weights,
 }
 # The releases differ in which of the two classes has each of these.
-OF_SETS = ("tp_iter_impl", "unpack_var_sequence", "tp_repr_impl")
-AT_START |= {f"{kind}SetVariable.{it}": sets.iterated for kind in ("Base", "") for it in OF_SETS}
+OF_SETS = ("tp_iter_impl", "unpack_var_sequence", "tp_repr_impl", "reconstruct")
+AT_START |= {f"{at}SetVariable.{it}": operands.iterated for at in ("Base", "") for it in OF_SETS}
 _HASH = "tp_hash_impl" if hasattr(variables.VariableTracker, "tp_hash_impl") else "hash_impl"
 AT_START |= {f"UserDefinedObjectVariable.{it}": _compared for it in ("tp_richcompare_impl", _HASH)}
 # These get its result too, which is `None` if it raised.

@@ -1,4 +1,4 @@
-"""What a compile learns from a custom operator. For the releases that store frames.
+"""What a compile learns from a custom operator. `ask` is for the releases that store frames.
 
 The operator's body is called by name as the graph runs. Its fake kernel, its gradient formula and
 any kernel that decomposes it are compiled in. PyTorch does not hand all of those out, and they can
@@ -296,7 +296,8 @@ def declaration(target: Any) -> Iterator[Any]:
     """What the compiler reads of an operator, and the rules of it that `ask` does not run."""
     for it in state.overloads(target):
         entry = simple_registry.singleton.find(it.name())
-        yield from (str(it._schema), sorted(map(str, it.tags)), str(entry.effect.effect))
+        effect = entry.effect.effect if hasattr(entry, "effect") else None
+        yield from (str(it._schema), sorted(map(str, it.tags)), str(effect))
         # `triton_op` is such a rule.
         yield list(entry.torch_dispatch_rules._data.values())
         yield state.python_kernels(it)

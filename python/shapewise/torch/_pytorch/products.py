@@ -193,7 +193,7 @@ def unpack(parts: Parts) -> None:
     """Puts the parts where a compile of their graph will find them."""
     for content in parts.graphs.values():
         pickle.loads(content)
-    libraries.unpack(parts.libraries)
+    _settle(parts)
     # A hit in Inductor's cache skips the passes that would import these.
     for operator in parts.operators:
         operator.register()
@@ -201,6 +201,12 @@ def unpack(parts: Parts) -> None:
         # A key becomes the name of a folder.
         if key.isalnum():
             CacheArtifactFactory.create(_GRAPH, key, content).populate_cache()
+
+
+def _settle(parts: Parts) -> None:
+    """Leaves what a build would: its libraries, and the recursion limit that Inductor sets."""
+    libraries.unpack(parts.libraries)
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 3000))
 
 
 def unpack_tunings(tunings: Mapping[str, bytes]) -> None:
@@ -230,7 +236,7 @@ def load(parts: Parts, options: Mapping[str, Any]) -> Callable[..., Any]:
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     patching.turn_on(Feature.STORED_LIBRARIES)
-    libraries.unpack(parts.libraries)
+    _settle(parts)
     entry = pickle.loads(parts.wrappers or b"")
 
     def loader(stock: Any, bundled: Any, *names: str) -> Any:

@@ -62,11 +62,12 @@ def tensor_traits(tensor: Any) -> list[Any]:
     ]
     keys = torch._C._dispatch_keys(tensor).raw_repr()
     # On a device, Inductor checks a weight's alignment only when it compiles.
-    is_aligned = tensor.is_cpu or tensor.storage_offset() * tensor.element_size() % 16 == 0
+    is_placed = tensor.layout == torch.strided and not (tensor.is_cpu or tensor.is_nested)
+    is_aligned = not is_placed or tensor.storage_offset() * tensor.element_size() % 16 == 0
     kind = [tensor.dtype, tensor.device, tensor.requires_grad, tensor.dim()]
     # `isinstance` goes by these for `nn.Buffer` and `nn.Parameter`.
     roles = [it for it in ("_is_buffer", "_is_param") if vars(tensor).get(it)]
-    return [*kind, keys, marks, roles, is_aligned, _has_tangent(tensor)]
+    return [*kind, keys, marks, roles, is_aligned, _has_tangent(tensor), _has_odd_gradient(tensor)]
 
 
 def _has_tangent(tensor: Any) -> bool:
@@ -75,6 +76,12 @@ def _has_tangent(tensor: Any) -> bool:
         return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     except RuntimeError:
         return False
+
+
+def _has_odd_gradient(tensor: Any) -> bool:
+    """The same."""
+    gradient = tensor.grad if tensor.is_leaf or tensor.retains_grad else None
+    return gradient is not None and gradient.dtype != tensor.dtype
 
 
 def is_folded(function: Any) -> bool:
@@ -109,7 +116,11 @@ def foreign_operator(target: Any) -> str | None:
     if isinstance(target, torch._ops.HigherOrderOperator):
         return None if target.name() in _TRANSPARENT_OPERATORS else str(target.name())
     name = target._qualified_op_name if is_operator_family(target) else target.name()
-    return None if name.partition("::")[0] in _OWN_OPERATORS else str(name)
+    return None if is_own_operator(name) else str(name)
+
+
+def is_own_operator(name: str) -> bool:
+    return name.partition("::")[0] in _OWN_OPERATORS
 
 
 def opaque_operator(target: Any) -> str | None:

@@ -13,6 +13,9 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from . import layers
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter, torch._subclasses.FakeTensor)
+_NAMED: tuple[type, ...] = (type, FunctionType, BuiltinFunctionType, enum.Enum, type(None))
+_NAMED += (torch.dtype, torch.layout, torch.memory_format)
+_NAMED += (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 
 
 def classes_of(values: Iterable[Any]) -> Iterator[type]:
@@ -56,22 +59,29 @@ def shared_metadata(values: Iterable[Any]) -> Iterator[type]:
         if is_traceable_wrapper_subclass(value):
             names, metadata = value.__tensor_flatten__()
             yield from shared_metadata(getattr(value, it) for it in names)
-            yield from _shared_in(metadata, set())
+            kept = {id(it): it for it in _objects_in(metadata, set())}
+            for it in _objects_in(value.__tensor_flatten__()[1], set()):
+                # A container that each flattening makes anew is nobody else's.
+                if id(it) in kept or type(it) not in (list, dict, set):
+                    yield type(it)
 
 
-def _shared_in(value: Any, seen: set[int]) -> Iterator[type]:
+def _objects_in(value: Any, seen: set[int]) -> Iterator[Any]:
+    """Those that can change, or that equal only themselves."""
     kind = type(value)
-    is_named = isinstance(value, type | FunctionType | BuiltinFunctionType | enum.Enum | None)
-    if isinstance(value, torch.Tensor | torch.nn.Module):
-        yield kind
-    elif not (is_named or id(value) in seen or kind.__module__.partition(".")[0] == "torch"):
-        seen.add(id(value))
-        # What compares by value and has a hash does not change.
-        compares = any("__eq__" in vars(it) for it in kind.__mro__[:-1])
-        if not ((compares and kind.__hash__ is not None) or kind in (list, dict, set)):
-            yield kind
+    if isinstance(value, _NAMED) or id(value) in seen:
+        return
+    seen.add(id(value))
+    compares = any("__eq__" in vars(it) for it in kind.__mro__[:-1])
+    if isinstance(value, torch.Tensor) or not compares or kind.__hash__ is None:
+        yield value
+    is_torchs = kind.__module__.partition(".")[0] == "torch"
+    if not (is_torchs or isinstance(value, torch.Tensor | torch.nn.Module)):
+        # An instance's own dict is part of it.
         for part in gc.get_referents(value):
-            yield from _shared_in(part, seen)
+            is_own = part is getattr(value, "__dict__", None) and part is not None
+            for it in part.values() if is_own else [part]:
+                yield from _objects_in(it, seen)
 
 
 def sharding_rules(kind: type) -> Iterator[Any]:

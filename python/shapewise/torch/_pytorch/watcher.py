@@ -21,7 +21,7 @@ import torch
 
 from ... import _log
 from ..._native import Cure
-from . import acts, extensions, notes, observers, operators, origins, sets, subclasses
+from . import acts, extensions, notes, observers, operands, operators, origins, subclasses
 from .modes import Modes
 from .notes import NOTHING, Call, Trace
 from .patching import Original
@@ -211,7 +211,7 @@ def _step_for(code: CodeType, scope: dict[str, Any]) -> Step | None:
         if observers.takes_a_name(code):
             first = observers.looked_up
         elif code.co_name == "call_function":
-            first = sets.called
+            first = operands.called
     return functools.partial(_observe, first, last) if first or last else None
 
 

@@ -21,7 +21,7 @@ from ._graph_code import GraphCode, Piece, joined, pieces_and_glue
 from ._keys import of_compiler
 from ._leases import SECONDS_BETWEEN_LOOKS, Turn, longest_build
 from ._products import Address, Collector, Owner, Packed, Product, build_whole, foreign_part
-from ._reasons import NotStorable
+from ._reasons import NotStorable, changed_setting
 
 if TYPE_CHECKING:
     from ._lookup import Lookup
@@ -168,6 +168,7 @@ class StoredCode(Steps):
         if saver is not None and patching.is_on(Feature.STORED_FRAMES):
             with best_effort("storing compiled code"):
                 try:
+                    self._require_same_settings(saver)
                     saver.save(result, self._collector)
                     obstacle = None
                 except NotStorable as reason:
@@ -182,6 +183,13 @@ class StoredCode(Steps):
             self._note(CodeEvent.Awaited)
         if self._collector is not None and self._collector.has_unpacked:
             self._note(CodeEvent.Carried)
+
+    def _require_same_settings(self, saver: "Saver") -> None:
+        """A pass may write to what it can reach, and a load would not. A frame that imports a
+        module has a question about the settings instead."""
+        if not saver.recording.imports and (now := self._read_settings()) != self._settings:
+            change = changed_setting(self._settings, now)
+            raise NotStorable(f"{change} while it was being compiled", Cure.MoveOut)
 
     def _check(self, result: Any) -> bool:
         """Compares the trace with the frame that would have been loaded."""

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from ..._pytorch import configuration, state
+from ..._pytorch import aten, configuration, state
 from ..._pytorch.modes import Modes
 
 OF_LEVELS = {"isEnabledFor", "getEffectiveLevel", "level", "disabled"}
+_DRAWS = re.compile(r"rand(n|int|perm)?(_like)?|(normal|uniform|bernoulli|multinomial|random)_?")
 _OF_MODES = re.compile(r"backends|(is|get)_(autocast|grad|inference_mode)\w*")
 _OF_RANKS = re.compile("get_.*(rank|world_size)|^(WORLD|get_backend)$")
 _START_OF_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+_")
@@ -25,6 +26,14 @@ class Mentions:
     programs: set[str] = dataclasses.field(default_factory=set)
     # How the names start of the variables that are read, in upper case.
     starts: set[str] = dataclasses.field(default_factory=set)
+
+    def beyond_the_graph(self) -> str | None:
+        """What a pass may go by that a graph's key lacks."""
+        if any(map(_DRAWS.fullmatch, self.programs)):
+            return "PyTorch's random generator"
+        if self.names & aten.REAL_INPUTS:
+            return "the real inputs of the call"
+        return "where a node came from" if self.programs & aten.ORIGINS else None
 
     def answers(self, loggers: Sequence[logging.Logger], has_lookups: bool) -> Iterator[str]:
         """`has_lookups` is for a module with a `__getattr__`, which often stands for the

@@ -23,7 +23,7 @@ import torch
 from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._model import causes
-from ..._pytorch import frames, observers, state, subclasses
+from ..._pytorch import frames, observers, operands, state, subclasses
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
@@ -59,8 +59,7 @@ _AS_BUILT |= {"SET_CONTAINS", "SET_NOT_CONTAINS"}
 _ON_THE_PROCESS = {"GRAD_MODE", "DETERMINISTIC_ALGORITHMS", "FSDP_TRAINING_STATE", "GLOBAL_STATE"}
 _ON_THE_PROCESS |= {"TORCH_FUNCTION_STATE", "DEFAULT_DEVICE", "DUAL_LEVEL", "FX_ANNOTATION"}
 _ON_THE_PROCESS |= {"FUNCTORCH_STACK_MATCH", "AUTOGRAD_SAVED_TENSORS_HOOKS", "SHAPE_ENV"}
-_MADE_ON_ACCESS = (types.MethodType, types.BuiltinFunctionType)
-_NO_IDENTITY = (*observers.COPIED, *_MADE_ON_ACCESS, types.NoneType, torch.dtype)
+_NO_IDENTITY = (*operands.COPIED, types.BuiltinFunctionType, types.NoneType, torch.dtype)
 _IS_ITS_IDENTITY = (type, types.FunctionType, types.ModuleType, enum.Enum, types.CodeType)
 
 
@@ -179,6 +178,9 @@ class Facts:
             parts += self._keys(value, source, is_folded)
         if source in self._guards.layouts and issubclass(kind, torch.Tensor):
             parts.append(self._tensor(value, self._guards.layouts[source]))
+        elif is_folded and issubclass(kind, torch.Tensor):
+            # The tracer may have given up at this one.
+            parts.append(repr(state.tensor_traits(value)))
         for check in checks:
             parts += self._expected(check, value, source)
         return long_digest(parts)

@@ -7,6 +7,7 @@ code could have looked up. What cannot be described raises `NotStorable`.
 """
 
 import collections
+import contextlib
 import contextvars
 import copyreg
 import dataclasses
@@ -34,7 +35,7 @@ from torch.utils._ordered_set import OrderedSet
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import origins, state, triton_kernels
+from ..._pytorch import layers, origins, state, triton_kernels
 from ._reasons import NotStorable
 
 _MOST_VALUES = 200_000
@@ -49,9 +50,13 @@ _NATIVE = (
     types.GetSetDescriptorType,
     types.MemberDescriptorType,
 )
+_ATOMS = (int, float, complex, str, bytes, bytearray)
+_SHOWN_IN_PART = (tuple, list, dict, set, frozenset, collections.deque)
 _CACHED = type(functools.cache(len))
 # The tracer runs the special methods of these in place of tracing them.
 _RUN_NATIVELY = (type, enum.Enum, int, float, str)
+_RUN_FOR_A_CLASS = ("__class_getitem__", "__subclasshook__")
+_OF_ENUMS = ("_missing_", "_boundary_", "_flag_mask_", "_all_bits_", "_numeric_repr_")
 # The tracer compares these by their values, with a guard on their types alone.
 COMPARED = (datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, decimal.Decimal)
 # Each is no more than these attributes.
@@ -249,23 +254,28 @@ class Describer:
             yield "" if kind in (tuple, list, dict) else self.loosely(tuple(node)[1:])
         if not _can_change(kind):
             return
-        yield from map(self.loosely, (type(kind), *kind.__mro__[1:]))
+        yield from map(self.loosely, (type(kind), *kind.__bases__, *kind.__mro__[1:]))
         members = vars(kind)
         for name in sorted(name for name in members if type(name) is str):
             is_special = name.startswith("__") and name.endswith("__")
+            # Python's `enum` runs untraced.
+            is_special |= issubclass(kind, enum.Enum) and name in _OF_ENUMS
             if (is_special or name in self._names.mentioned) and not _NO_BEARING.fullmatch(name):
                 yield from (name, self.loosely(members[name]))
-                if (
-                    is_special
-                    and type(members[name]) is _CACHED
-                    and issubclass(kind, _RUN_NATIVELY)
-                ):
-                    raise NotStorable(f"{kind.__name__}.{name} has a cache, which hides its calls")
+                is_run = issubclass(kind, _RUN_NATIVELY) or name in _RUN_FOR_A_CLASS
+                if is_special and is_run and _has_cache(members[name]):
+                    raise NotStorable(
+                        f"{kind.__name__}.{name} has a cache, which hides its calls", Cure.MoveOut
+                    )
         if "__annotations__" in self._names.mentioned:
             yield self.loosely(members.get("__annotations__") or None)
         if issubclass(kind, enum.Enum):
             # A member that is looked up by its value has no source.
             yield self.loosely(list(kind._member_map_.items()))
+            # A union of flags gets an entry when it is first made.
+            named = kind._member_map_
+            by_value = kind._value2member_map_.items()
+            yield self.exactly([(key, it._name_) for key, it in by_value if it._name_ in named])
         yield self.loosely(copyreg.dispatch_table.get(kind))
 
     def _unnamed(self, value: Any, is_exact: bool) -> Iterator[str]:
@@ -275,6 +285,11 @@ class Describer:
         if state.is_registry(value):
             # Each class's own entry is part of that class.
             return
+        if issubclass(kind, _SHOWN_IN_PART) or is_its_repr(value):
+            yield from map(self.loosely, _beside_contents(value))
+        if issubclass(kind, _ATOMS):
+            plain = next(it for it in kind.__mro__ if it.__module__ == "builtins")
+            yield vars(plain)["__repr__"](value)
         if kind in _WRAPPERS:
             yield from (self.loosely(getattr(value, name)) for name in _WRAPPERS[kind])
             if kind is contextvars.ContextVar:
@@ -297,9 +312,8 @@ class Describer:
                 # Two functions or classes can be alike, and only one of them in the set.
                 named = (it for it in describer.met if issubclass(type(it), FunctionType | type))
                 yield from (digest, *map(self.number, named))
-        elif issubclass(kind, int | float | complex | str | bytes | bytearray):
-            plain = next(it for it in kind.__mro__ if it.__module__ == "builtins")
-            yield vars(plain)["__repr__"](value)
+        elif issubclass(kind, _ATOMS):
+            return
         elif is_its_repr(value):
             yield repr(value)
         elif triton_kernels.is_kernel(value):
@@ -363,6 +377,30 @@ class Describer:
         elif getattr(function, "__module__", "") == "torch.distributed.distributed_c10d":
             self.has_rank = True
             yield repr(state.process_groups(with_rank=True))
+
+
+def _has_cache(member: Any) -> bool:
+    function = member.__func__ if type(member) in (staticmethod, classmethod) else member
+    found = list(layers.of(function))
+    return any(type(it) is _CACHED for it in found) and layers.is_added(found[-1])
+
+
+def _beside_contents(value: Any) -> Iterator[Any]:
+    """Its own attributes, and its fields in C, such as a deque's `maxlen`."""
+    kind: Any = type(value)
+    if own := attributes(value):
+        yield from (part for item in own.items() for part in item)
+    for field in _native_fields(kind):
+        with contextlib.suppress(Exception):
+            # A number's `real` is a number again.
+            yield None if type(found := field.__get__(value)) is kind else found
+
+
+@functools.lru_cache(maxsize=1024)
+def _native_fields(kind: Any) -> list[Any]:
+    members = (it for base in kind.__mro__ if not _can_change(base) for it in vars(base).items())
+    kinds = (types.GetSetDescriptorType, types.MemberDescriptorType)
+    return [it for name, it in members if type(it) in kinds and not name.startswith("__")]
 
 
 def refuse_if_unrepeatable(value: Any) -> None:
@@ -443,7 +481,8 @@ def parts_of_annotation(value: Any) -> list[Any]:
     kind = type(value)
     if kind.__module__ != "typing" and kind not in (types.GenericAlias, types.UnionType):
         return []
-    names = ("__origin__", "__args__", "__metadata__", "__bound__", "__supertype__")
+    names = ["__origin__", "__args__", "__metadata__", "__bound__", "__supertype__"]
+    names += ["__constraints__", "__covariant__", "__contravariant__"]
     return [getattr(value, it, None) for it in names]
 
 

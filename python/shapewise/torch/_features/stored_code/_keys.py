@@ -15,6 +15,7 @@ from ..._pytorch import aten, extensions, host, patching, products, state
 from ..._pytorch.patching import Original
 from . import _products, _surroundings
 from ._cache import warn_of_unloadable
+from ._describe import Describer
 from ._reasons import NotStorable
 
 
@@ -85,6 +86,7 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         if aten.holds_programs_memory(module):
             raise NotStorable("a constant shares its memory with the program")
         parts = [_surroundings.of_aten_graph(aten.operators(module)), *aten.facts(module, inputs)]
+        parts.append(Describer().exactly(aten.annotations(module)))
         parts += (table.digest for table in extensions.tables())
         parts.append(host.processor() if aten.computes_on_cpu(module) else "")
     except Exception as error:

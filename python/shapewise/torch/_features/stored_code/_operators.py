@@ -41,11 +41,11 @@ def _digest(call: operators.Call) -> str:
     formulas = [it for operator in reached for it in operators.formulas(operator)]
     is_asked = call.arguments is not None
     asked = [*kernels.values(), *formulas] if is_asked else []
-    lines.append(_reach.of(asked, runs_operators=True).digest)
+    lines.append(_reach.of(asked, differentiates=True).digest)
     for operator in dict.fromkeys(reached):
         own = (it.value for it in extensions.found() if _is_for(it.operator, operator))
         unasked = () if is_asked else formulas
-        reach = _reach.of([*operators.declaration(operator), *own, *unasked], runs_operators=True)
+        reach = _reach.of([*operators.declaration(operator), *own, *unasked], differentiates=True)
         lines.append(reach.whole(f"a rule for {operator}"))
     return long_digest(lines)
 

@@ -8,13 +8,15 @@ import enum
 import functools
 import gc
 import re
+import sys
 import types
 from collections.abc import Iterator
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import torch
 
+from ..._pytorch import layers
 from ._describe import attributes, is_plain, nested
 
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
@@ -33,6 +35,16 @@ def is_constant(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(is_constant, value))
     return is_plain(value) or issubclass(type(value), enum.Enum)
+
+
+def is_under_its_name(value: Any) -> bool:
+    """For a function or a class that does not come with Python or PyTorch."""
+    if type(value) is BuiltinFunctionType or not layers.is_added(value):
+        return True
+    found = sys.modules.get(str(value.__module__))
+    for name in value.__qualname__.split("."):
+        found = (vars(found) if issubclass(type(found), type | ModuleType) else {}).get(name)
+    return found is value
 
 
 def is_native_method(value: Any) -> bool:

@@ -248,6 +248,8 @@ class Collector:
             return compile()
         cache, of_backward = self._owner.cache(purpose), self._owner.cache_of_backward(purpose)
         is_freezing = self._owner.options.get("freezing", torch._inductor.config.freezing)
+        if self.held and configuration.has_early_pass(self._owner.options):
+            foreign = "a pass can read the tensors that its graph holds", Cure.MoveOut
         if is_freezing:
             foreign = "freezing compiles its weights in", Cure.TurnOff
         self.obstacle = self.obstacle or foreign

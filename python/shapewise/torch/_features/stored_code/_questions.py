@@ -6,6 +6,7 @@ the conditions on sources have held, and of the objects that correspond to the f
 
 import builtins
 import enum
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -93,6 +94,8 @@ def record(
         _Pending("inputs", (tensors[0], tuple(tensors[1])), _OTHER_INPUTS, "it has odd inputs"),
         *_of_attributes(trace, unsourced, name_of),
         *_of_types(trace),
+        # A set that the traced code has made may have come out in the order of its hashes.
+        *(_Pending("seed", (), "PYTHONHASHSEED has changed") for it in trace.iterated if it[1:]),
         *(_Pending("fold", it, f"{it[0].__name__}() has another result") for it in trace.readings),
         *(_of_call("call", it) for it in trace.calls),
         *(_of_call("constant", it) for it in trace.folded),
@@ -159,7 +162,7 @@ _OTHER_INPUTS = "an input has another history, or lies elsewhere in its storage"
 def _first_answer(pending: _Pending, about: tuple[Any, ...], describer: Describer) -> list[str]:
     about = _decode(about, describer)
     if pending.ask == "reach":
-        return [_reach.of(about[0], runs_operators=True).whole(pending.change.partition(", or")[0])]
+        return [_reach.of(about[0], differentiates=True).whole(pending.change.partition(", or")[0])]
     if pending.call is None:
         return _ASKS[pending.ask](describer, *about)
     return _result(describer, about[0], about[1], pending.call.result, pending.ask == "constant")
@@ -228,8 +231,7 @@ def _attributes(
             parts.append(describer.loosely({k: v for k, v in vars(value).items() if k[:2] != "__"}))
         if "__subclasses__" in names:
             parts.append(describer.loosely(type.__subclasses__(value)))
-        listed = [name for base in value.__mro__ for name in vars(base)] if is_listed else []
-        return [*parts, *(it for it in listed if it != "__slotnames__")]
+        return parts + (_members_of(value) if is_listed else [])
     is_function = kind is FunctionType
     parts = [describer.loosely(own.get("__getattr__"))] if issubclass(kind, ModuleType) else []
     for name in names:
@@ -243,10 +245,15 @@ def _attributes(
         is_module = issubclass(kind, ModuleType)
         # Dynamo adds globals of its own.
         parts.append(repr([it for it in own if not (is_module and it.startswith("__"))]))
+        parts += _members_of(kind)
     is_data = not (callable(value) or issubclass(kind, ModuleType) or _describe.is_wrapper(value))
     if is_unguarded and is_data:
         parts.append(describer.loosely({k: v for k, v in own.items() if k != "_inverted_"}))
     return parts
+
+
+def _members_of(kind: type) -> list[str]:
+    return [name for base in kind.__mro__ for name in vars(base) if name != "__slotnames__"]
 
 
 def _label(kind: type, name: str) -> Any:
@@ -331,8 +338,9 @@ _ASKS: dict[str, Callable[..., list[str]]] = {
     "value": lambda describer, value: [describer.exactly(value)],
     "builtins": _builtins,
     "operators": lambda _, path, names: [repr(state.operators_in(path, names))],
-    "reach": lambda _, value: [_reach.of(value, runs_operators=True).digest],
+    "reach": lambda _, value: [_reach.of(value, differentiates=True).digest],
     "inputs": _inputs,
+    "seed": lambda _: [os.environ.get("PYTHONHASHSEED", "")],
     "settings": _settings_now,
 }
 

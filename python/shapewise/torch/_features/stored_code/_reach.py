@@ -29,6 +29,7 @@ from ..._fingerprint import long_digest
 from ..._pytorch import (
     extensions,
     layers,
+    operators,
     origins,
     state,
     subclasses,
@@ -54,7 +55,6 @@ from ._reasons import NotStorable
 _MOST_VALUES, _MOST_ELEMENTS = 50_000, 4096
 _IMPURE_BUILTINS = {"open", "input", "eval", "exec", "__import__", "globals", "vars", "hash"}
 _CACHED = type(functools.cache(len))
-_DRAWS = re.compile(r"rand(n|int|perm)?(_like)?|(normal|uniform|bernoulli|multinomial|random)_?")
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     staticmethod: ("__func__",),
@@ -86,23 +86,23 @@ class Reach(NamedTuple):
         return self.digest
 
 
-def of(value: Any, *, enters_packages: bool = True, runs_operators: bool = False) -> Reach:
+def of(value: Any, *, enters_packages: bool = True, differentiates: bool = False) -> Reach:
     """A package's version stands for its code, and `enters_packages` follows that code to the
-    settings and tables that it reads. `runs_operators` adds the rules of the custom operators that
-    are named, and is for the releases that store frames."""
-    return _Walk(enters_packages, runs_operators).reach(value)
+    settings and tables that it reads. `differentiates` is for code that runs before autograd, so
+    that the gradients of the operators that it names are compiled in."""
+    return _Walk(enters_packages, differentiates).reach(value)
 
 
-def of_pass(value: Any) -> Reach:
-    """A pass can compute on real tensors, so what it draws at random does not become a node."""
-    walk = _Walk(enters_packages=True, runs_operators=False)
+def of_pass(value: Any, *, differentiates: bool) -> Reach:
+    """A pass can compute on real tensors, and read all that a graph's nodes have noted."""
+    walk = _Walk(enters_packages=True, differentiates=differentiates)
     reach = walk.reach(value)
-    return reach._replace(unknown=reach.unknown or walk.generator())
+    return reach._replace(unknown=reach.unknown or walk.beyond_the_graph())
 
 
 class _Walk:
-    def __init__(self, enters_packages: bool, runs_operators: bool) -> None:
-        self._enters_packages, self._runs_operators = enters_packages, runs_operators
+    def __init__(self, enters_packages: bool, differentiates: bool) -> None:
+        self._enters_packages, self._differentiates = enters_packages, differentiates
         self.parts: list[str] = []
         self.unknown: str | None = None
         # Each object is kept, so that its address is not used again.
@@ -128,9 +128,8 @@ class _Walk:
             return Reach("", "objects that are nested too deeply")
         return Reach(long_digest(self.parts), self.unknown)
 
-    def generator(self) -> str | None:
-        draws = any(map(_DRAWS.fullmatch, self._mentions.programs)) and not self._has_uuid
-        return "PyTorch's random generator" if draws else None
+    def beyond_the_graph(self) -> str | None:
+        return None if self._has_uuid else self._mentions.beyond_the_graph()
 
     def finish(self) -> None:
         """A module can be handed on, so any function that was met may look into it."""
@@ -288,7 +287,7 @@ class _Walk:
                 yield from self._instance(value)
 
     def _operator(self, operator: Any) -> Iterator[Any]:
-        keys = ("CompositeImplicitAutograd", *["Autograd"] * self._runs_operators)
+        keys = ("CompositeImplicitAutograd", *["Autograd"] * self._differentiates)
         rules = extensions.rules_of(operator) if state.is_custom_operator(operator) else []
         if state.hides_traced_kernel(operator, keys):
             self._lacks(what := f"what a kernel of {operator} does")
@@ -300,11 +299,8 @@ class _Walk:
             # Fake tensors that stand for constants run its body.
             self._lacks(f"what {operator} gives for a constant")
         yield from (it.value for it in rules)
-        if self._runs_operators:
-            from ..._pytorch import operators
-
-            if operators.is_custom(operator):
-                yield from (*operators.declaration(operator), *operators.formulas(operator))
+        if operators.is_custom(operator):
+            yield from (*operators.declaration(operator), *operators.formulas(operator))
 
     def _function(self, function: FunctionType) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -430,7 +426,8 @@ class _Walk:
         if _outside.is_reader(path := f"{value.__module__}.{value.__qualname__}"):
             self._leaves_out(path)
         self._require_listed(path)
-        return str(value.__qualname__)
+        # A result's metadata is unpickled by these names.
+        return f"{value.__qualname__} {_parts.is_under_its_name(value)}"
 
     def _package(self, module: object, *, is_whole: bool = False) -> str:
         """Its version stands for an installed package. `is_whole` is for the module itself, as
@@ -477,7 +474,7 @@ class _Walk:
             yield from list(value)
         elif issubclass(kind, set | frozenset):
             # The order of any other set differs between processes.
-            how = self._enters_packages, self._runs_operators
+            how = self._enters_packages, self._differentiates
             members = (_Walk(*how).reach(it, self._author) for it in value)
             for member in sorted(members, key=lambda it: it.digest):
                 yield member.digest

@@ -1,5 +1,6 @@
 """Watches one trace, and makes conditions of all that it has learned from real objects."""
 
+import collections
 import contextlib
 import enum
 import functools
@@ -14,12 +15,12 @@ import torch
 from ...._native import Cure
 from ..._model import sites
 from ..._model.compilation import Compilation
-from ..._pytorch import backend, frames, inputs, observers, operators, subclasses, watcher, writes
+from ..._pytorch import backend, frames, inputs, operands, operators, subclasses, watcher, writes
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes, unseen
 from ..._pytorch.notes import NOTHING, Glance, Trace, lacks
-from . import _addresses, _checker, _conditions, _describe, _keys, _questions, _reasons
+from . import _checker, _conditions, _describe, _keys, _questions, _reasons
 from ._conditions import Condition, Conditions, Facts
 from ._describe import Names
 from ._reasons import NotStorable
@@ -63,6 +64,8 @@ class Recording:
             # Its gradient formula may write.
             self._writes |= any(operators.is_custom(it.target) for it in sites.calls(module))
             self._take_untraced(module)
+            if any(str(it) in line for it in self.trace.addresses for line in self._graph):
+                self.trace.refuse_as("its graph holds an answer of id() or hash()", Cure.MoveOut)
             self._graph += _checker.storage_lines(module, self._writes)
 
     def _take_untraced(self, module: Any) -> None:
@@ -238,28 +241,21 @@ def _refuse_by_acts(trace: Trace, traced: frames.Traced, codes: list[CodeType]) 
         raise NotStorable(traced.obstacle, Cure.MoveOut)
     if trace.refusal is not None:
         raise NotStorable(*trace.refusal)
-    for asker in {asker for _, asker in trace.addresses}:
-        if not _addresses.only_tells_apart(asker):
-            raise NotStorable(
-                f"{asker.co_name} computes with id() or hash(), which differ by process",
-                Cure.MoveOut,
-            )
-    for code in (it for it in codes if "__hash__" in it.co_names and it.co_name != "__hash__"):
-        if not _describe.comes_with_releases(code):
+    for code in (it for it in codes if "__hash__" in (*it.co_names, *it.co_consts)):
+        if code.co_name != "__hash__" and not _describe.comes_with_releases(code):
             raise NotStorable(
                 f"{code.co_name} calls __hash__(), which differs by process", Cure.MoveOut
             )
     # A set that the traced code builds has the order in which its members came. So only those that
     # were there before matter, and any set that has taken two of their members.
     literals = (it for code in codes for it in code.co_consts if type(it) is frozenset)
-    orders = [_members(it) for it in (*trace.sets, *literals)]
-    if any(len(order & _members(it)) > 1 for it in trace.iterated for order in orders):
+    orders = [_counted(operands.members(it)) for it in (*trace.sets, *literals)]
+    if any((order & _counted(it)).total() > 1 for it in trace.iterated for order in orders):
         raise NotStorable("it goes through a set, whose order differs by process", Cure.MoveOut)
 
 
-def _members(values: Iterable[Any]) -> set[object]:
-    """The tracer makes a tuple anew."""
-    return {repr(it) if type(it) is tuple and observers.is_literal(it) else id(it) for it in values}
+def _counted(members: Iterable[Any]) -> collections.Counter[object]:
+    return collections.Counter(repr(it) if type(it) is tuple else id(it) for it in members)
 
 
 def _condition(facts: Facts, source: Any, is_folded: bool) -> Condition:

@@ -191,7 +191,6 @@ class Saver:
             added += filter(None, [outcome.graph_name, *outcome.resumes])
         else:
             outline = Outline.of_skip(outcome)
-        addresses = {address for address, _ in trace.addresses if abs(address) > 1 << 20}
-        places = facts.describer.places
+        places, addresses = facts.describer.places, trace.addresses
         draft = _stored_frame.Draft(Program.loaded(), head, body, outline, added, places, addresses)
         return _Saved(draft, _stored_frame.generality(body), facts.describer.has_rank)

@@ -51,7 +51,8 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
         if type(value) in _PLAIN or (type(value) in (list, dict, set) and not value):
             yield _Entry(title, Reach(repr(value)))
         elif configuration.may_hold_passes(title) or title.startswith("the option"):
-            yield _Entry(title, _reach.of_pass(value), configuration.shows_in_aten(title))
+            is_early = configuration.shows_in_aten(title)
+            yield _Entry(title, _reach.of_pass(value, differentiates=is_early), is_early)
         else:
             try:
                 yield _Entry(title, Reach(Describer().exactly(value)))
@@ -60,7 +61,9 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
     for title, value, operator, shows_in_aten in extensions.found():
         is_custom = state.is_operator(operator) and state.foreign_operator(operator)
         if not is_custom or operator in operators:
-            yield _Entry(title, _reach.of(value), shows_in_aten)
+            is_pass = title.startswith(("the pattern", "the lowering"))
+            walk = _reach.of_pass if is_pass else _reach.of
+            yield _Entry(title, walk(value, differentiates=shows_in_aten), shows_in_aten)
         elif not shows_in_aten and extensions.holds_program_code(value):
             # A pass may yet put the operator into the graph.
             yield _Entry(title, _shallow(value))
@@ -68,7 +71,7 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
         yield _Entry(title, _reach.of(value))
     for title, value in extensions.patches():
         if layers.is_added(value) and extensions.is_of_an_operator(title):
-            yield _Entry(title, _reach.of(value), shows_in_aten=True)
+            yield _Entry(title, _reach.of(value, differentiates=True), shows_in_aten=True)
         else:
             # Most are wrappers of functions that no graph calls, such as `torch.load`.
             yield _Entry(title, _shallow(value))

@@ -1,0 +1,187 @@
+"""What a call that the tracer runs itself can learn from its operands, beside their values.
+
+That is the order of a set, an address, which copies are one object, and what the text of an object
+shows. Any such call can, unless it is listed here. For the releases that store frames.
+"""
+
+import enum
+import logging
+import operator
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import BuiltinFunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+from torch._dynamo import variables
+
+from . import origins
+from .notes import NOTHING, Trace, real, realized
+from .python_uses import kind_of
+
+#: Equal values of these may be one object in one process, and two in the next.
+COPIED = (tuple, str, bytes, int, float, complex, frozenset, range, slice, torch.device, MethodType)
+_CONTAINERS: tuple[Any, ...] = (list, tuple, set, frozenset, dict)
+
+# The tracer goes on into these, or hands their arguments to another variable.
+_LEAD_ON = re.compile(
+    r"User|Module|Partial|Lazy|Generator|Super|Wrapp|AutogradFunction|Descriptor"
+    r"|^GetAttrVariable|CallMethod|BoundBuiltin|InstructionTranslator"
+)
+# These keep an operand, seek it, or ask about its type or its length.
+_KEEP = re.compile(
+    r"len|bool|not|truth|type|id|hash|isinstance|is_?tensor|callable|(get|has|set)attr|is|is_not"
+    r"|(get|set|del)item|contains|eq|ne|(frozen)?set|append|insert|get|setdefault|pop|discard|remove"
+)
+# The same for sets. A result may be a set again, which is known by its members.
+_OF_SETS = re.compile(r"[lg][te]|[ir]?(or|and|xor|sub)")
+# These go through an operand, and keep what is in it.
+_COPY = re.compile(
+    r"list|tuple|dict|extend|update|fromkeys|zip|enumerate|iter|next|reversed|map|filter|copy"
+    r"|deepcopy|any|all|init|new"
+)
+_PRINT = re.compile(r"str|repr|ascii|format(_map)?")
+_CODE = re.compile(r"encode|decode|str|bytes|bytearray")
+_OWN_CODECS = re.compile(r"(?i)utf-?8|ascii|latin-?1|strict|ignore|replace|surrogate(escape|pass)")
+_FIELD_WITH_A_PATH = re.compile(r"\{[^{}:!]*[.\[]")
+
+
+def called(trace: Trace, at: Mapping[str, Any]) -> None:
+    """For each `call_function` and `call_method` of the tracer's."""
+    if not (given := [*at.get("args", ()), *at.get("kwargs", {}).values()]):
+        return
+    callee = realized(at.get("self"))
+    function, kind = real(callee), type(callee).__name__
+    is_stand_in = kind == "PolyfilledFunctionVariable"
+    if _LEAD_ON.search(kind) or (is_stand_in and not callee.can_constant_fold_through()):
+        return
+    name = str(at.get("name") or getattr(function, "__name__", "")).strip("_")
+    if name in ("is", "is_not", "id"):
+        _identified(trace, at["tx"], given)
+    elif not (_KEEP.fullmatch(name) or _is_set(callee)):
+        _computed(trace, name, [callee] * ("name" in at) + given, at.get("tx"))
+
+
+def _computed(trace: Trace, name: str, given: Sequence[Any], translator: Any) -> None:
+    first = kind_of(given[0]) if _is_variable(given[0]) else object
+    is_copy = _COPY.fullmatch(name) or (name in ("add", "iadd") and first in (list, tuple))
+    within = given if is_copy else list(_within(given, set()))
+    if _PRINT.fullmatch(name) or (name.endswith("mod") and issubclass(first, str | bytes)):
+        printed(trace, given)
+    elif not _OF_SETS.fullmatch(name):
+        trace.iterated += map(members, filter(_is_set, within))
+    if trace.addresses and not (is_copy or _is_hashing(translator)):
+        numbers = (it for it in map(_value, within) if type(it) is int)
+        if not trace.addresses.isdisjoint(numbers):
+            trace.refuse("computes with id() or hash(), which differ by process")
+    texts = [it if type(it) is str else "" for it in map(_value, given)]
+    _require_plain_fields(trace, texts[:2] if name.startswith("format") else ())
+    if _CODE.fullmatch(name) and not all(map(_OWN_CODECS.fullmatch, filter(None, texts[1:]))):
+        trace.refuse("uses a codec that a program can register")
+
+
+def formatted(trace: Trace, at: Mapping[str, Any]) -> None:
+    printed(trace, [*at["sym_args"], *at["sym_kwargs"].values()])
+    _require_plain_fields(trace, [at["format_string"]])
+
+
+def _require_plain_fields(trace: Trace, formats: Iterable[str]) -> None:
+    if any(map(_FIELD_WITH_A_PATH.search, formats)):
+        trace.refuse("reads an attribute or an item inside a format string")
+
+
+def printed(trace: Trace, given: Iterable[Any]) -> None:
+    """The text of a module or a logger shows attributes that have no source."""
+    for it in _within(given, set()):
+        if _is_set(it) and len(members(it)) > 1:
+            trace.refuse("makes text of a set, whose order differs by process")
+        elif issubclass(type(value := _value(it)), ModuleType | logging.Logger):
+            trace.readings.append((repr, (value,), {}))
+        elif type(value) is int and value in trace.addresses:
+            trace.refuse("makes text of id() or hash(), which differ by process")
+
+
+def iterated(trace: Trace, at: Mapping[str, Any]) -> None:
+    trace.iterated += map(members, filter(_is_set, [at["self"]]))
+
+
+def members(holder: Any) -> list[Any]:
+    """Of a set. Those that the tracer makes anew are `NOTHING`, unless they are literals."""
+    found = map(_whole, _parts(holder))
+    return [it if type(it) is not tuple or _is_literal(it) else NOTHING for it in found]
+
+
+def _whole(part: Any) -> Any:
+    if type(part) is variables.TupleVariable:
+        return tuple(map(_whole, part.items))
+    value = _value(part)
+    return NOTHING if issubclass(type(value), frozenset | torch.Tensor | MethodType) else value
+
+
+def _is_literal(value: Any) -> bool:
+    return bool(variables.ConstantVariable.is_literal(value))
+
+
+def _identified(trace: Trace, translator: Any, given: Sequence[Any]) -> None:
+    kind, *others = map(kind_of, given)
+    is_copied = issubclass(kind, COPIED) and not issubclass(kind, bool | enum.Enum)
+    is_copied |= kind is BuiltinFunctionType and all(map(_is_bound, given))
+    code = translator.f_code
+    # The stand-ins for Python's library call what the program gives them.
+    is_given = "polyfills" in code.co_filename and translator.current_instruction.opname != "IS_OP"
+    is_programs = is_given or not origins.is_of_releases(code.co_filename)
+    if is_copied and is_programs and all(it is kind for it in others):
+        trace.refuse(f"asks whether two {kind.__name__}s are one object")
+
+
+def _is_bound(variable: Any) -> bool:
+    owner = getattr(_value(variable), "__self__", NOTHING)
+    return not (owner is None or issubclass(type(owner), ModuleType))
+
+
+def _is_hashing(translator: Any) -> bool:
+    """What a `__hash__` makes of other hashes is noted when it returns."""
+    while translator is not None and translator.f_code.co_name != "__hash__":
+        translator = getattr(translator, "parent", None)
+    return translator is not None
+
+
+def _is_variable(value: Any) -> bool:
+    return issubclass(type(value), variables.VariableTracker)
+
+
+def _is_set(value: Any) -> bool:
+    return issubclass(kind_of(value) if _is_variable(value) else type(value), set | frozenset)
+
+
+def _value(operand: Any) -> Any:
+    """The real object, whether or not it has a variable yet, or `NOTHING`."""
+    if not _is_variable(operand := realized(operand)):
+        return operand
+    is_lazy = issubclass(type(operand), variables.LazyVariableTracker)
+    return vars(operand._cache).get("value", NOTHING) if is_lazy else real(operand)
+
+
+def _within(given: Iterable[Any], seen: set[int]) -> Iterator[Any]:
+    for it in given:
+        if id(it) not in seen:
+            seen.add(id(it))
+            yield it
+            yield from _within(_parts(it), seen)
+
+
+def _parts(operand: Any) -> Iterator[Any]:
+    """What a container holds, as variables or as real objects."""
+    own = vars(operand) if _is_variable(operand := realized(operand)) else {}
+    # Before 2.16, the variable of a container's subclass holds that of the container.
+    own = vars(own["_base_vt"]) if own.get("_base_vt") is not None else own
+    if type(items := own.get("items")) is dict:
+        yield from map(operator.attrgetter("vt"), items)
+        yield from () if _is_set(operand) else items.values()
+    elif _is_variable(own.get("dv_dict")):
+        yield own["dv_dict"]
+    else:
+        value: Any = items if type(items) is list else _value(operand)
+        for kind in (it for it in _CONTAINERS if issubclass(type(value), it)):
+            yield from kind.__iter__(value)
+        yield from dict.values(value) if issubclass(type(value), dict) else ()

@@ -1,0 +1,282 @@
+"""What the tracer computes with Python's own functions. Each case changes the answer by `K`."""
+
+import codecs
+import collections
+import datetime
+import enum
+import functools
+import itertools
+import logging
+import math
+import operator
+import sys
+import types
+import typing
+
+import numpy as np
+import torch
+from switched import K, X, apart, case, cuts_to, gives, refused
+
+
+@case
+def sign_of_a_nan():
+    nan = math.copysign(math.nan, K - 2.5)
+    return cuts_to(lambda: 2 + (math.copysign(1, nan) > 0))
+
+
+@refused
+def objects_that_compare_in_c():
+    given, wanted = {1: K}.items(), {1: 3}.items()
+    return cuts_to(lambda: 2 + (given == wanted))
+
+
+@case
+def text_of_a_logger():
+    logger = logging.Logger("model", logging.DEBUG if K == 3 else logging.INFO)
+    return cuts_to(lambda: 2 + ("DEBUG" in repr(logger)))
+
+
+@refused
+def tuple_that_is_the_default():
+    kind = collections.namedtuple("Window", "stop")
+    default = kind(1)
+    window = default if K == 3 else kind(1)
+    return cuts_to(lambda: 2 + (window is default))
+
+
+@refused
+def list_of_a_set():
+    rows = {0, 8} if K == 2 else {8} | {0}
+    return cuts_to(lambda: 2 + list(rows)[0] // 8)  # noqa: RUF015
+
+
+@refused
+def set_that_a_builtin_goes_through():
+    rows = {0, 8} if K == 2 else {8} | {0}
+    return cuts_to(lambda: 2 + bytes(rows)[0] // 8)
+
+
+@refused
+def subclass_of_set():
+    rows = type("Rows", (set,), {})([0, 8] if K == 2 else [8, 0])
+    return cuts_to(lambda: 2 + [it for it in rows][0] // 8)  # noqa: RUF015
+
+
+@case
+def set_whose_order_is_not_asked():
+    rows = {"a", "b", str(K)}
+    return cuts_to(lambda: len(rows - {"a"}) + ("3" in rows) * isinstance(rows, set))
+
+
+@case
+def nan_that_is_sought():
+    missing = math.nan if K == 3 else float("nan")
+    known = [math.nan]
+    return cuts_to(lambda: 2 + (missing in known))
+
+
+@refused
+def set_of_tuples():
+    rows = {(1, 2), (3, 4)}
+    return cuts_to(lambda: K + 0 * next(it for it, _ in rows))
+
+
+@refused
+def hash_by_its_method():
+    name = "layer"
+    return gives(lambda x: x[name.__hash__() % 4], X[hash(name) % 4])
+
+
+def agrees(count):
+    return gives(apart(lambda x: x[: 1 + count() % 4]), X[: 1 + count() % 4])
+
+
+@refused
+def set_of_sets():
+    rows = frozenset(frozenset([it]) for it in range(5))
+    return agrees(lambda: min([it for it in rows][0]))  # noqa: RUF015
+
+
+@refused
+def set_that_a_stand_in_adds_up():
+    rows = frozenset((it,) for it in "abcd")
+    return cuts_to(lambda: K + 0 * len(sum(rows, ())))
+
+
+@refused
+def text_of_a_set_in_a_list():
+    rows = frozenset("abcd")
+    return cuts_to(lambda: K + 0 * len("%s" % [rows]))
+
+
+@refused
+def hash_that_was_a_key():
+    return agrees(lambda: next(iter({hash(it): it for it in "a"})) >> 8)
+
+
+@refused
+def hash_that_a_stand_in_takes():
+    return agrees(lambda: next(itertools.starmap(hash, [("a",)])) >> 8)
+
+
+@refused
+def address_in_the_graph():
+    def fill(x):
+        x[0] = id(fill)
+        return x
+
+    return gives(fill, torch.tensor([id(fill)]), torch.zeros(1, dtype=torch.long))
+
+
+@case
+def addresses_that_are_only_keys():
+    layers = [torch.nn.Identity() for _ in range(K)]
+    return cuts_to(lambda: len(list({id(it): it for it in layers * 2})))
+
+
+def copies(make):
+    return (first := make()), first if K == 3 else make()
+
+
+@refused
+def tuples_by_their_addresses():
+    first, second = copies(lambda: (1, K * 0))
+    return cuts_to(lambda: 2 + (id(first) == id(second)))
+
+
+@refused
+def texts_by_a_function_for_is():
+    first, second = copies(lambda: "".join("ab"))
+    return cuts_to(lambda: 2 + operator.is_(first, second))
+
+
+@refused
+def methods_that_are_one():
+    layer = type("Layer", (), {"act": lambda _: 0})()
+    first, second = copies(lambda: layer.act)
+    return cuts_to(lambda: 2 + (first is second))
+
+
+@case
+def other_value_of_an_enum():
+    kind = enum.Enum("Mode", {"FAST": 2, "EXACT": 3})
+    kind._value2member_map_["default"] = kind(K)
+    return cuts_to(lambda: kind("default").value)
+
+
+@case
+def boundary_of_flags():
+    kind = enum.Flag("Bits", {"B": 2}, boundary=enum.KEEP if K == 3 else enum.CONFORM)
+    return cuts_to(lambda: kind(3).value)
+
+
+@case
+def number_in_an_enum():
+    class Size(int, enum.Enum):
+        def __new__(cls, label):
+            member = int.__new__(cls, K)
+            member._value_ = label
+            return member
+
+        SMALL = "small"
+
+    return cuts_to(lambda: int(Size.SMALL))
+
+
+@refused
+def cache_in_a_class_method():
+    hook = classmethod(functools.cache(lambda _, count: count * K))
+    kind = type("Width", (), {"__class_getitem__": hook})
+    return kind[1] and cuts_to(lambda: kind[1])
+
+
+@case
+def members_that_dir_lists():
+    kind = enum.Enum("Mode", "FAST")
+    setattr(kind, f"of_{K}", lambda _: 0)
+    return cuts_to(lambda: 2 + ("of_3" in dir(kind.FAST)))
+
+
+@case
+def bases_with_the_same_order():
+    first = type("First", (), {})
+    kind = type("Third", (type("Second", (first,), {}), first)[: K - 1], {})
+    return cuts_to(lambda: 1 + len(kind.__bases__))
+
+
+def reads_of_a_default(value, read):
+    """The tracer has no source for a default of a method of an object that it has made."""
+    holder = type("Holder", (), {"get": lambda _, it=value: it})
+    return gives(apart(lambda x: x[: read(holder().get())]), X[:K])
+
+
+@case
+def attribute_of_a_named_tuple():
+    row = type("Row", (collections.namedtuple("Fields", "a"),), {})(1)
+    row.count = K
+    return reads_of_a_default(row, lambda it: it.count)
+
+
+@case
+def attribute_of_a_date():
+    day = type("Day", (datetime.date,), {})(2000, 1, 1)
+    day.count = K
+    return reads_of_a_default(day, lambda it: it.count)
+
+
+@case
+def bound_of_a_deque():
+    return reads_of_a_default(collections.deque([1], K), lambda it: it.maxlen)
+
+
+@case
+def constraints_of_a_type_variable():
+    variable = typing.TypeVar("variable", *(int, str, bytes)[:K])
+    return reads_of_a_default(variable, lambda it: len(it.__constraints__))
+
+
+@case
+def metadata_of_a_dtype():
+    kind = np.dtype("f", metadata={"count": K})
+    return cuts_to(lambda: kind.metadata["count"])
+
+
+@refused
+def attribute_in_a_nested_field():
+    kind = type("Settings", (), {"WIDTH": K})
+    return cuts_to(lambda: len("{0:{1.WIDTH}}".format(1, kind)))
+
+
+@refused
+def attribute_in_a_mapped_field():
+    kind = type("Settings", (), {"WIDTH": K})
+    return cuts_to(lambda: int("{it.WIDTH}".format_map({"it": kind})))
+
+
+@case
+def text_of_a_module_in_a_list():
+    module = types.ModuleType("settings")
+    module.__file__ = "#" * K
+    return cuts_to(lambda: ("%s" % [module]).count("#"))
+
+
+@refused
+def handler_of_a_codec():
+    codecs.register_error("cases", codecs.replace_errors if K == 3 else codecs.ignore_errors)
+    return cuts_to(lambda: len("abé".encode("ascii", "cases")))
+
+
+@case
+def most_digits():
+    def count():
+        try:
+            return len(str(10**700)) - 699
+        except ValueError:
+            return 3
+
+    before = sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(640 if K == 3 else 0)
+    try:
+        return cuts_to(count)
+    finally:
+        sys.set_int_max_str_digits(before)
