@@ -55,7 +55,9 @@ def called(trace: Trace, at: Mapping[str, Any]) -> None:
     is_stand_in = kind == "PolyfilledFunctionVariable"
     if _LEAD_ON.search(kind) or (is_stand_in and not callee.can_constant_fold_through()):
         return
-    name = str(at.get("name") or getattr(function, "__name__", "")).strip("_")
+    # Some builtins have a class of variable to themselves.
+    name = at.get("name") or getattr(function, "__name__", kind.removesuffix("BuiltinVariable"))
+    name = str(name).strip("_").lower()
     if name in ("is", "is_not", "id"):
         _identified(trace, at["tx"], given)
     elif not (_KEEP.fullmatch(name) or _is_set(callee)):
