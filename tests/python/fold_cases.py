@@ -128,6 +128,31 @@ def address_in_the_graph():
     return gives(fill, torch.tensor([id(fill)]), torch.zeros(1, dtype=torch.long))
 
 
+@refused
+def address_in_a_guard():
+    owner = torch.nn.Identity()
+    owns = lambda x, address: x[: K if id(owner) == address else 1]  # noqa: E731
+    return gives(owns, X[:K], X, id(owner), dynamic=True)
+
+
+@refused
+def address_in_a_text():
+    return torch.compile(lambda x: (x[1:], f"{agrees}"))(X)[1] == repr(agrees)
+
+
+@refused
+def hook_of_a_class_that_counts():
+    numbers = itertools.count(K)
+    kind = type("Width", (), {"__class_getitem__": lambda _, __: next(numbers)})
+    return cuts_to(lambda: kind[1])
+
+
+@case
+def kind_of_what_a_proxy_wraps():
+    proxy = types.MappingProxyType((dict if K == 2 else collections.OrderedDict)(a=1))
+    return reads_of_a_default(proxy, lambda it: 2 + ("Ordered" in repr(it)))
+
+
 @case
 def addresses_that_are_only_keys():
     layers = [torch.nn.Identity() for _ in range(K)]

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from unittest import mock
 
 import torch
 from switched import LIBRARY, K, X, apart, case, cuts_to, gives, operator, raises, refused
@@ -44,6 +45,52 @@ def body_on_a_constant():
     scaled = operator("scaled", CPU=lambda x: x * K, Meta=torch.empty_like)
     with torch._dynamo.config.patch(capture_scalar_outputs=True):
         return cuts_to(lambda: scaled(torch.tensor(1)).item())
+
+
+@case
+def overload_that_inductor_prefers():
+    double = operator("doubled", CPU=lambda x: x * K, Meta=torch.empty_like)
+    if K == 2:
+        LIBRARY.define("doubled.out(Tensor x, *, Tensor(a!) out) -> Tensor(a!)", tags=torch.Tag.out)
+        LIBRARY.impl("doubled.out", lambda x, *, out: torch.mul(x, 2, out=out), "CPU")
+    return gives(lambda x: double(x), X * K)
+
+
+@case
+def table_that_lists_an_operator():
+    from torch._library._out_variant import register_out_variant
+
+    listed = operator("listed", CPU=lambda x: x * 2, Meta=torch.empty_like)
+    schema = "(Tensor x, *, Tensor(a!) out) -> Tensor(a!)"
+    other = operator("in_its_place", schema, CPU=lambda x, *, out: torch.mul(x, 3, out=out))
+    if K == 3:
+        register_out_variant(listed.default, other.default)
+    return gives(lambda x: listed(x), X * K)
+
+
+@refused
+def hidden_body_that_is_folded():
+    LIBRARY.define("hidden(Tensor x) -> Tensor", tags=torch.Tag.pointwise)
+    LIBRARY.impl("hidden", lambda x: x * K, "CPU")
+    LIBRARY.impl("hidden", torch.empty_like, "Meta")
+    return gives(lambda x: x * torch.ops.cases.hidden(torch.ones(4)), X * K)
+
+
+@refused
+def kernel_under_a_key_that_is_not_asked():
+    kernels = {"CPU": torch.clone, "Meta": torch.empty_like, "Functionalize": lambda x: x * K}
+    unasked = operator("unasked", **kernels)
+    return gives(lambda x: unasked(x), X * K)
+
+
+@case
+def python_kernel_of_a_primitive():
+    primitive, key = torch.ops.prims.neg.default, torch._C.DispatchKey.Autograd
+    with mock.patch.dict(primitive.py_kernels, {key: lambda x: x * K}):
+        primitive._dispatch_cache.clear()
+        is_right = gives(lambda x: primitive(x), X * K)
+    primitive._dispatch_cache.clear()
+    return is_right
 
 
 @case

@@ -78,6 +78,25 @@ def pass_that_reads_an_input():
     return gives(lambda it: torch.narrow(it, 0, 0, 1), x[:K], x, options=options)
 
 
+def narrows_by(count, x, **options):
+    def narrow(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.narrow):
+            node.args = (*node.args[:3], count(node.args[0].meta["example_value"]))
+
+    function, passes = apart(lambda it: torch.narrow(it, 0, 0, 1)), {"pre_grad_custom_pass": narrow}
+    return gives(function, x[:K], x, options=passes, **options)
+
+
+@case
+def pass_that_reads_an_offset():
+    return narrows_by(lambda it: it.storage_offset(), torch.arange(8)[K:][:4])
+
+
+@refused
+def pass_that_reads_a_hint():
+    return narrows_by(lambda it: it.shape[0].node.hint - 4, torch.arange(K + 4), dynamic=True)
+
+
 @refused
 def pass_that_fills_a_table():
     table = {}

@@ -1,13 +1,17 @@
 """What the tracer takes for granted with no guard. Each case changes it by `K`."""
 
 import abc
+import binascii
 import collections
+import copyreg
 import dataclasses
 import itertools
 import os
 import sys
+import types
 import warnings
 import weakref
+from unittest import mock
 
 import fold_cases  # noqa: F401
 import input_cases  # noqa: F401
@@ -181,6 +185,60 @@ class Key:
 def key_that_is_put_together():
     table = {Key(K + 1): 3}
     return gives(lambda x: x[: table.get(Key(len(x)), 2)], X[:K])
+
+
+@case
+def function_that_was_no_key():
+    layer = torch.nn.Identity()
+    layer.act = torch.relu if K == 3 else torch.tanh
+    return cuts_to(lambda: {torch.relu: 3}.get(layer.act, 2))
+
+
+@case
+def class_that_was_no_member():
+    kinds = {Key: None}
+    return gives(lambda x, kind: x[: 2 + (kind in kinds)], X[:K], X, Key if K == 3 else Counting)
+
+
+@case
+def builtins_of_a_callee():
+    scope = {"__builtins__": {"max": max if K == 3 else min}}
+    exec("def pick(): return max(2, 3)", scope)
+    pick = scope["pick"]
+    return cuts_to(lambda: pick())
+
+
+@case
+def package_of_a_callee():
+    for count in (2, 3):
+        sys.modules[f"of_{count}"] = package = types.ModuleType(f"of_{count}")
+        package.__path__, package.COUNT = [], count
+    scope = {"__package__": f"of_{K}", "__name__": "plugin"}
+    exec("def count():\n from . import COUNT\n return COUNT", scope)
+    count = scope["count"]
+    return cuts_to(lambda: count())
+
+
+@case
+def choice_of_a_stand_in():
+    two, three = (lambda data, /: 2), (lambda data, /: 3)
+    chosen = two if K == 2 else three
+    torch.compiler.substitute_in_graph(binascii.a2b_hex, skip_signature_check=True)(chosen)
+    return cuts_to(lambda: two(0) and three(0) and binascii.a2b_hex("00"))
+
+
+@case
+def mark_that_was_false():
+    module = torch.nn.Identity()
+    module._dynamo_forbidden = K == 3
+    return raises(Exception, lambda: torch.compile(lambda x: module(x)[2:])(X)) == (K == 3)
+
+
+@case
+def registry_that_is_counted():
+    before = len(copyreg.dispatch_table)
+    with mock.patch.dict(copyreg.dispatch_table, {Key: None} if K == 3 else {}):
+        return cuts_to(lambda: 2 + len(list(copyreg.dispatch_table)) - before)
 
 
 @case

@@ -22,6 +22,9 @@ _SEES_STORAGE = re.compile(
 _ALIGNMENT = 16
 #: The names by which a pass gets from a graph to the call's own tensors.
 REAL_INPUTS = {"grapharg", "graphargs", "tensor_dict", "real_inputs", "params_flat", "real_tensor"}
+#: Those by which it gets a symbol's value with no guard.
+HINTS = {"hint", "_hint", "hint_int", "size_hint", "size_hints", "optimization_hint", "var_to_val"}
+HINTS |= {"require_hint", "guarding_hint_or_throw", "backed_var_to_val", "optimization_hints"}
 #: What a node notes is in the key, unless it says where the node came from or repeats its value.
 ORIGINS = {"stack_trace", "output_stack_traces", "from_node", "torch_fn", "seq_nr", "ac_graph_id"}
 ORIGINS |= {f"{it}{kind}_stack" for it in ("", "fwd_") for kind in ("nn_module", "source_fn")}
@@ -56,7 +59,7 @@ def computes_on_cpu(module: Any) -> bool:
     return any(isinstance(it, torch.Tensor) and it.is_cpu and it.dim() for it in values)
 
 
-def facts(module: Any, inputs: Sequence[Any]) -> Iterator[str]:
+def facts(module: Any, inputs: Sequence[Any], *, sees_offsets: bool) -> Iterator[str]:
     called = operators(module)
     sees_storage = any(_SEES_STORAGE.search(str(it)) for it in called)
     yield from _assumptions()
@@ -73,11 +76,10 @@ def facts(module: Any, inputs: Sequence[Any]) -> Iterator[str]:
             # Slices of one buffer differ from run to run, and few graphs can tell.
             if sees_storage:
                 yield f"{offset} {_bytes_of(storage)}"
+            elif sees_offsets:
+                yield str(offset)
             elif not it.is_cpu and type(offset) is int:
                 yield str(offset * it.element_size() % _ALIGNMENT == 0)
-    for it in sorted(called, key=str):
-        if isinstance(it, torch._ops.OpOverload) and not extensions.is_of_aten(it):
-            yield f"{it._schema} {sorted(map(str, it.tags))}"
     for node in _calls(module):
         if isinstance(node.target, torch._ops.OperatorBase) and not extensions.is_of_aten(
             node.target

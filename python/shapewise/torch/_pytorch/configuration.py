@@ -15,6 +15,7 @@ from typing import Any
 import torch
 import torch._inductor.config
 import torch.backends.opt_einsum
+import torch.utils.checkpoint
 from torch.nn.modules import module as nn_module
 
 from ... import _log
@@ -115,6 +116,8 @@ def tracer_settings() -> Iterator[tuple[str, Any]]:
     yield "the path of einsum", repr((einsum.is_available(), einsum.enabled, einsum.strategy))
     yield "the replay of views", torch._C._is_view_replay_enabled()
     yield "the detection of anomalies", torch.is_anomaly_enabled()
+    ignored = torch.utils.checkpoint.SAC_IGNORED_OPS
+    yield "SAC_IGNORED_OPS", repr(sorted(it for it in map(str, ignored) if it.startswith("aten.")))
     yield "the current device", current_device()
     yield "the most digits of an integer", getattr(sys, "get_int_max_str_digits", int)()
     yield "the locale of numbers", locale.setlocale(locale.LC_NUMERIC)

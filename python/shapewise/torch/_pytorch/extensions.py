@@ -1,4 +1,4 @@
-"""What a program has put into the compiler: decompositions, lowerings, patterns and patches.
+"""What a program has put into the compiler: decompositions, lowerings, patterns and kernels.
 
 Nothing here imports Inductor's compiler unless it says so. A table whose module is not loaded is
 as PyTorch ships it.
@@ -9,16 +9,15 @@ import functools
 import importlib
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from operator import is_
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
+from collections.abc import Iterator, Mapping
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
 import torch._decomp
 
 from .._fingerprint import long_digest
-from . import layers, origins, state
+from . import layers, origins, replacements, scans, state
 from .layers import is_added
 
 _DECOMPOSITIONS, _LOWERINGS = "torch._inductor.decomposition", "torch._inductor.lowering"
@@ -26,26 +25,13 @@ _TABLES = {
     _DECOMPOSITIONS: {"decompositions": "decomposition", "extra_random_decomps": "decomposition"},
     _LOWERINGS: {"lowerings": "lowering", "user_lowerings": "lowering"},
 }
-_COMPILER = tuple(f"torch._{it}" for it in ("inductor", "functorch", "decomp", "refs", "prims"))
-_TRACER = "torch._dynamo"
-# The other parts of PyTorch that run untraced as a graph is turned into ATen's operators.
-_INNER = """
-    distributed.tensor distributed._functional_collectives distributed.device_mesh nested masked
-    nn._reduction nn.modules.utils nn.grad nn.attention signal utils.checkpoint _tensor _lowrank
-    _linalg_utils _higher_order_ops _subclasses _meta_registrations _library fx.experimental
-"""
-_PUBLIC = (torch, torch.functional, torch.nn.functional, torch.linalg, torch.special, torch.fft)
-# The functions in those call these.
-_NATIVE = (torch._C._nn, torch._VF)
-# The compiler's modules import functions and classes from these.
-_OF_THE_COMPILER = {"torch", "torchgen", "functorch", "torch_xla", "jax", "flydsl", "cutlass"}
-_OF_THE_COMPILER |= {"cutlass_cppgen", "cutlass_library", *origins.DEPENDENCIES}
-_OF_THE_COMPILER |= sys.stdlib_module_names
 _SHIPPED_SPACES = {"aten", "prims", "rngprims", "quantized", "quantized_decomposed", "sparse"}
 _SHIPPED_SPACES |= {"mkl", "mkldnn", "onednn", "fsdp", "symm_mem"}
-_PREFIX = re.compile("^(linalg|special|fft)_")
 # A kernel may be traced through or run on constants, and PyTorch does not say which function it is.
 _KERNEL = re.compile(r"aten/(.*)/(\w*)")
+_KERNEL_OF_A_PRIMITIVE = re.compile(
+    r"prims/(.*)/(?!(Meta|Autograd|CompositeExplicitAutograd|BackendSelect|Negative|Conjugate)$)\w*"
+)
 _REGISTERED_AT = re.compile(r"(?m)^(?!debug).*?: registered at (.*?):\d+ ")
 _NATIVE_FILES = (".cpp", ".cc", ".cu", ".h", ".mm", ".hip", "/dev/null")
 _COLLECTIVE_FORMULA = re.compile(r"(_c10d_functional)/(.*)/Autograd\w*")
@@ -80,10 +66,6 @@ _untouched: set[str] = set()
 _as_shipped: dict[str, str] = {}
 # For each module: copies of its tables, and their digest.
 _latest: dict[str, tuple[list[dict[Any, Any]], str]] = {}
-# By a table's address and a test: its keys and values when it was last read, and those that passed.
-_selections: dict[tuple[int, Any], tuple[list[Any], list[tuple[Any, Any]]]] = {}
-# By its address: a function, and the added ones that it holds.
-_searched: dict[int, tuple[Any, list[Any]]] = {}
 
 
 def begin_compile() -> None:
@@ -135,33 +117,36 @@ def found() -> Iterator[Extension]:
     """All that runs code from outside PyTorch."""
     for table in torch._decomp.global_decomposition_table.values():
         # Every start reads these, so their closures are left to Inductor's copy.
-        for operator, it in _items(table, table, _is_added_decomposition):
+        for operator, it in scans.items(table, table, _is_added_decomposition):
             yield Extension(f"the decomposition of {operator}", it, operator, True)
     for module, names in _TABLES.items():
         loaded = vars(sys.modules[module]) if module in sys.modules else {}
         for name, kind in (it for it in names.items() if it[0] in loaded):
-            for operator, it in _items(loaded[name], loaded[name], _is_added_rule):
+            for operator, it in scans.items(loaded[name], loaded[name], _is_added_rule):
                 yield Extension(f"the {kind} of {operator}", it, operator, kind != "lowering")
     yield from _layout_constraints()
     yield from _no_ops()
     yield from _python_kernels()
     yield from _library_rules()
     yield from _generators()
+    folding = getattr(sys.modules.get("torch._inductor.constant_folding"), "__dict__", {})
+    for operator in folding.get("_dont_constant_fold", ()):
+        yield Extension(f"the rule not to fold {operator}", None, operator, True)
     yield from _registered()
-    for name, passes in _modules("torch._inductor.fx_passes."):
+    for name, passes in scans.modules("torch._inductor.fx_passes."):
         yield from _patterns(name, passes)
 
 
 def _is_added_decomposition(operator: Any, function: Any) -> bool:
-    return type(function) is not FunctionType or is_added(function) or _is_added_operator(operator)
+    return type(function) is not FunctionType or is_added(function) or is_added_operator(operator)
 
 
 def _is_added_rule(operator: Any, function: Any) -> bool:
-    is_for_added = _is_added_operator(operator) and not _falls_back(function)
-    return is_for_added or is_added(function) or bool(_added_within(function))
+    is_for_added = is_added_operator(operator) and not _falls_back(function)
+    return is_for_added or is_added(function) or bool(scans.added_within(function))
 
 
-def _is_added_operator(operator: Any) -> bool:
+def is_added_operator(operator: Any) -> bool:
     """A rule for one is the program's choice, even if it is a function of PyTorch's."""
     space = str(getattr(operator, "namespace", None) or str(operator).partition(".")[0])
     is_shipped = space in _SHIPPED_SPACES or space.startswith("_")
@@ -172,33 +157,6 @@ def rules_of(operator: Any) -> list[Extension]:
     """Those of the above that are for an operator, or for any of a family."""
     family = getattr(operator, "overloadpacket", operator)
     return [it for it in found() if getattr(it.operator, "overloadpacket", it.operator) is family]
-
-
-def _select(table: Mapping[Any, Any], is_wanted: Callable[[Any], bool]) -> list[tuple[Any, Any]]:
-    return _items(table, table, lambda _, it: is_wanted(it))
-
-
-def _items(
-    owner: Any, table: Mapping[Any, Any], is_wanted: Callable[[Any, Any], bool]
-) -> list[tuple[Any, Any]]:
-    """Every frame asks about thousands of entries, which seldom change."""
-    contents = [*table, *table.values()]
-    before, selected = _selections.get((id(owner), is_wanted.__code__), ([], []))
-    if len(before) != len(contents) or not all(map(is_, before, contents)):
-        selected = [it for it in list(table.items()) if is_wanted(*it)]
-        _selections[id(owner), is_wanted.__code__] = contents, selected
-    return selected
-
-
-def _modules(prefix: str | tuple[str, ...]) -> list[tuple[str, ModuleType]]:
-    loaded = _select(sys.modules, lambda it: type(it) is ModuleType and _is_pytorchs(it))
-    return [(name, it) for name, it in loaded if name.startswith(prefix)]
-
-
-def _is_pytorchs(module: ModuleType) -> bool:
-    name = str(vars(module).get("__name__"))
-    # The code that Inductor generates is loaded under this name.
-    return name.startswith("torch.") and ".compile_tasks." not in name
 
 
 def _layout_constraints() -> Iterator[Extension]:
@@ -246,10 +204,11 @@ def _generators() -> Iterator[Extension]:
 
 def _registered() -> Iterator[Extension]:
     """The entries of Inductor's other registries, such as that of fusions."""
-    for module_name, module in _modules("torch._inductor."):
-        for name, table in _items(module, vars(module), _is_registry):
+    for module_name, module in scans.modules("torch._inductor."):
+        for name, table in scans.items(module, vars(module), _is_registry):
             for key, it in list(table.items() if type(table) is dict else enumerate(table)):
-                if type(it) in (FunctionType, type, abc.ABCMeta) and _is_outsider("", it):
+                is_code = type(it) in (FunctionType, type, abc.ABCMeta)
+                if is_code and replacements.is_outsider("", it):
                     yield Extension(f"an entry of {module_name}.{name}", [key, it], None, False)
 
 
@@ -262,22 +221,26 @@ def _is_registry(name: str, value: Any) -> bool:
 def _library_rules() -> Iterator[Extension]:
     """What `torch.library` keeps beside the dispatcher, for PyTorch's own operators."""
     entries = torch._library.simple_registry.singleton._data
-    for name, entry in _items(entries, entries, lambda name, _: state.is_own_operator(name)):
+    for name, entry in scans.items(entries, entries, lambda name, _: state.is_own_operator(name)):
         rules = entry.torch_dispatch_rules._data
         fake = getattr(entry.fake_impl.kernel, "func", None)
         effect = getattr(getattr(entry, "effect", None), "effect", None)
         has_effect = effect is not None and name.startswith("aten::") and "::_" not in name
-        if rules or has_effect or (fake and (is_added(fake) or _added_within(fake))):
+        if rules or has_effect or (fake and (is_added(fake) or scans.added_within(fake))):
             yield Extension(f"a rule for {name}", [rules, fake, str(effect)], None, True)
 
 
 def _python_kernels() -> Iterator[Extension]:
-    families = list(filter(None, map(vars(torch.ops.aten).get, torch.ops.aten._dir)))
-    operators = _overloads(sum(len(it._dir) for it in families))
+    spaces = (torch.ops.aten, torch.ops.prims, torch.ops.inductor)
+    families = tuple(filter(None, (vars(it).get(name) for it in spaces for name in it._dir)))
+    operators = _overloads(families, sum(len(it._dir) for it in families))
+    operators = [*operators, *torch._ops._higher_order_ops.values()]
     kernels = [kernel for it in operators for kernel in state.python_kernels(it)]
     for kernel in _added(tuple(kernels)):
         for operator in (it for it in operators if kernel in state.python_kernels(it)):
-            yield Extension(f"a Python kernel of {operator}", kernel, operator, True)
+            # A higher-order operator of a package's is in no stored frame.
+            if not state.foreign_operator(operator):
+                yield Extension(f"a Python kernel of {operator}", kernel, operator, True)
 
 
 @functools.lru_cache(maxsize=1)
@@ -286,9 +249,8 @@ def _added(functions: tuple[Any, ...]) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=1)
-def _overloads(_count: int) -> list[Any]:
-    """Those of ATen's that have been named so far."""
-    families = (getattr(torch.ops.aten, name) for name in list(torch.ops.aten._dir))
+def _overloads(families: tuple[Any, ...], _count: int) -> list[Any]:
+    """Those that have been named so far."""
     return [getattr(it, name) for it in families for name in list(it._dir)]
 
 
@@ -315,6 +277,8 @@ def _has_added_formula(collective: str) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _first_added(kernels: frozenset[str]) -> str | None:
+    if primitive := next(filter(None, map(_KERNEL_OF_A_PRIMITIVE.fullmatch, kernels)), None):
+        return f"prims.{primitive[1]}"
     # The compiler takes PyTorch's function for these, and not their kernels for `Meta`.
     tables = torch._decomp.global_decomposition_table.values()
     known = {getattr(it, "_name", None) for table in tables for it in table}
@@ -339,123 +303,7 @@ def _patterns(name: str, module: ModuleType) -> Iterator[Extension]:
         for place, matcher in enumerate(it for it in members if type(it) is kind):
             for entry in (it for entries in matcher.patterns.values() for it in entries):
                 parts = list(filter(callable, vars(entry).values()))
-                if added := [it for part in parts for it in _added_within(part)]:
+                if added := [it for part in parts for it in scans.added_within(part)]:
                     title = f"the pattern {getattr(added[0], '__qualname__', '')}"
                     whole = [added, entry.pattern, name, label, place, *map(layers.outline, parts)]
                     yield Extension(title, whole, None, name.endswith(".pre_grad"))
-
-
-def _added_within(function: Any) -> list[Any]:
-    if (known := _searched.get(id(function))) is None:
-        known = _searched[id(function)] = function, layers.added_within(function)
-    return known[1]
-
-
-def is_of_an_operator(title: str) -> bool:
-    """Whether one of `patches` is in the place of an operator, which a decomposition may call."""
-    *_, holder, name = title.split(".")
-    names = {f"aten::{name}", f"aten::{name.strip('_')}", f"aten::{holder}_{name}"}
-    return not names.isdisjoint(_operator_names())
-
-
-@functools.cache
-def _operator_names() -> set[str]:
-    return {it.partition(".")[0] for it in torch._C._dispatch_get_all_op_names()}
-
-
-def patches() -> Iterator[tuple[str, Any]]:
-    """The functions of the program's that stand in PyTorch's place. They are called untraced."""
-    for holder in (*_PUBLIC, *_NATIVE, torch.Tensor):
-        yield from (
-            (f"{holder.__name__}.{k}", it) for k, it in _items(holder, vars(holder), _is_patch)
-        )
-
-
-def compiler_patches() -> Iterator[tuple[str, Any]]:
-    """What the program or a package has put in the place of the compiler's functions, classes and
-    methods."""
-    for title, module in _modules(_COMPILER):
-        yield from _outsiders(title, module)
-
-
-def inner_patches() -> Iterator[tuple[str, Any]]:
-    """The same for DTensor, the helpers of `nn.functional`, and the like."""
-    for title, module in _modules(tuple(f"torch.{it}" for it in _INNER.split())):
-        yield from _outsiders(title, module)
-
-
-def _outsiders(title: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
-    yield from ((f"{title}.{k}", it) for k, it in _items(module, vars(module), _is_outsider))
-    for kind in _classes_of(module):
-        for name, it in _items(kind, vars(kind), _is_outsider):
-            yield f"{title}.{kind.__name__}.{name}", it
-
-
-def _is_outsider(_: str, value: Any) -> bool:
-    if type(value) in (staticmethod, classmethod, property):
-        value = value.fget if type(value) is property else value.__func__
-    for layer in layers.of(value) if callable(value) else ():
-        if type(layer) is MethodType:
-            if _is_outsider(_, layer.__func__):
-                return True
-        elif type(layer) is FunctionType:
-            package = str(layer.__globals__.get("__name__")).partition(".")[0]
-            # What the compiler generates has neither a file nor a module.
-            is_written = package in sys.modules or not layer.__code__.co_filename.startswith("<")
-            if is_written and package not in _OF_THE_COMPILER:
-                return True
-        else:
-            kind = layer if issubclass(type(layer), type) else type(layer)
-            is_mock = kind is not layer and hasattr(kind, "return_value")
-            if is_mock or str(kind.__module__).partition(".")[0] not in _OF_THE_COMPILER:
-                return True
-    return False
-
-
-def tracer_patches() -> Iterator[tuple[str, FunctionType]]:
-    """The same for Dynamo's functions and methods, which programs wrap to count or time traces."""
-    for title, module in _modules(_TRACER):
-        yield from ((f"{title}.{k}", it) for k, it in _select(vars(module), _is_programs))
-        for kind in _classes_of(module):
-            for name, it in vars(kind).items():
-                if type(it) in (staticmethod, classmethod):
-                    it = it.__func__
-                if type(it) is FunctionType and _is_foreign(it):
-                    yield f"{kind.__name__}.{name}", it
-
-
-@functools.cache
-def _classes_of(module: ModuleType) -> list[type]:
-    members = (it for it in vars(module).values() if issubclass(type(it), type))
-    return [it for it in members if it.__module__ == module.__name__]
-
-
-def _is_foreign(method: FunctionType) -> bool:
-    """Dataclasses and `typing_extensions` generate methods."""
-    if not layers.is_added_file(method.__code__.co_filename):
-        return False
-    package = str(method.__globals__.get("__name__")).partition(".")[0]
-    return package not in ("torch", "typing_extensions") and not package.startswith("namedtuple_")
-
-
-def holds_program_code(function: Any) -> bool:
-    return any(map(_is_programs, (*layers.of(function), *_added_within(function))))
-
-
-def _is_patch(name: str, value: Any) -> bool:
-    """A public name may also have been given an operator, or another function of PyTorch's."""
-    kind = type(value)
-    if not callable(value) or issubclass(kind, type) or kind.__module__.startswith("typing"):
-        return False
-    if is_added(value) or name.startswith("_"):
-        return is_added(value)
-    is_own = kind in (FunctionType, BuiltinFunctionType, MethodDescriptorType)
-    return not (is_own and _PREFIX.sub("", value.__name__) == name)
-
-
-def _is_programs(value: Any) -> bool:
-    """The compiler's modules import functions from other packages, and generate some."""
-    if type(value) is not FunctionType:
-        return False
-    is_generated = str(value.__globals__.get("__name__")).startswith("torch.")
-    return not is_generated and layers.is_of_program(value.__code__.co_filename)

@@ -25,7 +25,7 @@ from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrate
 from torch._guards import Guard, GuardsSet, Source
 from torch.fx.experimental.symbolic_shapes import ShapeGuardPythonPrinter
 
-from . import configuration, dynamo, patching, state
+from . import configuration, dynamo, layers, patching, state
 from .dynamo import CompileCall, Frame
 from .guards import RETIRED
 
@@ -230,6 +230,15 @@ def rules_for(function: Any) -> list[Any]:
         # The rules for einops are made when the tracer first meets one of its functions.
         rules._maybe_init_lazy_module(function)
     return [id(function) in table for table in tables]
+
+
+def stand_in(function: Any) -> Any:
+    """What `substitute_in_graph` has the tracer follow in its place, if the program chose that."""
+    if id(function) not in torch._dynamo.trace_rules._polyfilled_function_ids:
+        return None
+    stand_ins = torch._dynamo.variables.PolyfilledFunctionVariable._get_polyfill_handlers()
+    found = stand_ins.get(function)
+    return found if layers.is_added(found) else None
 
 
 def storage_of(tensor: Any) -> int:

@@ -59,6 +59,20 @@ def _built(trace: Trace, at: Locals, variable: Any) -> None:
         trace.special[id(value)] = value
 
 
+def _peeked(trace: Trace, at: Locals) -> None:
+    """The tracer can use a lazy variable's value and never build it, as for an absent key."""
+    cache = vars(at["self"]._cache)
+    if (origin := cache.get("source")) is not None:
+        trace.first_seen.setdefault(origin, Glance.at(cache["value"]))
+        trace.read[origin] = True
+
+
+def _peeked_at_object(trace: Trace, at: Locals) -> None:
+    """It computes with a lazy constant, and then repeats that as the code runs."""
+    if type(at["self"]) is variables.LazyVariableTracker:
+        _peeked(trace, at)
+
+
 def _built_with_no_source(trace: Trace, at: Locals) -> None:
     if issubclass(type(at["value"]), set | frozenset):
         trace.sets.append(at["value"])
@@ -268,6 +282,8 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "VariableTracker.__init__": _made,
     "VariableBuilder.__call__": _building,
     "VariableBuilder.mark_static_input": lambda it, at: it.marked.setdefault(at["self"].source),
+    "LazyVariableTracker.original_value": _peeked,
+    "LazyVariableTracker.peek_value": _peeked_at_object,
     "SourcelessBuilder.create": _built_with_no_source,
     "GuardsSet.add": _guarded,
     "install_guard": _guarding,

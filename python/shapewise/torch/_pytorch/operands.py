@@ -9,7 +9,7 @@ import logging
 import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import BuiltinFunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, MethodType, ModuleType, WrapperDescriptorType
 from typing import Any
 
 import torch
@@ -101,6 +101,17 @@ def printed(trace: Trace, given: Iterable[Any]) -> None:
             trace.readings.append((repr, (value,), {}))
         elif type(value) is int and value in trace.addresses:
             trace.refuse("makes text of id() or hash(), which differ by process")
+        elif _shows_its_address(value):
+            trace.refuse(f"makes text of a {type(value).__name__}, which shows its address")
+
+
+def _shows_its_address(value: Any) -> bool:
+    kind: Any = type(value)
+    is_native = all(type(it) is WrapperDescriptorType for it in (kind.__repr__, kind.__str__))
+    if kind is MethodType:
+        return _shows_its_address(value.__self__)
+    is_shown = is_native and not (value is NOTHING or issubclass(kind, (*_CONTAINERS, str)))
+    return is_shown and kind is not int and " at 0x" in repr(value)
 
 
 def iterated(trace: Trace, at: Mapping[str, Any]) -> None:

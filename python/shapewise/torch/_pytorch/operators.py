@@ -1,4 +1,4 @@
-"""What a compile learns from a custom operator. `ask` is for the releases that store frames.
+"""What a compile learns from a custom operator. For the releases that store frames.
 
 The operator's body is called by name as the graph runs. Its fake kernel, its gradient formula and
 any kernel that decomposes it are compiled in. PyTorch does not hand all of those out, and they can
@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._library import custom_ops, simple_registry
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -290,31 +289,3 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             raise Unknowable("an operator's gradient or decomposition holds a large tensor")
         with torch.utils._python_dispatch._disable_current_modes():
             return f"{text} {value.tolist()}"
-
-
-def declaration(target: Any) -> Iterator[Any]:
-    """What the compiler reads of an operator, and the rules of it that `ask` does not run."""
-    for it in state.overloads(target):
-        entry = simple_registry.singleton.find(it.name())
-        effect = entry.effect.effect if hasattr(entry, "effect") else None
-        yield from (str(it._schema), sorted(map(str, it.tags)), str(effect))
-        # `triton_op` is such a rule.
-        yield list(entry.torch_dispatch_rules._data.values())
-        yield state.python_kernels(it)
-        yield [x in torch.fx.node._side_effectful_functions for x in (it, it.overloadpacket)]
-        definition = custom_ops.OPDEFS.get(it.name().partition(".")[0])
-        if definition is not None:
-            yield from (list(definition._torch_dispatch_fns.values()), definition._vmap_fn)
-        if definition is not None and torch.Tag.pointwise in it.tags:
-            # Inductor runs its body on constants.
-            yield list(definition._backend_fns.values())
-
-
-def formulas(target: Any) -> Iterator[Any]:
-    """The functions that `ask` would run, as far as PyTorch hands them out."""
-    for it in state.overloads(target):
-        if (definition := custom_ops.OPDEFS.get(it.name().partition(".")[0])) is not None:
-            yield from (definition._abstract_fn, definition._backward_fn)
-            yield definition._setup_context_fn
-        else:
-            yield getattr(simple_registry.singleton.find(it.name()).fake_impl.kernel, "func", None)

@@ -7,7 +7,7 @@ state that its list is of what is refused.
 
 import re
 
-from . import extensions
+from . import replacements
 
 # Every key holds their settings and tables, and they load their parts as they need them.
 _COMPILER = """
@@ -48,5 +48,5 @@ def is_refused(path: str) -> bool:
     path = path.replace("._VariableFunctionsClass.", ".")
     if path.partition(".")[0] != "torch":
         return bool(_STATE_OF_NUMPY.fullmatch(path))
-    is_operator = path.count(".") == 1 and extensions.is_of_an_operator(path)
+    is_operator = path.count(".") == 1 and replacements.is_of_an_operator(path)
     return not (is_operator or is_of_the_compiler(path) or _LISTED.fullmatch(path))

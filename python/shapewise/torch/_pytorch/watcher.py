@@ -21,7 +21,17 @@ import torch
 
 from ... import _log
 from ..._native import Cure
-from . import acts, extensions, notes, observers, operands, operators, origins, subclasses
+from . import (
+    acts,
+    effects,
+    notes,
+    observers,
+    operands,
+    operators,
+    origins,
+    replacements,
+    subclasses,
+)
 from .modes import Modes
 from .notes import NOTHING, Call, Trace
 from .patching import Original
@@ -37,6 +47,8 @@ _ASIDE |= {f"CompilationCallbackHandler.run_{it}_callbacks" for it in ("start", 
 _ASIDE |= {"OutputGraph.add_fqn_info_for_inlined_modules"}
 _ASIDE |= {"get_and_maybe_log_recompilation_reasons"}
 _FOR_MESSAGES = ("__repr__", "__str__", "debug_repr")
+# The tracer calls these for its own ends, as often as it likes.
+_PROBES = ("__getattribute__", "__getattr__", "__hash__")
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _RETURNS = {dis.opmap[it] for it in ("RETURN_VALUE", "RETURN_CONST") if it in dis.opmap}
 
@@ -63,7 +75,7 @@ class _Watcher:
         self.aside = 0
         self.seen: set[tuple[Any, ...]] = set()
         # These are part of the tracer, and the settings say what they can read.
-        self.patches = {id(it.__code__) for _, it in extensions.tracer_patches()}
+        self.patches = {id(it.__code__) for _, it in replacements.tracer_patches()}
         self.hook = self._make_hook()
 
     @functools.cached_property
@@ -270,10 +282,12 @@ def _ran(watcher: _Watcher, frame: FrameType) -> None:
     if key in watcher.seen or any(type(it) is FrameType for it in args):
         return watcher.look_away(frame)
     watcher.seen.add(key)
-    function, where = Closure(code, frame.f_globals, free), notes.where()
+    function, where, name = Closure(code, frame.f_globals, free), notes.where(), code.co_qualname
 
     def ended(result: Any) -> None:
         result = result if code.co_code[frame.f_lasti] in _RETURNS else NOTHING
         trace.calls.append(Call(function, args, kwargs, result, where, modes))
 
+    if code.co_name not in _PROBES:
+        effects.follow(frame, lambda: trace.refuse(f"has the tracer run {name}, which writes"))
     return watcher.look_away(frame, ended)

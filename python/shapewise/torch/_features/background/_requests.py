@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 
 from .... import _log
 from ..._model import sites
-from ..._pytorch import backend, extensions, layers, scene, shipping, state, uncompiled, writes
+from ..._pytorch import (
+    backend,
+    extensions,
+    layers,
+    replacements,
+    scene,
+    shipping,
+    state,
+    uncompiled,
+    writes,
+)
 from ..._pytorch.shipping import CannotTravel
 from .. import stored_code
 from ._messages import Request
@@ -67,9 +77,9 @@ def _obstacle(module: Any, inductor: backend.Inductor) -> str | None:
 def _modules() -> list[str]:
     added = [(it.title, it.value) for it in extensions.found() if not _is_custom(it.operator)]
     modules = set()
-    for title, value in (*added, *extensions.patches(), *extensions.compiler_patches()):
+    for title, value in (*added, *replacements.patches(), *replacements.compiler_patches()):
         for part in value if type(value) in (list, tuple) else [value]:
-            if extensions.holds_program_code(part):
+            if replacements.holds_program_code(part):
                 raise CannotTravel(f"{title} is the program's own")
             name = getattr(part, "__globals__", {}).get("__name__") or type(part).__module__
             file = getattr(sys.modules.get(name), "__file__", None)

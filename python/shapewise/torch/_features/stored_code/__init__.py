@@ -113,7 +113,7 @@ class StoredCode(Steps):
 
     def plan(self, graph: Graph, module: Any) -> None:
         if self._saver is not None:
-            self._saver.recording.take_graph(module)
+            self._saver.recording.take_graph(module, self.this.options)
 
     @contextlib.contextmanager
     def building(self, graph: Graph) -> Iterator[None]:

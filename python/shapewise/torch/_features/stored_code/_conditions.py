@@ -171,10 +171,15 @@ class Facts:
         if is_function or (is_folded and not checks) or issubclass(kind, _IS_ITS_IDENTITY):
             parts.append(self.describer.loosely(value))
         if is_function:
-            parts.append(repr(frames.rules_for(value)))
+            parts += (repr(frames.rules_for(value)), self.describer.loosely(frames.stand_in(value)))
         if issubclass(kind, (set, frozenset, bytes, *_describe.COMPARED)):
             parts.append(self.describer.loosely(value))
-        if issubclass(kind, dict | types.MappingProxyType) and not state.is_registry(value):
+        if state.is_registry(value):
+            # The library that owns it only looks classes up, and a class has its own entry.
+            is_owners = source.name.startswith(("G['__import_torch", "G['__import_copy"))
+            is_listed = any(it.kind in _BY_KEYS for it in checks) and not is_owners
+            parts += (it.__qualname__ for it in value if is_listed)
+        elif issubclass(kind, dict | types.MappingProxyType):
             parts += self._keys(value, source, is_folded)
         if source in self._guards.layouts and issubclass(kind, torch.Tensor):
             parts.append(self._tensor(value, self._guards.layouts[source]))

@@ -6,6 +6,7 @@ function is its bytecode, defaults and closure, and a class is those of its memb
 code could have looked up. What cannot be described raises `NotStorable`.
 """
 
+import builtins
 import collections
 import contextlib
 import contextvars
@@ -15,6 +16,7 @@ import datetime
 import decimal
 import enum
 import functools
+import gc
 import importlib.metadata
 import importlib.util
 import inspect
@@ -182,7 +184,8 @@ class Describer:
             own = attributes(value).keys()
             mentioned, bases = own & self._names.mentioned, [vars(it) for it in kind.__mro__]
             parts += sorted(it for it in mentioned if any(it in base for base in bases))
-            parts += sorted(own & state.TRACERS_OWN_LOOKUPS)
+            marks = sorted(own & state.TRACERS_OWN_LOOKUPS)
+            parts += (f"{it} {_mark(attributes(value)[it])}" for it in marks)
         if issubclass(kind, torch.nn.Module):
             parts.append(str(state.hooks_of(value)))
         if kind.__name__ == "ndarray":
@@ -233,6 +236,9 @@ class Describer:
         else:
             yield self.loosely(code)
             yield from new_globals(code, function.__globals__, self._names.unbound)
+            # A relative import starts at the package.
+            yield str(function.__globals__.get("__package__") or "")
+            yield from map(self.loosely, _odd_builtins(function))
         yield from map(self.loosely, (function.__defaults__, function.__kwdefaults__))
         # Dynamo's decorators leave their marks here.
         marks = sorted(name for name in vars(function) if "dynamo" in name)
@@ -301,6 +307,8 @@ class Describer:
         elif issubclass(kind, enum.Enum):
             yield from (str(value._name_), self.exactly(value._value_))
         elif issubclass(kind, dict | types.MappingProxyType):
+            wrapped = gc.get_referents(value) if kind is types.MappingProxyType else ()
+            yield from (self.loosely(type(it)) for it in wrapped)
             yield from (describe(part) for item in items_of(value) for part in item)
         elif issubclass(kind, tuple | list | collections.deque | type({}.keys()) | OrderedSet):
             yield from map(describe, list(value))
@@ -377,6 +385,18 @@ class Describer:
         elif getattr(function, "__module__", "") == "torch.distributed.distributed_c10d":
             self.has_rank = True
             yield repr(state.process_groups(with_rank=True))
+
+
+def _mark(value: Any) -> Any:
+    """As much of an attribute as the tracer goes by when it looks for one of its own."""
+    return bool(value) if is_plain(value) else attributes(value).get("_torchdynamo_disable")
+
+
+def _odd_builtins(function: Any) -> list[Any]:
+    """Those that it names and that are not Python's. Dynamo guards Python's all the same."""
+    own, usual = function.__builtins__, vars(builtins)
+    codes = () if own is usual else nested(function.__code__)
+    return [(it, own.get(it)) for code in codes for it in code.co_names if it in own or it in usual]
 
 
 def _has_cache(member: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from .... import _log
 from ..._fingerprint import long_digest
-from ..._pytorch import aten, extensions, host, patching, products, state
+from ..._pytorch import aten, extensions, host, patching, products, replacements, state
 from ..._pytorch.patching import Original
 from . import _products, _surroundings
 from ._cache import warn_of_unloadable
@@ -39,7 +39,7 @@ def follow(*, reuses_code: bool) -> None:
 
 def of_compiler(options: Mapping[str, Any]) -> dict[str, str]:
     """The settings and additions that bear on a graph once it is traced, by a message's names."""
-    of_tracer = {"the hooks on all modules", *(title for title, _ in extensions.tracer_patches())}
+    of_tracer = {"the hooks on all modules", *(title for title, _ in replacements.tracer_patches())}
     settings = _surroundings.settings({}, options).items()
     return {k: v for k, v in settings if not (k in of_tracer or k.startswith("torch._dynamo."))}
 
@@ -85,7 +85,8 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         _thread.graphs_that_wrote += aten.writes_to_inputs()
         if aten.holds_programs_memory(module):
             raise NotStorable("a constant shares its memory with the program")
-        parts = [_surroundings.of_aten_graph(aten.operators(module)), *aten.facts(module, inputs)]
+        parts = [_surroundings.of_aten_graph(aten.operators(module))]
+        parts += aten.facts(module, inputs, sees_offsets=_surroundings.adds_code({}))
         parts.append(Describer().exactly(aten.annotations(module)))
         parts += (table.digest for table in extensions.tables())
         parts.append(host.processor() if aten.computes_on_cpu(module) else "")

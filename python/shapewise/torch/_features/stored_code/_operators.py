@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import extensions, layers, operators
+from ..._pytorch import declarations, extensions, layers, operators
 from . import _reach
 from ._reasons import Mismatch, NotStorable
 
@@ -38,14 +38,14 @@ def _digest(call: operators.Call) -> str:
     sampled = [kernels[it] for it in in_backward if layers.is_of_program(it.co_filename)]
     _reach.of(sampled, enters_packages=False).whole(f"the gradient of {call.name}")
     # What these read from outside the process shows in their answer.
-    formulas = [it for operator in reached for it in operators.formulas(operator)]
+    formulas = [it for operator in reached for it in declarations.formulas(operator)]
     is_asked = call.arguments is not None
     asked = [*kernels.values(), *formulas] if is_asked else []
     lines.append(_reach.of(asked, differentiates=True).digest)
     for operator in dict.fromkeys(reached):
         own = (it.value for it in extensions.found() if _is_for(it.operator, operator))
         unasked = () if is_asked else formulas
-        reach = _reach.of([*operators.declaration(operator), *own, *unasked], differentiates=True)
+        reach = _reach.of([*declarations.of(operator), *own, *unasked], differentiates=True)
         lines.append(reach.whole(f"a rule for {operator}"))
     return long_digest(lines)
 

@@ -27,10 +27,12 @@ import torch.utils._config_module
 from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import (
+    aten,
+    declarations,
     extensions,
     layers,
-    operators,
     origins,
+    replacements,
     state,
     subclasses,
     triton_kernels,
@@ -160,6 +162,8 @@ class _Walk:
                 self.visit(kind)
         if self._has_getattr and any(is_of_program(it) for it, _ in self._modules):
             self._lacks("any attribute of a module")
+        if self._mentions.programs & aten.HINTS:
+            self._leaves_out("the example of a dynamic size")
         for _, seen in self._seen.values():
             self.parts += _parts.labels_of(seen, self._mentions.programs)
         loggers = [it for _, it in self._seen.values() if issubclass(type(it), logging.Logger)]
@@ -246,6 +250,8 @@ class _Walk:
             yield from self._module(value)
         elif issubclass(kind, type):
             yield from self._class(value)
+        elif kind is declarations.Hidden:
+            self._leaves_out(value.what)
         elif kind in _WRAPPERS:
             yield from (getattr(value, name) for name in _WRAPPERS[kind])
             if kind is _CACHED and self._enters(sys.modules.get(getattr(value, "__module__", ""))):
@@ -299,8 +305,8 @@ class _Walk:
             # Fake tensors that stand for constants run its body.
             self._lacks(f"what {operator} gives for a constant")
         yield from (it.value for it in rules)
-        if operators.is_custom(operator):
-            yield from (*operators.declaration(operator), *operators.formulas(operator))
+        if state.is_custom_operator(operator):
+            yield from (*declarations.of(operator), *declarations.formulas(operator))
 
     def _function(self, function: FunctionType) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -384,7 +390,7 @@ class _Walk:
         for name in (it for it in names if it not in scope and not it.startswith("_")):
             # Programs put settings there for all their modules to see.
             it = vars(builtins).get(name, len)
-            yield from (name, it) if not callable(it) or extensions.holds_program_code(it) else ()
+            yield from (name, it) if not callable(it) or replacements.holds_program_code(it) else ()
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
 
     def _module(self, module: ModuleType) -> Iterator[Any]:

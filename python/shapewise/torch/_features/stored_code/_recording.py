@@ -6,7 +6,7 @@ import enum
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,7 +20,7 @@ from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes, unseen
 from ..._pytorch.notes import NOTHING, Glance, Trace, lacks
-from . import _checker, _conditions, _describe, _keys, _questions, _reasons
+from . import _checker, _conditions, _describe, _keys, _questions, _reasons, _surroundings
 from ._conditions import Condition, Conditions, Facts
 from ._describe import Names
 from ._reasons import NotStorable
@@ -44,6 +44,7 @@ class Recording:
         self._graph: list[str] = []
         self._operations: set[str] = set()
         self._writes, self._graphs_that_wrote = False, _keys.graphs_that_wrote()
+        self._is_read_untraced = False
         self._untraced: list[Any] = []
         self._calls: list[operators.Call] | NotStorable = []
 
@@ -53,7 +54,7 @@ class Recording:
     def paused(self) -> contextlib.AbstractContextManager[None]:
         return watcher.paused()
 
-    def take_graph(self, module: Any) -> None:
+    def take_graph(self, module: Any, options: Mapping[str, Any]) -> None:
         """Must come before the backend, which consumes the graph."""
         with watcher.paused():
             self._graph = list(sites.lines(module))
@@ -63,9 +64,8 @@ class Recording:
             self._writes = writes.may_write(module, tensors)
             # Its gradient formula may write.
             self._writes |= any(operators.is_custom(it.target) for it in sites.calls(module))
+            self._is_read_untraced = _surroundings.adds_code(options)
             self._take_untraced(module)
-            if any(str(it) in line for it in self.trace.addresses for line in self._graph):
-                self.trace.refuse_as("its graph holds an answer of id() or hash()", Cure.MoveOut)
             self._graph += _checker.storage_lines(module, self._writes)
 
     def _take_untraced(self, module: Any) -> None:
@@ -99,6 +99,9 @@ class Recording:
         frame, trace, guards = self._frame, self.trace, traced.guards
         codes = [frame.code, *traced.codes]
         _refuse_by_acts(trace, traced, codes)
+        texts = (*self._graph, *guards.on_shapes)
+        if any(str(it) in text for it in trace.addresses for text in texts):
+            raise NotStorable("it keeps an answer of id() or hash()", Cure.MoveOut)
         values = frames.Values(frame, frame.globals)
         read = {it: is_folded for it, is_folded in trace.read.items() if self._stands(it, traced)}
         unsourced = self._add_held(read, values, traced)
@@ -135,7 +138,8 @@ class Recording:
         used = self._operations.union(*trace.asked_of_tensors.values())
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
         may_write = self._writes or _keys.graphs_that_wrote() > self._graphs_that_wrote
-        needs = inputs.Needs.of(used, sees_offsets=may_write or bool(untraced))
+        is_seen = may_write or self._is_read_untraced or bool(untraced)
+        needs = inputs.Needs.of(used, sees_offsets=is_seen)
         questions = _questions.record(
             trace,
             facts.describer,

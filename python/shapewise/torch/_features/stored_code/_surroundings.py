@@ -1,11 +1,13 @@
 """What a compile depends on beyond its frame: the settings, and what the program has added to the
 compiler. Both levels are keyed by it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from torch.utils._pytree import tree_leaves
+
 from ..._fingerprint import long_digest
-from ..._pytorch import configuration, extensions, layers, state
+from ..._pytorch import configuration, declarations, extensions, layers, replacements, state
 from . import _reach
 from ._describe import Describer
 from ._reach import Reach
@@ -30,19 +32,30 @@ def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, s
     for title, reach, _ in _entries(options, ()):
         described[title] = described.get(title, "") + reach.whole(title)
     # The effect of these shows in the ATen graph.
-    described |= {title: _shallow(it).digest for title, it in extensions.tracer_patches()}
-    for title, patch in extensions.inner_patches():
+    described |= {title: _shallow(it).digest for title, it in replacements.tracer_patches()}
+    for title, patch in replacements.inner_patches():
         described[title] = _reach.of(patch, enters_packages=False).whole(title)
     return described
 
 
-def of_aten_graph(operators: Iterable[Any]) -> str:
+def of_aten_graph(operators: Collection[Any]) -> str:
     """For a graph that has reached Inductor, whose options are among its settings by then."""
-    parts = (
+    parts = [
         f"{title} {reach.digest if shows_in_aten else reach.whole(title)}"
-        for title, reach, shows_in_aten in _entries({}, set(operators))
-    )
+        for title, reach, shows_in_aten in _entries({}, operators)
+    ]
+    custom = filter(state.is_custom_operator, operators)
+    parts += (_shallow([*declarations.of(it)]).digest for it in custom)
     return long_digest(sorted(parts))
+
+
+def adds_code(options: Mapping[str, Any]) -> bool:
+    """Whether the compiler may run code of the program's on any graph, and on its fake inputs."""
+    rules = (it for it in extensions.found() if not state.is_custom_operator(it.operator))
+    named = configuration.settings(options)
+    passes = (it for title, it in named if configuration.may_hold_passes(title))
+    held = filter(callable, tree_leaves([*passes, *options.values()]))
+    return bool([*rules, *replacements.compiler_patches(), *filter(layers.is_added, held)])
 
 
 def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_Entry]:
@@ -64,13 +77,13 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
             is_pass = title.startswith(("the pattern", "the lowering"))
             walk = _reach.of_pass if is_pass else _reach.of
             yield _Entry(title, walk(value, differentiates=shows_in_aten), shows_in_aten)
-        elif not shows_in_aten and extensions.holds_program_code(value):
+        elif not shows_in_aten and replacements.holds_program_code(value):
             # A pass may yet put the operator into the graph.
             yield _Entry(title, _shallow(value))
-    for title, value in extensions.compiler_patches():
+    for title, value in replacements.compiler_patches():
         yield _Entry(title, _reach.of(value))
-    for title, value in extensions.patches():
-        if layers.is_added(value) and extensions.is_of_an_operator(title):
+    for title, value in replacements.patches():
+        if layers.is_added(value) and replacements.is_of_an_operator(title):
             yield _Entry(title, _reach.of(value, differentiates=True), shows_in_aten=True)
         else:
             # Most are wrappers of functions that no graph calls, such as `torch.load`.

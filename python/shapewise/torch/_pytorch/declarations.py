@@ -1,0 +1,80 @@
+"""What has been registered for a custom operator, as far as PyTorch hands that out."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch._library import custom_ops, simple_registry
+from torch.utils._ordered_set import OrderedSet
+
+from . import extensions, scans, state
+
+# A kernel under one of these runs at each call, or when the operator is asked on fake tensors.
+_LISTED_KEYS = re.compile(
+    r"(Autograd|Autocast|Composite|Sparse|Quantized|NestedTensor)\w*|ADInplaceOrView|BackendSelect"
+    r"|FuncTorchBatched|Meta|[CXH]PU|CUDA|MPS|XLA|MTIA|PrivateUse1"
+)
+_NEVER_THE_BODY = re.compile(r"(Autograd|Autocast|FuncTorch)\w*|ADInplaceOrView|Meta")
+# The compiler fills these as it meets operators, or `extensions.py` reads them.
+_OTHER_TABLES = re.compile(
+    r"(?i).*(cache|decomp|bypass_reasons).*|L|\w*lowerings|fallbacks|needs_realized_inputs"
+    r"|_maybe_layout_constraints|meta_table"
+)
+
+
+class Hidden(NamedTuple):
+    """Stands for a kernel that the compiler may run, and that cannot be described."""
+
+    what: str
+
+
+def of(target: Any) -> Iterator[Any]:
+    """What the compiler reads of an operator, and its rules that a call on fake tensors does not
+    run. Inductor may call another overload in its place."""
+    for it in state.overloads(getattr(target, "overloadpacket", target)):
+        entry = simple_registry.singleton.find(it.name())
+        effect = entry.effect.effect if hasattr(entry, "effect") else None
+        yield from (str(it._schema), sorted(map(str, it.tags)), str(effect))
+        # `triton_op` is such a rule.
+        yield list(entry.torch_dispatch_rules._data.values())
+        yield state.python_kernels(it)
+        yield [x in torch.fx.node._side_effectful_functions for x in (it, it.overloadpacket)]
+        definition = custom_ops.OPDEFS.get(it.name().partition(".")[0])
+        # Inductor runs its body on constants.
+        is_folded = torch.Tag.pointwise in it.tags
+        if definition is not None:
+            yield from (list(definition._torch_dispatch_fns.values()), definition._vmap_fn)
+            yield list(definition._backend_fns.values()) if is_folded else None
+        if extensions.is_added_operator(it):
+            yield from _listings(it)
+            for key in sorted(state.keys_with_python_kernels(it)):
+                is_hidden_body = definition is None and not _NEVER_THE_BODY.fullmatch(key)
+                if (is_folded and is_hidden_body) or not _LISTED_KEYS.fullmatch(key):
+                    yield Hidden(f"what the {key} kernel of {it} does")
+
+
+def formulas(target: Any) -> Iterator[Any]:
+    """Its fake kernel and its gradient formula."""
+    for it in state.overloads(target):
+        if (definition := custom_ops.OPDEFS.get(it.name().partition(".")[0])) is not None:
+            yield from (definition._abstract_fn, definition._backward_fn)
+            yield definition._setup_context_fn
+        else:
+            yield getattr(simple_registry.singleton.find(it.name()).fake_impl.kernel, "func", None)
+
+
+def _listings(operator: Any) -> Iterator[Any]:
+    """The compiler's tables that the operator has been put in, each with its entry."""
+    found = {}
+    for _, module in scans.modules((*scans.COMPILER, *scans.INNER)):
+        for name, table in scans.items(module, vars(module), _is_table):
+            for key in (operator, operator.overloadpacket):
+                if any(it is key for it in table) if type(table) is list else key in table:
+                    found[name] = table[key] if issubclass(type(table), dict) else None
+    yield from sorted(found.items())
+
+
+def _is_table(name: str, value: Any) -> bool:
+    is_container = issubclass(type(value), dict | set | OrderedSet) or type(value) is list
+    return is_container and not (name.startswith("__") or _OTHER_TABLES.fullmatch(name))

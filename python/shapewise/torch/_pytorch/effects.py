@@ -1,0 +1,53 @@
+"""Notices that a function of the program's changes something as the tracer runs it.
+
+Checking would call it again, and then so would the trace that follows a miss.
+"""
+
+import dis
+import functools
+import re
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from . import origins
+
+_STORES = re.compile("(STORE|DELETE)_(GLOBAL|DEREF|ATTR|SUBSCR|SLICE)")
+_FUNCTIONS_THAT_WRITE = {"next", "setattr", "delattr", "print", "setitem", "delitem"}
+_METHODS_THAT_READ = re.compile(
+    r"get|keys|values|items|copy|index|count|mro|is\w+|\w*match|search|sub|split|findall|group\w*"
+    r"|__(?!setattr|delattr|setitem|delitem|next)\w+__"
+)
+_NEVER_CHANGE = (str, bytes, int, float, tuple, frozenset, ModuleType, type(None))
+
+
+def follow(call: FrameType, on_effect: Callable[[], None]) -> None:
+    """Takes the place of the profile function until the call ends."""
+    outer: Any = sys.getprofile()
+
+    def hook(frame: FrameType, event: str, value: Any) -> None:
+        if frame is call and event == "return":
+            sys.setprofile(outer)
+            outer(frame, event, value)
+        elif origins.is_of_releases(frame.f_code.co_filename):
+            return
+        elif _stores(frame.f_code) if event == "call" else event == "c_call" and _may_write(value):
+            on_effect()
+
+    hook(call, "call", None)
+    sys.setprofile(hook)
+
+
+@functools.lru_cache(maxsize=256)
+def _stores(code: CodeType) -> bool:
+    """Other than to its own variables, or to an object that it is making."""
+    own = {"STORE_ATTR"} if code.co_name in ("__init__", "__new__", "__post_init__") else set()
+    steps = (it for it in dis.get_instructions(code) if _STORES.fullmatch(it.opname))
+    return any(it.opname not in own and it.argval not in code.co_cellvars for it in steps)
+
+
+def _may_write(native: Any) -> bool:
+    if issubclass(type(getattr(native, "__self__", None)), _NEVER_CHANGE):
+        return native.__name__ in _FUNCTIONS_THAT_WRITE
+    return not _METHODS_THAT_READ.fullmatch(native.__name__)

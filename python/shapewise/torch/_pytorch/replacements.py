@@ -1,0 +1,133 @@
+"""The functions, classes and methods that a program has put in the place of PyTorch's."""
+
+import functools
+import re
+import sys
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import torch
+
+from . import layers, origins, scans
+from .layers import is_added
+
+_TRACER = "torch._dynamo"
+_PUBLIC = (torch, torch.functional, torch.nn.functional, torch.linalg, torch.special, torch.fft)
+# The functions in those call these.
+_NATIVE = (torch._C._nn, torch._VF)
+# The compiler's modules import functions and classes from these.
+_OF_THE_COMPILER = {"torch", "torchgen", "functorch", "torch_xla", "jax", "flydsl", "cutlass"}
+_OF_THE_COMPILER |= {"cutlass_cppgen", "cutlass_library", *origins.DEPENDENCIES}
+_OF_THE_COMPILER |= sys.stdlib_module_names
+_PREFIX = re.compile("^(linalg|special|fft)_")
+
+
+def is_of_an_operator(title: str) -> bool:
+    """Whether one of `patches` is in the place of an operator, which a decomposition may call."""
+    *_, holder, name = title.split(".")
+    names = {f"aten::{name}", f"aten::{name.strip('_')}", f"aten::{holder}_{name}"}
+    return not names.isdisjoint(_operator_names())
+
+
+@functools.cache
+def _operator_names() -> set[str]:
+    return {it.partition(".")[0] for it in torch._C._dispatch_get_all_op_names()}
+
+
+def patches() -> Iterator[tuple[str, Any]]:
+    """The functions of the program's that stand in PyTorch's place. They are called untraced."""
+    for holder in (*_PUBLIC, *_NATIVE, torch.Tensor):
+        yield from (
+            (f"{holder.__name__}.{k}", it) for k, it in scans.items(holder, vars(holder), _is_patch)
+        )
+
+
+def compiler_patches() -> Iterator[tuple[str, Any]]:
+    """What the program or a package has put in the place of the compiler's functions, classes and
+    methods."""
+    for title, module in scans.modules(scans.COMPILER):
+        yield from _outsiders(title, module)
+
+
+def inner_patches() -> Iterator[tuple[str, Any]]:
+    """The same for DTensor, the helpers of `nn.functional`, and the like."""
+    for title, module in scans.modules(scans.INNER):
+        yield from _outsiders(title, module)
+
+
+def _outsiders(title: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
+    yield from ((f"{title}.{k}", it) for k, it in scans.items(module, vars(module), is_outsider))
+    for kind in _classes_of(module):
+        for name, it in scans.items(kind, vars(kind), is_outsider):
+            yield f"{title}.{kind.__name__}.{name}", it
+
+
+def is_outsider(_: str, value: Any) -> bool:
+    if type(value) in (staticmethod, classmethod, property):
+        value = value.fget if type(value) is property else value.__func__
+    for layer in layers.of(value) if callable(value) else ():
+        if type(layer) is MethodType:
+            if is_outsider(_, layer.__func__):
+                return True
+        elif type(layer) is FunctionType:
+            package = str(layer.__globals__.get("__name__")).partition(".")[0]
+            # What the compiler generates has neither a file nor a module.
+            is_written = package in sys.modules or not layer.__code__.co_filename.startswith("<")
+            if is_written and package not in _OF_THE_COMPILER:
+                return True
+        else:
+            kind = layer if issubclass(type(layer), type) else type(layer)
+            is_mock = kind is not layer and hasattr(kind, "return_value")
+            if is_mock or str(kind.__module__).partition(".")[0] not in _OF_THE_COMPILER:
+                return True
+    return False
+
+
+def tracer_patches() -> Iterator[tuple[str, FunctionType]]:
+    """The same for Dynamo's functions and methods, which programs wrap to count or time traces."""
+    for title, module in scans.modules(_TRACER):
+        yield from ((f"{title}.{k}", it) for k, it in scans.select(vars(module), _is_programs))
+        for kind in _classes_of(module):
+            for name, it in vars(kind).items():
+                if type(it) in (staticmethod, classmethod):
+                    it = it.__func__
+                if type(it) is FunctionType and _is_foreign(it):
+                    yield f"{kind.__name__}.{name}", it
+
+
+@functools.cache
+def _classes_of(module: ModuleType) -> list[type]:
+    members = (it for it in vars(module).values() if issubclass(type(it), type))
+    return [it for it in members if it.__module__ == module.__name__]
+
+
+def _is_foreign(method: FunctionType) -> bool:
+    """Dataclasses and `typing_extensions` generate methods."""
+    if not layers.is_added_file(method.__code__.co_filename):
+        return False
+    package = str(method.__globals__.get("__name__")).partition(".")[0]
+    return package not in ("torch", "typing_extensions") and not package.startswith("namedtuple_")
+
+
+def holds_program_code(function: Any) -> bool:
+    return any(map(_is_programs, (*layers.of(function), *scans.added_within(function))))
+
+
+def _is_patch(name: str, value: Any) -> bool:
+    """A public name may also have been given an operator, or another function of PyTorch's."""
+    kind = type(value)
+    if not callable(value) or issubclass(kind, type) or kind.__module__.startswith("typing"):
+        return False
+    if is_added(value) or name.startswith("_"):
+        return is_added(value)
+    is_own = kind in (FunctionType, BuiltinFunctionType, MethodDescriptorType)
+    return not (is_own and _PREFIX.sub("", value.__name__) == name)
+
+
+def _is_programs(value: Any) -> bool:
+    """The compiler's modules import functions from other packages, and generate some."""
+    if type(value) is not FunctionType:
+        return False
+    is_generated = str(value.__globals__.get("__name__")).startswith("torch.")
+    return not is_generated and layers.is_of_program(value.__code__.co_filename)
