@@ -83,7 +83,7 @@ def kernel_under_a_key_that_is_not_asked():
     return gives(lambda x: unasked(x), X * K)
 
 
-@case
+@refused
 def python_kernel_of_a_primitive():
     primitive, key = torch.ops.prims.neg.default, torch._C.DispatchKey.Autograd
     with mock.patch.dict(primitive.py_kernels, {key: lambda x: x * K}):

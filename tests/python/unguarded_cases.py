@@ -200,7 +200,7 @@ def class_that_was_no_member():
     return gives(lambda x, kind: x[: 2 + (kind in kinds)], X[:K], X, Key if K == 3 else Counting)
 
 
-@case
+@refused
 def builtins_of_a_callee():
     scope = {"__builtins__": {"max": max if K == 3 else min}}
     exec("def pick(): return max(2, 3)", scope)

@@ -236,8 +236,8 @@ def stand_in(function: Any) -> Any:
     """What `substitute_in_graph` has the tracer follow in its place, if the program chose that."""
     if id(function) not in torch._dynamo.trace_rules._polyfilled_function_ids:
         return None
-    stand_ins = torch._dynamo.variables.PolyfilledFunctionVariable._get_polyfill_handlers()
-    found = stand_ins.get(function)
+    wrappers = torch._dynamo.variables.PolyfilledFunctionVariable._get_polyfill_handlers()
+    found = getattr(wrappers.get(function), "__torch_dynamo_polyfill__", None)
     return found if layers.is_added(found) else None
 
 
