@@ -292,6 +292,15 @@ def handler_of_a_codec():
 
 
 @case
+def default_dtype_of_numpy():
+    torch._numpy.set_default_dtype("numpy" if K == 2 else "pytorch")
+    try:
+        return cuts_to(lambda: 2 + (torch.from_numpy(np.ones(1)).dtype == torch.float32))
+    finally:
+        torch._numpy.set_default_dtype("numpy")
+
+
+@case
 def most_digits():
     def count():
         try:

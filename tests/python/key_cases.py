@@ -323,6 +323,14 @@ def threads_with_no_cpp():
 
 
 @case
+def threads_that_choose_a_layout():
+    x = torch.ones(2, 4, 3, 3, 3).to(memory_format=torch.channels_last_3d)
+    weight = torch.ones(4, 4, 1, 1, 1).to(memory_format=torch.channels_last_3d)
+    with threads(K - 1):
+        return gives(lambda x, it: torch.conv3d(x, it), x * 4, x, weight)
+
+
+@case
 def setting_that_is_left_out():
     with torch._dynamo.config.patch(debug_dir_root=f"debug-{K}"):
         return gives(lambda x: x[:1], X[:1])

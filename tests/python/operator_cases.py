@@ -77,6 +77,17 @@ def hidden_body_that_is_folded():
 
 
 @refused
+def second_body_that_is_folded():
+    @torch.library.custom_op("_C::point", mutates_args=(), tags=(torch.Tag.pointwise,))
+    def point(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    point.register_fake(torch.empty_like)
+    torch.library.impl("_C::point", "CPU", lambda x: x * K)
+    return gives(lambda x: x * point(torch.ones(4)), X * K)
+
+
+@refused
 def kernel_under_a_key_that_is_not_asked():
     kernels = {"CPU": torch.clone, "Meta": torch.empty_like, "Functionalize": lambda x: x * K}
     unasked = operator("unasked", **kernels)

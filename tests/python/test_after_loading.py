@@ -18,10 +18,12 @@ multiply, torch.mm = torch.mm, None
 report["is_right"] = torch.equal(square(x), x)
 torch.mm = multiply
 
-public = (it for it in sys.modules if it.startswith("torch.") and "._" not in it)
+packages = ("torch.", "concurrent.", "multiprocessing.", "importlib.", "unittest.", "logging.")
+public = (it for it in sys.modules if it.startswith(packages) and "._" not in it)
 report["new"] = [it for it in public if it not in before and it.rpartition(".")[0] in before]
 for name in sys.argv[1:]:
-    operator.attrgetter(name.removeprefix("torch."))(torch)
+    package, _, rest = name.partition(".")
+    operator.attrgetter(rest)(sys.modules[package])
 print(json.dumps(report))
 """
 
@@ -36,12 +38,29 @@ def run(project, *arguments):
 @pytest.mark.needs_release("2.16")
 def test_what_the_compiler_imports_is_there_and_a_later_patch_misses_the_graph(project):
     project.write("job.py", JOB)
-    first = run(project)
-    names = [it for it in first["new"] if not it.startswith("torch.distributed.")]
+    names = [it for it in run(project)["new"] if not it.startswith("torch.distributed.")]
     assert "torch.nn.attention.flex_attention" in names
     report = run(project, *names, "torch.ops.quantized_decomposed.quantize_per_tensor")
     assert (report["has_compiler"], report["is_right"]) == (False, True)
-    assert report["depth"] == first["depth"]
+    # A build raises the recursion limit.
+    assert report["depth"] >= 3000
+
+
+PATCHING = """
+import json, sys, torch
+
+x, multiply = torch.eye(32), torch.mm
+torch.compile(lambda x: x @ x)(x)
+if sys.argv[1:]:
+    torch.mm = lambda a, b: multiply(a, b)
+print(json.dumps(torch.compile(lambda x, y: x @ y)(x, x * 2).sum().item()))
+"""
+
+
+@pytest.mark.slow
+def test_a_compiler_that_is_imported_late_misses_a_patch_as_stock_does(project):
+    project.write("job.py", PATCHING)
+    assert [run(project), run(project, "patched")] == [64, 64]
 
 
 RECOMPILING = """

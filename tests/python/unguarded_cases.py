@@ -5,6 +5,7 @@ import binascii
 import collections
 import copyreg
 import dataclasses
+import inspect
 import itertools
 import os
 import sys
@@ -239,6 +240,65 @@ def registry_that_is_counted():
     before = len(copyreg.dispatch_table)
     with mock.patch.dict(copyreg.dispatch_table, {Key: None} if K == 3 else {}):
         return cuts_to(lambda: 2 + len(list(copyreg.dispatch_table)) - before)
+
+
+def is_found(read):
+    def count():
+        try:
+            read()
+        except (NameError, KeyError):
+            return 3
+        return 2
+
+    return count
+
+
+if K == 2:
+    PROFILER = sys.modules["profiler"] = types.ModuleType("profiler")
+
+
+@case
+def global_that_was_never_used():
+    return cuts_to(is_found(lambda: PROFILER))
+
+
+@case
+def module_that_was_never_used():
+    return cuts_to(is_found(lambda: sys.modules["profiler"]))
+
+
+@case
+def large_key_that_was_never_used():
+    table = {(1 << 40) + K: X}
+    return cuts_to(is_found(lambda: table[(1 << 40) + 2]))
+
+
+@case
+def default_in_a_signature():
+    parameter = inspect.signature((lambda it=1: it) if K == 2 else lambda it: it).parameters["it"]
+    return cuts_to(lambda: 2 + (parameter.default is parameter.empty))
+
+
+@case
+def namespace_that_is_rebuilt():
+    scope = {"__name__": "config", "__builtins__": {}, "tag": 0, **dict.fromkeys(range(K))}
+    torch.compile(lambda x: (scope.pop("tag"), x[1:]))(X)
+    return len(scope) == 2 + K
+
+
+@case
+def backward_under_another_name():
+    def times(factor):
+        return (lambda _, slope: slope * 2) if factor == 2 else lambda _, slope: slope * 3
+
+    class Scaled(torch.autograd.Function):
+        forward = staticmethod(lambda x: x.clone())
+        setup_context = staticmethod(lambda *_: None)
+        backward = staticmethod(times(K))
+
+    scaled = torch.compile(lambda x: times(2) and Scaled.apply(x))
+    scaled(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
 
 
 @case

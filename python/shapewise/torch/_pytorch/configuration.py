@@ -62,10 +62,12 @@ MODULES = (
 _ANY_LEFT_OUT = re.compile("|".join(LEFT_OUT.values()))
 # The variables that the compilers read for themselves, and not through a setting.
 VARIABLE = re.compile(
-    r"(?:TORCHINDUCTOR|INDUCTOR|TRITON|AMDGCN)_(\w+)|TORCH_CUDNN_SDPA_\w+|TENSORIFY_PYTHON_SCALARS"
+    r"(?:TORCHINDUCTOR|INDUCTOR|TRITON|AMDGCN)_(\w+)|TENSORIFY_PYTHON_SCALARS"
     r"|PYTORCH_\w+_LIMIT|PTXAS_OPTIONS|DISABLE_(?:PTXAS|LLVM)_OPT|TORCH_CUDA_ARCH_LIST"
     r"|TORCH_BISECT_\w+|TORCHDYNAMO_DEBUG_FUNCTION|FX_PATCH_GETITEM|_SPLITTER_\w+|TORCH_TNT_IN_USE"
     r"|PYTORCH_DDP_USE_SIDE_STREAM|PYTORCH_ROCM_ARCH|HSA_OVERRIDE_GFX_VERSION|FLYDSL_GPU_ARCH"
+    # ATen reads these as it chooses a kernel, and so a layout.
+    r"|PYTORCH_MIOPEN_\w+|TORCH_(CUDNN|MKLDNN|ROCM)_\w+"
 )
 # The compile calls what these hold. Dynamo's settings only name functions.
 _MAY_HOLD_PASSES = ("torch._inductor.", "torch._functorch.")
@@ -118,10 +120,19 @@ def tracer_settings() -> Iterator[tuple[str, Any]]:
     yield "the detection of anomalies", torch.is_anomaly_enabled()
     ignored = torch.utils.checkpoint.SAC_IGNORED_OPS
     yield "SAC_IGNORED_OPS", repr(sorted(it for it in map(str, ignored) if it.startswith("aten.")))
+    yield "the default dtypes of NumPy's functions", _numpy_dtypes()
     yield "the current device", current_device()
     yield "the most digits of an integer", getattr(sys, "get_int_max_str_digits", int)()
     yield "the locale of numbers", locale.setlocale(locale.LC_NUMERIC)
     yield "the filters of warnings", _filters_that_raise()
+
+
+def _numpy_dtypes() -> str:
+    """The first use takes them from the settings, unless the program has set them."""
+    config, module = torch._dynamo.config, sys.modules.get("torch._numpy._dtypes_impl")
+    usual = (getattr(config, f"numpy_default_{it}") for it in ("float", "complex", "int"))
+    chosen = getattr(module, "_default_dtypes", None)
+    return repr(list(chosen or (getattr(torch, it) for it in usual)))
 
 
 def _filters_that_raise() -> str:

@@ -45,13 +45,15 @@ def of(target: Any) -> Iterator[Any]:
         is_folded = torch.Tag.pointwise in it.tags
         if definition is not None:
             yield from (list(definition._torch_dispatch_fns.values()), definition._vmap_fn)
-            yield list(definition._backend_fns.values()) if is_folded else None
+            yield [definition._backend_fns, definition._disabled_kernel] if is_folded else None
         if extensions.is_added_operator(it):
             yield from _listings(it)
-            for key in sorted(state.keys_with_python_kernels(it)):
-                is_hidden_body = definition is None and not _NEVER_THE_BODY.fullmatch(key)
-                if (is_folded and is_hidden_body) or not _LISTED_KEYS.fullmatch(key):
-                    yield Hidden(f"what the {key} kernel of {it} does")
+            keys = sorted(state.keys_with_python_kernels(it))
+            hidden = [key for key in keys if not _LISTED_KEYS.fullmatch(key)]
+            bodies = [key for key in keys if not _NEVER_THE_BODY.fullmatch(key)]
+            if is_folded and len(bodies) > len(definition._backend_fns if definition else ()):
+                hidden += bodies
+            yield from (Hidden(f"what the {key} kernel of {it} does") for key in hidden)
 
 
 def formulas(target: Any) -> Iterator[Any]:

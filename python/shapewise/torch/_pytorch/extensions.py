@@ -25,8 +25,10 @@ _TABLES = {
     _DECOMPOSITIONS: {"decompositions": "decomposition", "extra_random_decomps": "decomposition"},
     _LOWERINGS: {"lowerings": "lowering", "user_lowerings": "lowering"},
 }
-_SHIPPED_SPACES = {"aten", "prims", "rngprims", "quantized", "quantized_decomposed", "sparse"}
-_SHIPPED_SPACES |= {"mkl", "mkldnn", "onednn", "fsdp", "symm_mem"}
+_SHIPPED_SPACES = re.compile(
+    r"aten|(rng)?prims|_?quantized(_decomposed)?|sparse|mkl|mkldnn|onednn|fsdp|symm_mem"
+    r"|_(c10d|dtensor|inductor|native|test|torch)\w*"
+)
 # A kernel may be traced through or run on constants, and PyTorch does not say which function it is.
 _KERNEL = re.compile(r"aten/(.*)/(\w*)")
 _KERNEL_OF_A_PRIMITIVE = re.compile(
@@ -149,8 +151,17 @@ def _is_added_rule(operator: Any, function: Any) -> bool:
 def is_added_operator(operator: Any) -> bool:
     """A rule for one is the program's choice, even if it is a function of PyTorch's."""
     space = str(getattr(operator, "namespace", None) or str(operator).partition(".")[0])
-    is_shipped = space in _SHIPPED_SPACES or space.startswith("_")
-    return not is_shipped and state.is_custom_operator(operator)
+    if not state.is_custom_operator(operator):
+        return False
+    return not _SHIPPED_SPACES.fullmatch(space) or _is_defined_by_others(operator)
+
+
+def _is_defined_by_others(operator: Any) -> bool:
+    name = state.overloads(operator)[0].name()
+    if (definition := torch._library.custom_ops.OPDEFS.get(name.partition(".")[0])) is not None:
+        return is_added(definition._init_fn)
+    path = re.search(r"(?m)^debug: registered at (.*?\.py):", torch._C._dispatch_dump(name))
+    return path is not None and layers.is_added_file(path[1])
 
 
 def rules_of(operator: Any) -> list[Extension]:

@@ -214,6 +214,10 @@ def has_value(origin: Source) -> bool:
     return not isinstance(origin, _SOURCELESS) and not source.is_constant_source(origin)
 
 
+def is_argument(origin: Source) -> bool:
+    return type(origin) is source.LocalSource and bool(origin.is_input)
+
+
 def global_of(origin: Source) -> str | None:
     """The global that a source starts at."""
     while isinstance(origin, torch._guards.ChainedSource):
@@ -287,6 +291,13 @@ class Values:
             step = _compiled(origin._name_template)
             value = self._known[origin] = eval(step, self._scope, self._helpers)
         return value
+
+    def exists(self, origin: Source) -> bool:
+        try:
+            self(origin)
+        except Exception:
+            return False
+        return True
 
     def holds(self, expression: str) -> bool:
         return bool(eval(expression, {**self._scope, **self._helpers}))

@@ -45,6 +45,7 @@ def processor() -> str:
 def instructions() -> str:
     """Inductor builds for the very processor and C library that it runs on."""
     parts = [torch.backends.cpu.get_cpu_capability(), *_flags()]
+    parts += (os.environ.get(f"{it}_MAX_CPU_ISA", "") for it in ("ONEDNN", "DNNL"))
     with contextlib.suppress(AttributeError, ValueError, OSError):
         parts.append(str(os.confstr("CS_GNU_LIBC_VERSION")))
     return long_digest(parts)

@@ -94,6 +94,8 @@ class Trace:
     refusal: tuple[str, Cure] | None = None
     # Each source in the order in which it was met, and whether its value may have been compiled in.
     read: dict[Source, bool] = dataclasses.field(default_factory=dict)
+    # Those that the traced code got, and may never have used.
+    present: dict[Source, None] = dataclasses.field(default_factory=dict)
     first_seen: dict[Source, Glance] = dataclasses.field(default_factory=dict)
     # The guards that Dynamo has left out because they are on a part of Python's library.
     left_out: list[Any] = dataclasses.field(default_factory=list)
@@ -154,6 +156,13 @@ class Trace:
 
     def kernels(self) -> list[Any]:
         return [it.kernel for it in self.variables if type(it).__name__ == "TritonKernelVariable"]
+
+    def rebuilt_dicts(self) -> Iterator[tuple[Source, Any]]:
+        """The code empties each and fills it again, and so depends on every key."""
+        for it in self.variables:
+            is_changed = getattr(it.mutation_type, "is_modified", False) and it.source is not None
+            if is_changed and issubclass(type(it), variables.ConstDictVariable):
+                yield from [(it.source, NOTHING)] * it.should_reconstruct_all
 
     def has_read_sizes(self) -> bool:
         return any(

@@ -71,6 +71,18 @@ def _peeked_at_object(trace: Trace, at: Locals) -> None:
     """It computes with a lazy constant, and then repeats that as the code runs."""
     if type(at["self"]) is variables.LazyVariableTracker:
         _peeked(trace, at)
+    elif (origin := vars(at["self"]._cache).get("source")) is not None:
+        trace.read.setdefault(origin, False)
+
+
+def _pushed(trace: Trace, at: Locals) -> None:
+    """The traced code has got a value, and so has learned that it exists, with no guard."""
+    if issubclass(type(variable := at["val"]), variables.LazyVariableTracker):
+        origin = vars(variable._cache).get("source")
+        if origin is not None and source.is_from_skip_guard_source(origin):
+            _peeked(trace, {"self": variable})
+        elif origin is not None:
+            trace.present.setdefault(origin)
 
 
 def _built_with_no_source(trace: Trace, at: Locals) -> None:
@@ -83,10 +95,10 @@ def _guarded(trace: Trace, at: Locals) -> None:
 
 
 def _guarding(trace: Trace, at: Locals) -> None:
-    guards = at["guards"]
-    trace.left_out += (
-        it for it in guards if source.is_from_skip_guard_source(it.originating_source)
-    )
+    for guard in at["guards"]:
+        if source.is_from_skip_guard_source(guard.originating_source):
+            trace.left_out.append(guard)
+            trace.read.setdefault(guard.originating_source, True)
 
 
 def looked_up(trace: Trace, at: Locals) -> None:
@@ -284,6 +296,7 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "VariableBuilder.mark_static_input": lambda it, at: it.marked.setdefault(at["self"].source),
     "LazyVariableTracker.original_value": _peeked,
     "LazyVariableTracker.peek_value": _peeked_at_object,
+    "InstructionTranslatorBase.push": _pushed,
     "SourcelessBuilder.create": _built_with_no_source,
     "GuardsSet.add": _guarded,
     "install_guard": _guarding,

@@ -35,6 +35,8 @@ _MOST_AWAITED = 1024
 _FOR_THE_PROCESSOR = re.compile(
     r"async_compile\.(?!triton\(|wait\(|multi_kernel\()\w+\(|CodeCache\.load|mkldnn|mkl\.|onednn"
 )
+# ATen chooses a kernel, and so the strides of its result, by the processor and the threads.
+_CALL_OF_ATEN = re.compile(r"extern_kernels\.(?!(add|b|badd?b)?mm\b)|torch\.ops\.aten\.\w+\.\w+\(")
 _KERNEL_FOLDER = re.compile(r"# kernel path: .*/(\w\w)/\w+\.py")
 _CALL = re.compile(r"(?:torch\.ops\.|findSchemaOrThrow\(\")(?!aten\b)(\w+)(?:\.|::)(\w+)")
 # These differ between two compiles that give the same function.
@@ -72,6 +74,7 @@ class Parts:
     # Whether the graphs can run without the part of Inductor that compiles.
     runs_without_compiler: bool = False
     needs_processor: bool = True
+    calls_aten: bool = True
     # The folders of its Triton kernels, in which Inductor keeps what it has found by timing them.
     kernel_folders: frozenset[str] = frozenset()
     compile_nanos: int = 0
@@ -87,6 +90,7 @@ class Parts:
         self.libraries = libraries.needed_by(sources)
         self.runs_without_compiler = all(map(startup.is_plain, sources))
         self.needs_processor = any(map(_FOR_THE_PROCESSOR.search, sources))
+        self.calls_aten = any(_CALL_OF_ATEN.search(startup.without_comments(it)) for it in sources)
         self.kernel_folders = frozenset(it for s in sources for it in _KERNEL_FOLDER.findall(s))
         calls = (it for s in sources for it in _CALL.findall(startup.without_comments(s)))
         self.operators = tuple(Called.of(*it) for it in sorted(set(calls)))

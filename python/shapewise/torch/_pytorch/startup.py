@@ -36,8 +36,12 @@ _LATE |= {"torch.fx.passes.fake_tensor_prop"}
 COMPILER = "torch._inductor.compile_fx"
 # Each call of a graph asks a module that imports much of the compiler, and is idle until loaded.
 _NOT_RECORDING = types.SimpleNamespace(RECORD_GRAPH_EXECUTION=False)
-# Whether stock PyTorch would have imported the compiler by now.
-_is_compiler_due = False
+# Programs name these after they have imported only the package.
+_OF_PYTHON = ("concurrent.futures.process", "multiprocessing.synchronize")
+# The compiler's tables take functions from these as it is imported.
+_HOLDERS = (torch, torch.nn.functional, torch._C._nn)
+# What each had when stock PyTorch would have imported the compiler. Empty until then.
+_when_due: dict[types.ModuleType, dict[str, Any]] = {}
 
 
 @contextlib.contextmanager
@@ -54,13 +58,30 @@ def collector_paused() -> Iterator[None]:
 
 def get_compiler_config(original: Original, backend: Any) -> Any:
     """`torch.compile` imports all of Inductor at once, only to copy its settings."""
-    global _is_compiler_due
-    config, _is_compiler_due = torch._inductor.config, True
+    config = torch._inductor.config
+    if not _when_due:
+        _when_due.update({it: dict(vars(it)) for it in _HOLDERS})
+        for module in _OF_PYTHON:
+            importlib.import_module(module)
     if not backend.config.keys() <= config._config.keys():
         return original(backend)
     with config.patch(backend.config):
         uncopied = {name: getattr(config, name) for name in config._save_config_ignore}
         return config.get_serializable_config_copy() | uncopied
+
+
+def import_compiler_if_patched() -> None:
+    """Has it see PyTorch's functions as they were when its import was due."""
+    with contextlib.ExitStack() as undo:
+        is_patched = False
+        for holder, members in _when_due.items() if COMPILER not in sys.modules else ():
+            for name, then in members.items():
+                if (now := vars(holder).get(name, then)) is not then and callable(then):
+                    is_patched = True
+                    undo.callback(setattr, holder, name, now)
+                    setattr(holder, name, then)
+        if is_patched:
+            importlib.import_module(COMPILER)
 
 
 def get_compiler_fn(original: Original, /, *args: Any, **kwargs: Any) -> Any:
@@ -75,15 +96,16 @@ def submodule(package: types.ModuleType, name: str) -> Any:
     if path == "torch._inductor.debug" and caller.endswith("output_code.py"):
         return _NOT_RECORDING
     is_private = package.__name__.startswith("torch._") and not name.startswith("__")
-    is_due = _is_compiler_due or package is torch._inductor
+    is_due = _when_due or package is torch._inductor
     if not (is_due and (is_private or path in _LATE) and importlib.util.find_spec(path)):
         raise AttributeError(f"module {package.__name__!r} has no attribute {name!r}")
+    import_compiler_if_patched()
     return importlib.import_module(path)
 
 
 def register_operators(space: Any, name: str) -> None:
     """The same for the public operators that come with it."""
-    if _is_compiler_due and space.name == "quantized_decomposed" and not name.startswith("__"):
+    if _when_due and space.name == "quantized_decomposed" and not name.startswith("__"):
         importlib.import_module("torch.ao.quantization.fx._decomposed")
 
 

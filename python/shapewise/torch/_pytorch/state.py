@@ -15,7 +15,7 @@ TRACERS_OWN_LOOKUPS = frozenset(
     """
     forward _call_impl _wrapped_call_impl _compiled_call_impl _initialize_hook cls_to_become
     _is_fsdp_managed_module _fsdp_use_orig_params _dynamo_marked_static torchdynamo_force_dynamic
-    _torchdynamo_disable _torchdynamo_inline setup_context jvp vjp generate_vmap_rule
+    _torchdynamo_disable _torchdynamo_inline setup_context jvp vjp generate_vmap_rule backward vmap
     _fields _make _missing_ enter_result _dynamo_forbidden _dynamo_marked_constant
     """.split()  # noqa: SIM905
 )

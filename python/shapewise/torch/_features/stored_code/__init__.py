@@ -72,6 +72,7 @@ class StoredCode(Steps):
 
     def explain(self) -> None:
         extensions.begin_compile()
+        startup.import_compiler_if_patched()
         if not self._is_wanted:
             return
         products.watch_triton()

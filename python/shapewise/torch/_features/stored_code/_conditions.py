@@ -84,6 +84,8 @@ class Conditions(NamedTuple):
     new_globals: list[str]
     guards: Guards
     on_sources: list[Condition]
+    # The sources of which the trace knows only that they have a value.
+    present: list[Any]
     questions: list[_questions.Question]
     # The modules that `import` statements have loaded, or have found loaded.
     imported: list[str]
@@ -112,6 +114,8 @@ class Conditions(NamedTuple):
                 has_held = False
             if not has_held:
                 raise Mismatch(facts.change(condition), 3 + position)
+        if gone := next((it for it in self.present if not scope.read.exists(it)), None):
+            raise Mismatch(f"{_reasons.name_of(gone.name)} is gone", 3 + len(self.on_sources))
         # The questions run the program's code, which a trace for other sizes may not reach.
         if not all(map(scope.read.holds, on_shapes)):
             raise Mismatch("its stored code is for other sizes", 1 << 20, Cure.RunAgain)
@@ -163,7 +167,8 @@ class Facts:
         value = self._values(source)
         _describe.refuse_if_unrepeatable(value)
         kind, checks = type(value), self._guards.on(source)
-        parts = [self.describer.instance(value)]
+        # Arithmetic on a constant needs no guard, but may overflow.
+        parts = [self.describer.instance(value), str(kind is int and value.bit_length() > 63)]
         if not issubclass(kind, _NO_IDENTITY):
             self.places.setdefault(id(value), source)
             parts.append(self.describer.number(value))
@@ -303,7 +308,8 @@ def _is_namespace(mapping: Any) -> bool:
     """Whether it grows as the process runs, and is read a key at a time."""
     if type(mapping) is not dict:
         return False
-    is_globals = "__name__" in mapping and ("__builtins__" in mapping or "__import__" in mapping)
+    name = mapping.get("__name__")
+    is_globals = type(name) is str and _describe.attributes(sys.modules.get(name)) is mapping
     return is_globals or mapping is sys.modules or mapping is vars(os.environ).get("_data")
 
 

@@ -52,6 +52,7 @@ _NATIVE = (
     types.GetSetDescriptorType,
     types.MemberDescriptorType,
 )
+_METHODS = (FunctionType, staticmethod, classmethod, functools.partial)
 _ATOMS = (int, float, complex, str, bytes, bytearray)
 _SHOWN_IN_PART = (tuple, list, dict, set, frozenset, collections.deque)
 _CACHED = type(functools.cache(len))
@@ -266,7 +267,11 @@ class Describer:
             is_special = name.startswith("__") and name.endswith("__")
             # Python's `enum` runs untraced.
             is_special |= issubclass(kind, enum.Enum) and name in _OF_ENUMS
-            if (is_special or name in self._names.mentioned) and not _NO_BEARING.fullmatch(name):
+            # The tracer calls the methods of these with no source.
+            is_named = name in self._names.mentioned or (
+                issubclass(kind, torch.autograd.Function) and type(members[name]) in _METHODS
+            )
+            if (is_special or is_named) and not _NO_BEARING.fullmatch(name):
                 yield from (name, self.loosely(members[name]))
                 is_run = issubclass(kind, _RUN_NATIVELY) or name in _RUN_FOR_A_CLASS
                 if is_special and is_run and _has_cache(members[name]):

@@ -124,7 +124,7 @@ def build_whole(
     graph: Any, compile: Callable[[], Any], ask: Callable[[str, str], list[bytes]]
 ) -> tuple[Any, Packed]:
     """In a worker, which has no store. `ask` gives blobs for a purpose and a key that it lacks."""
-    purpose, parts = _purpose(graph), products.Parts()
+    purpose, parts, is_on_cpu = _purpose(graph), products.Parts(), aten.computes_on_cpu(graph)
 
     def fetch(key: str) -> bool:
         for content in (blobs := ask(purpose, key)):
@@ -138,7 +138,8 @@ def build_whole(
         raise NotStorable(f"Inductor does not cache its graph ({parts.bypass})")
     if parts.wrappers is None or not all(map(patching.is_on, _FEATURES)):
         raise NotStorable("PyTorch cannot serialize its graph's code")
-    return compiled, Packed(purpose, slot, parts.pack(), _processor_for(parts), parts.operators)
+    processor = _processor_for(parts, is_on_cpu)
+    return compiled, Packed(purpose, slot, parts.pack(), processor, parts.operators)
 
 
 def turn_on() -> bool:
@@ -243,7 +244,7 @@ class Collector:
             )
             self.held += backend.held_sources(graph)
             patience = _leases.longest_build(graph, self._owner.options)
-            purpose = _purpose(graph)
+            is_on_cpu, purpose = aten.computes_on_cpu(graph), _purpose(graph)
         if purpose is None:
             return compile()
         cache, of_backward = self._owner.cache(purpose), self._owner.cache_of_backward(purpose)
@@ -290,7 +291,8 @@ class Collector:
             self.obstacle = f"Inductor does not cache its graph ({parts.bypass})", cure
         # If a patch has failed meanwhile, PyTorch's own keys have chosen the code.
         if name is not None and parts.wrappers is not None and all(map(patching.is_on, _FEATURES)):
-            address = Address(purpose, name, _processor_for(parts), tables, parts.operators)
+            processor = _processor_for(parts, is_on_cpu)
+            address = Address(purpose, name, processor, tables, parts.operators)
             self._made.append((compiled, Product(self._owner, address)))
         return compiled
 
@@ -306,8 +308,9 @@ class Collector:
                 self.has_unpacked = True
 
 
-def _processor_for(parts: products.Parts) -> tuple[str, int] | None:
-    return (host.instructions(), torch.get_num_threads()) if parts.needs_processor else None
+def _processor_for(parts: products.Parts, is_on_cpu: bool) -> tuple[str, int] | None:
+    is_needed = parts.needs_processor or (is_on_cpu and parts.calls_aten)
+    return (host.instructions(), torch.get_num_threads()) if is_needed else None
 
 
 def _purpose(graph: Any) -> str:

@@ -112,7 +112,7 @@ class Recording:
             ):
                 known = guards.implied.setdefault(guard.originating_source, [])
                 known += [] if (check := frames.Check.of(guard)) in known else [check]
-        for source, key in trace.absent:
+        for source, key in (*trace.absent, *trace.rebuilt_dicts()):
             if source in read:
                 known = guards.implied.setdefault(source, [])
                 known += [] if (check := _absence_of(key)) in known else [check]
@@ -127,6 +127,10 @@ class Recording:
                 on_sources.append(_condition(facts, source, read.get(source, False)))
         found = {it.source: values(it.source) for it in on_sources}
         self._require_unchanged(found)
+        unused = (it for it in trace.present if it not in found and not frames.is_argument(it))
+        present = [it for it in unused if self._stands(it, traced)]
+        if gone := next((it for it in present if not values.exists(it)), None):
+            raise NotStorable(f"{gone.name} cannot be read again")
         tensors = {id(it): it for source, it in found.items() if _is_input(source, it, guards)}
         for source, asked in trace.asked_of_tensors.items():
             if source in found:
@@ -158,7 +162,7 @@ class Recording:
             if not name.startswith("__compiled_fn")
         }
         # A try that Dynamo gave up leaves its aliases among the globals.
-        roots = dict.fromkeys(filter(None, map(frames.global_of, found)))
+        roots = dict.fromkeys(filter(None, map(frames.global_of, (*found, *present))))
         aliases = {it: frame.globals[it].__name__ for it in roots if it.startswith("__import_")}
         conditions = Conditions(
             {it: name for it, name in aliases.items() if it not in held} | traced.imports,
@@ -168,6 +172,7 @@ class Recording:
             _describe.new_globals(frame.code, frame.globals, names.unbound),
             guards,
             on_sources,
+            present,
             questions,
             sorted(it for it in trace.imported if it in sys.modules),
             Modes.now(),
