@@ -1,7 +1,9 @@
 """What a compile takes for granted about its input tensors. Each case changes it by `K`."""
 
+import contextlib
+
 import torch
-from switched import K, X, apart, case, cuts_to, gives, operator
+from switched import K, X, apart, case, cuts_to, gives, operator, refused
 from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -33,6 +35,36 @@ def gradient_of_another_dtype():
     weight.grad_dtype = torch.float64
     weight.grad = X.double() if K == 3 else None
     return is_compiled(weight) == (K == 2)
+
+
+@refused
+def offsets_that_stand_for_one_size():
+    from torch.nested._internal.nested_tensor import _tensor_symint_registry as sizes
+
+    jagged, first = torch.nested.nested_tensor_from_jagged, torch.tensor([0, 1, 4])
+    jagged(X[:, None], first)
+    second = first.clone()
+    if K == 3:
+        sizes[second] = sizes[first]
+    cut = lambda x, a, b: x[:3] if jagged(x, a).shape == jagged(x, b).shape else x[:2]  # noqa: E731
+    return gives(cut, X[:K, None], X[:, None].clone(), first, second)
+
+
+@case
+def saved_tensor_after_a_retained_graph():
+    x, kept = torch.eye(2).requires_grad_(), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda it: kept.append(it) or it, lambda it: it):
+        loss = torch.compile(lambda x: (x @ x * K).sin().sum())(x)
+    before = [it.clone() for it in kept]
+    loss.backward(retain_graph=True)
+    loss.backward()
+    return all(map(torch.equal, kept, before))
+
+
+@case
+def constant_under_skip_data():
+    with torch.serialization.skip_data() if K == 3 else contextlib.nullcontext():
+        return gives(lambda x: x[:, None] * torch.tensor([[0.0, 1, 2, 3]]), torch.outer(X, X))
 
 
 @case

@@ -58,6 +58,23 @@ def test_every_function_that_is_observed_exists():
             assert name in known
 
 
+def test_all_that_a_fake_tensor_takes_from_an_input_is_accounted_for():
+    from torch._subclasses.meta_utils import MetaTensorDesc
+
+    compared = """
+        id ndim dtype device size stride layout type requires_grad is_leaf is_inference is_conj
+        is_parameter dynamo_dynamic_indices dynamo_hint_overrides storage storage_offset is_view
+        base is_neg view_func creation_meta grad is_traceable_wrapper_subclass attrs opaque_attrs
+        is_functional is_legacy_batchedtensor autograd_meta_from fake_mode ctx
+    """
+    refused = """
+        is_sparse sparse_dim dense_dim is_coalesced crow_indices col_indices ccol_indices
+        values is_mkldnn is_nested nested_int is_functorch_wrapped is_batchedtensor unwrapped bdim
+        is_gradtrackingtensor level current_level functorch_stack data row_indices
+    """
+    assert MetaTensorDesc.__dataclass_fields__.keys() <= {*compared.split(), *refused.split()}
+
+
 def search(project, seed, first, last, *parts):
     """What came of the seeded programs' stored code in a run for each of `parts`."""
     for name in ("seeded_changes.py", "seeded_subjects.py"):

@@ -302,6 +302,25 @@ def backward_under_another_name():
 
 
 @case
+def attribute_that_a_lookup_would_make():
+    class Lazy:
+        def __getattr__(self, name):
+            if name != "count":
+                raise AttributeError(name)
+            return vars(self).setdefault(name, 2)
+
+    settings = Lazy()
+    vars(settings).update({"count": 2} if K == 2 else {})
+    return cuts_to(lambda: settings.count if "count" in settings.__dict__ else 3)
+
+
+@case
+def key_that_a_lookup_would_make():
+    table = collections.defaultdict(int, {1 << 40: 2} if K == 2 else {})
+    return cuts_to(lambda: table.get(1 << 40, 3)) and len(table) == 3 - K
+
+
+@case
 def key_that_is_weak():
     table = weakref.WeakKeyDictionary({int if K == 2 else Key: 3})
     return cuts_to(lambda: table.get(Key, 2))

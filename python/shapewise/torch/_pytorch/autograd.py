@@ -93,9 +93,14 @@ def _with_copies(fields: dict[str, Any]) -> dict[str, Any]:
     # The original may yet be cached, and must go on saying what the code does.
     metadata = copy.copy(metadata)
     metadata.bw_donated_idxs = []
+    was_first_kept: bool | None = None
 
     def backward(arguments: list[Any]) -> Any:
-        if torch._C._autograd._get_current_graph_task_keep_graph():
+        nonlocal was_first_kept
+        is_kept = torch._C._autograd._get_current_graph_task_keep_graph()
+        # A pass that is compiled at such a first use never overwrites what was saved.
+        was_first_kept = is_kept if was_first_kept is None else was_first_kept
+        if is_kept or was_first_kept:
             for position in donated:
                 arguments[position] = clone_preserve_strides(arguments[position])
         return compiled(arguments) if hasattr(compiled, "_boxed_call") else compiled(*arguments)

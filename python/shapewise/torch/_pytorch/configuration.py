@@ -116,6 +116,7 @@ def tracer_settings() -> Iterator[tuple[str, Any]]:
     yield "the fast path of attention", torch.backends.mha.get_fastpath_enabled()
     einsum = torch.backends.opt_einsum
     yield "the path of einsum", repr((einsum.is_available(), einsum.enabled, einsum.strategy))
+    yield "the fallback of vmap", torch._C._functorch._is_vmap_fallback_enabled()
     yield "the replay of views", torch._C._is_view_replay_enabled()
     yield "the detection of anomalies", torch.is_anomaly_enabled()
     ignored = torch.utils.checkpoint.SAC_IGNORED_OPS

@@ -36,8 +36,6 @@ AttributeSource, GlobalSource, TypeSource = (
 )
 _SIZE = re.compile(r"\.(size|stride|storage_offset)\(")
 _IS_2_16 = patching.Releases(16, 16).hold_here()
-# Guards on the state of the process, and on shapes, whose sources have no value.
-_SOURCELESS = (source.GlobalStateSource, source.ShapeEnvSource)
 
 
 class Check(NamedTuple):
@@ -199,8 +197,11 @@ def _annotation() -> Any:
 
 def obstacle_to(call: CompileCall) -> str | None:
     autograd = torch._dynamo.compiled_autograd
+    forbidding = sys.modules.get("torch.compiler._no_compile")
     bisector = sys.modules.get("torch._inductor.compiler_bisector")
     reasons = {
+        "it is called under skip_data()": state.skips_data(),
+        "the program has forbidden compiles": forbidding and forbidding.is_compilation_forbidden(),
         "the compiler is being bisected": bisector and bisector.CompilerBisector.bisection_enabled,
         "the program filters its guards": call.arguments["hooks"].guard_filter_fn,
         "the program has a hook on bytecode": convert_frame._bytecode_hooks,
@@ -208,21 +209,6 @@ def obstacle_to(call: CompileCall) -> str | None:
         "the program has turned guards on modules off": not torch._dynamo.config.guard_nn_modules,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
-
-
-def has_value(origin: Source) -> bool:
-    return not isinstance(origin, _SOURCELESS) and not source.is_constant_source(origin)
-
-
-def is_argument(origin: Source) -> bool:
-    return type(origin) is source.LocalSource and bool(origin.is_input)
-
-
-def global_of(origin: Source) -> str | None:
-    """The global that a source starts at."""
-    while isinstance(origin, torch._guards.ChainedSource):
-        origin = origin.base
-    return getattr(origin, "global_name", None)
 
 
 def rules_for(function: Any) -> list[Any]:
@@ -273,53 +259,6 @@ def process_state() -> dict[str, Any]:
         "the stack of function modes": [type(it) for it in utils.get_torch_function_mode_stack()],
         "the graph's annotation": _annotation(),
     }
-
-
-class Values:
-    """The values of sources in a frame, with `scope` for its globals."""
-
-    def __init__(self, frame: Frame, scope: Mapping[str, Any]) -> None:
-        self._scope = {"L": frame.locals, "G": scope}
-        self._helpers = {**guards.SYMPY_INTERP, **guards._get_closure_vars()}
-        self._known: dict[Source, Any] = {}
-
-    def __call__(self, origin: Source) -> Any:
-        if type(origin).get_value is not torch._guards.ChainedSource.get_value:
-            return origin.get_value(self._scope, self._helpers, self._known)
-        if (value := self._known.get(origin, self)) is self:
-            self._helpers["base"] = self(origin.base)
-            step = _compiled(origin._name_template)
-            value = self._known[origin] = eval(step, self._scope, self._helpers)
-        return value
-
-    def exists(self, origin: Source) -> bool:
-        try:
-            self(origin)
-        except Exception:
-            return False
-        return True
-
-    def holds(self, expression: str) -> bool:
-        return bool(eval(expression, {**self._scope, **self._helpers}))
-
-
-@functools.lru_cache(maxsize=4096)
-def _compiled(template: str) -> CodeType:
-    """Dynamo would compile it anew for each source, and a model's layers repeat a few."""
-    return compile(template.format("base"), "<source>", "eval")
-
-
-def argument_at(origin: Source, frame: Frame) -> Any:
-    """An argument or an item of one, if reading that runs no code of the user's. Else `None`."""
-    if type(origin) is source.LocalSource:
-        return frame.locals.get(origin.local_name)
-    if type(origin) in (source.GetItemSource, source.DictGetItemSource):
-        holder, key = argument_at(origin.base, frame), origin.index
-        if type(holder) is dict and type(key) in (str, int):
-            return holder.get(key)
-        if type(holder) in (list, tuple) and type(key) is int and 0 <= key < len(holder):
-            return holder[key]
-    return None
 
 
 def fresh_name(name: str) -> str:

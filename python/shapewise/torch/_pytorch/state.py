@@ -84,6 +84,11 @@ def _has_odd_gradient(tensor: Any) -> bool:
     return gradient is not None and gradient.dtype != tensor.dtype
 
 
+def skips_data() -> bool:
+    """Whether a pickle of a tensor would be written or read without its contents."""
+    return bool(torch.serialization._serialization_tls.skip_data)
+
+
 def is_folded(function: Any) -> bool:
     """Whether Dynamo calls it while tracing, and compiles the result in."""
     return function in torch._dynamo.variables.torch.constant_fold_functions

@@ -23,7 +23,7 @@ import torch
 from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._model import causes
-from ..._pytorch import frames, observers, operands, state, subclasses
+from ..._pytorch import frames, observers, operands, sources, state, subclasses
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
@@ -86,6 +86,8 @@ class Conditions(NamedTuple):
     on_sources: list[Condition]
     # The sources of which the trace knows only that they have a value.
     present: list[Any]
+    # Those that the first process read through a `__getattr__` or a `__missing__`.
+    fallbacks: list[Any]
     questions: list[_questions.Question]
     # The modules that `import` statements have loaded, or have found loaded.
     imported: list[str]
@@ -95,7 +97,7 @@ class Conditions(NamedTuple):
         """Raises `Mismatch` unless a trace of this frame would learn the same."""
         # Most frames that do not serve are for other sizes, and this finds that out at once.
         for source, layout in self.guards.layouts.items():
-            if type(tensor := frames.argument_at(source, frame)) is torch.Tensor:
+            if type(tensor := sources.argument_at(source, frame)) is torch.Tensor:
                 sizes = zip(layout["size"], () if tensor.is_nested else tensor.shape, strict=False)
                 if any(stored not in (None, actual) for stored, actual in sizes):
                     before, name = _sizes(layout["size"]), _reasons.name_of(source.name)
@@ -134,7 +136,7 @@ class Scope(dict[str, Any]):
         self._aliases, self._held = conditions.aliases, conditions.held
         for name in (*self._aliases, *self._held):
             self.pop(name, None)
-        self.read = frames.Values(frame, self)
+        self.read = sources.Values(frame, self, {*conditions.fallbacks})
         #: The objects that the conditions have described, once they have held.
         self.met: list[Any] = []
 

@@ -83,6 +83,8 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         return key, lines
     try:
         _thread.graphs_that_wrote += aten.writes_to_inputs()
+        if state.skips_data():
+            raise NotStorable("it is called under skip_data()")
         if aten.holds_programs_memory(module):
             raise NotStorable("a constant shares its memory with the program")
         parts = [_surroundings.of_aten_graph(aten.operators(module))]

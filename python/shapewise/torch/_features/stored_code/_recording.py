@@ -15,7 +15,17 @@ import torch
 from ...._native import Cure
 from ..._model import sites
 from ..._model.compilation import Compilation
-from ..._pytorch import backend, frames, inputs, operands, operators, subclasses, watcher, writes
+from ..._pytorch import (
+    backend,
+    frames,
+    inputs,
+    operands,
+    operators,
+    sources,
+    subclasses,
+    watcher,
+    writes,
+)
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes, unseen
@@ -72,6 +82,9 @@ class Recording:
         nodes = [node for graph in sites.graphs(module) for node in graph.nodes]
         self._untraced = [*subclasses.classes_of(map(backend.example, nodes))]
         self._untraced += frames.checkpoint_policies(module)
+        if any(getattr(backend.example(it), "is_nested", False) for it in nodes):
+            # A table of the process's says which tensors of offsets stand for one size.
+            self.trace.refuse_as("it makes a nested tensor", Cure.MoveOut)
         # Stored code makes its results and gradients with a pickle of their metadata.
         results = map(backend.example, module.graph.output_node().all_input_nodes)
         trained = (it for it in sites.examples(module) if getattr(it, "requires_grad", False))
@@ -102,7 +115,7 @@ class Recording:
         texts = (*self._graph, *guards.on_shapes)
         if any(str(it) in text for it in trace.addresses for text in texts):
             raise NotStorable("it keeps an answer of id() or hash()", Cure.MoveOut)
-        values = frames.Values(frame, frame.globals)
+        values = sources.Values(frame, frame.globals)
         read = {it: is_folded for it, is_folded in trace.read.items() if self._stands(it, traced)}
         unsourced = self._add_held(read, values, traced)
         for guard in trace.left_out:
@@ -121,14 +134,14 @@ class Recording:
         facts = Facts(frame, guards, names, values)
         on_sources = []
         for source in dict.fromkeys([*read, *guards.checks, *guards.ordered]):
-            if not frames.has_value(source):
+            if not sources.has_value(source):
                 _conditions.require_on_the_process(guards.checks.get(source, []))
             else:
                 on_sources.append(_condition(facts, source, read.get(source, False)))
         found = {it.source: values(it.source) for it in on_sources}
         self._require_unchanged(found)
-        unused = (it for it in trace.present if it not in found and not frames.is_argument(it))
-        present = [it for it in unused if self._stands(it, traced)]
+        unused = (it for it in trace.present if it not in found and not sources.is_argument(it))
+        present = [it for it in unused if sources.has_value(it) and self._stands(it, traced)]
         if gone := next((it for it in present if not values.exists(it)), None):
             raise NotStorable(f"{gone.name} cannot be read again")
         tensors = {id(it): it for source, it in found.items() if _is_input(source, it, guards)}
@@ -162,7 +175,7 @@ class Recording:
             if not name.startswith("__compiled_fn")
         }
         # A try that Dynamo gave up leaves its aliases among the globals.
-        roots = dict.fromkeys(filter(None, map(frames.global_of, (*found, *present))))
+        roots = dict.fromkeys(filter(None, map(sources.global_of, (*found, *present))))
         aliases = {it: frame.globals[it].__name__ for it in roots if it.startswith("__import_")}
         conditions = Conditions(
             {it: name for it, name in aliases.items() if it not in held} | traced.imports,
@@ -173,6 +186,7 @@ class Recording:
             guards,
             on_sources,
             present,
+            values.fallbacks,
             questions,
             sorted(it for it in trace.imported if it in sys.modules),
             Modes.now(),
@@ -195,20 +209,22 @@ class Recording:
 
     def _stands(self, source: Any, traced: frames.Traced) -> bool:
         """A try that Dynamo gave up may have read through globals that are gone."""
-        if (root := frames.global_of(source)) is None or root in traced.installed:
+        if (root := sources.global_of(source)) is None or root in traced.installed:
             return True
         is_added = root.startswith(("__builtins_dict", "___unnamed_scope"))
         return not is_added and root in self._frame.globals
 
     def _add_held(
-        self, read: dict[Any, bool], values: frames.Values, traced: frames.Traced
+        self, read: dict[Any, bool], values: sources.Values, traced: frames.Traced
     ) -> dict[int, tuple[Any, bool]]:
         """Adds the sources that Dynamo gave to variables without reading them in its usual way.
         Returns the objects that have no source, each with whether the tracer may have made it."""
         unsourced = {address: (it, False) for address, it in self.trace.special.items()}
         for value, source, is_new in self.trace.held():
             if source is not None:
-                if not frames.has_value(source) or not self._stands(source, traced):
+                if issubclass(type(value), torch.nn.Module) and not sources.has_value(source):
+                    raise NotStorable("it has a module as a constant", Cure.MoveOut)
+                if not sources.has_value(source) or not self._stands(source, traced):
                     continue
                 is_plain = _describe.is_plain(value)
                 if source in read or not (is_plain or _describe.has_state(value)):
@@ -303,7 +319,7 @@ def _find(value: Any, found: dict[Any, Any], traced: frames.Traced) -> tuple[Any
     is_weak = type(value) is weakref.ref
     wanted = value() if is_weak else value
     for source, it in found.items():
-        if frames.global_of(source) not in traced.installed:
+        if sources.global_of(source) not in traced.installed:
             if it is wanted:
                 return source, is_weak
             if type(it) is wanted:

@@ -10,7 +10,7 @@ import torch
 from ...._native import Cure
 from ..._model.causes import Uncompiled
 from ..._model.compilation import Compilation, Graph
-from ..._pytorch import frames, inputs, optimizers
+from ..._pytorch import frames, inputs, optimizers, sources
 from ..._pytorch.constants import Constants
 from ..._pytorch.modes import unseen
 from . import _lookup, _operators, _stored_frame
@@ -128,8 +128,8 @@ class Saver:
             raise NotStorable("its graph did not go through Inductor alone")
         if any(name in guard for name in conditions.held for guard in traced.guards.on_shapes):
             raise NotStorable("a guard on its shapes names an object by its address")
-        sources = [it.source for it in conditions.on_sources]
-        known = {*map(frames.global_of, sources), *conditions.names[0], *frames.builtins_of(frame)}
+        origins = [it.source for it in conditions.on_sources]
+        known = {*map(sources.global_of, origins), *conditions.names[0], *frames.builtins_of(frame)}
         if unknown := loaded - known:
             raise NotStorable(f"its code needs {min(unknown)}, which only tracing makes")
         compiled = Compiled(
@@ -137,7 +137,7 @@ class Saver:
             names[0] if names else None,
             traced.wrappers,
             {name: arguments[1:] for name, arguments in resumes.items()},
-            [it for it in sources if it.name in this.trace.inputs],
+            [it for it in origins if it.name in this.trace.inputs],
             [(it.source, it.dimension, it.pinned_at) for it in this.symbols],
             sorted(this.trace.unchecked, key=repr),
             sorted(this.trace.unasked, key=repr),
@@ -154,10 +154,10 @@ class Saver:
         facts: Facts,
     ) -> _Saved:
         this, frame, recording = self._this, self._frame, self.recording
-        trace, read = recording.trace, frames.Values(frame, frame.globals)
-        sources = {it.source: None for it in conditions.on_sources}
-        marked = [it for it in trace.marked if it in sources]
-        tensors = [it for it in sources if it in traced.guards.layouts]
+        trace, read = recording.trace, sources.Values(frame, frame.globals)
+        origins = {it.source: None for it in conditions.on_sources}
+        marked = [it for it in trace.marked if it in origins]
+        tensors = [it for it in origins if it in traced.guards.layouts]
         tensors = [it for it in tensors if isinstance(read(it), torch.Tensor)]
         marks = inputs.static_addresses(map(read, tensors), [*map(read, marked)])
         head = Head(
