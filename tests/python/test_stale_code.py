@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.needs_release("2.14"), pytest.mark.usefixtures("quick_
 
 
 def code_in(module):
-    from shapewise.torch._features.stored_code._describe import nested
+    from shapewise.torch._features.stored_code._bytecode import nested
 
     return nested(compile(inspect.getsource(module), module.__file__, "exec"))
 

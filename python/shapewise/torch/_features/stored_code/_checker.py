@@ -16,7 +16,7 @@ from ...._native import CodeEvent
 from ..._model import sites
 from ..._model.compilation import Compilation
 from ..._pytorch import backend, frames
-from ._describe import is_plain
+from ._kinds import is_plain
 
 # Dynamo numbers the names that it makes, and puts addresses and lines in some.
 _SERIAL = re.compile(

@@ -28,8 +28,9 @@ from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
 from ..._pytorch.modes import Modes
-from . import _describe, _questions, _reach, _reasons
-from ._describe import Describer, Names
+from . import _bytecode, _describe, _kinds, _questions, _reach, _reasons
+from ._bytecode import Names
+from ._describe import Describer
 from ._reasons import Mismatch, NotStorable
 
 _BY_VALUE = {
@@ -104,7 +105,7 @@ class Conditions(NamedTuple):
                     reason = _reasons.change(f"the size of {name}", before, _sizes(tensor.shape))
                     raise Mismatch(reason, 2, Cure.RunAgain)
         names, scope = Names(*map(frozenset, self.names)), Scope(frame, self)
-        if _describe.new_globals(frame.code, frame.globals, names.unbound) != self.new_globals:
+        if _bytecode.new_globals(frame.code, frame.globals, names.unbound) != self.new_globals:
             raise Mismatch("it uses a global that did not exist", 2)
         facts = Facts(frame, self.guards, names, scope.read)
         if missing := next((it for it in self.imported if it not in sys.modules), None):
@@ -179,7 +180,7 @@ class Facts:
             parts.append(self.describer.loosely(value))
         if is_function:
             parts += (repr(frames.rules_for(value)), self.describer.loosely(frames.stand_in(value)))
-        if issubclass(kind, (set, frozenset, bytes, *_describe.COMPARED)):
+        if issubclass(kind, (set, frozenset, bytes, *_kinds.COMPARED)):
             parts.append(self.describer.loosely(value))
         if state.is_registry(value):
             # The library that owns it only looks classes up, and a class has its own entry.
@@ -236,10 +237,10 @@ class Facts:
         is_guarded = any(it.kind in _BY_KEYS for it in self._guards.on(source))
         is_listed = source in self._ordered
         if is_guarded or is_listed or (is_read and not _is_namespace(mapping)):
-            keys = [key for key, _ in _describe.items_of(mapping)]
+            keys = [key for key, _ in _kinds.items_of(mapping)]
             if not is_guarded:
                 # Any other key has a source, or is an address.
-                keys = [it for it in keys if _describe.is_plain(it) or observers.is_literal(it)]
+                keys = [it for it in keys if _kinds.is_plain(it) or observers.is_literal(it)]
                 keys = [it for it in keys if is_listed or not _is_large(it)]
                 if source.name.rpartition("[")[0].endswith(".param_groups"):
                     # Loading an optimizer's checkpoint puts these in another order.
@@ -251,7 +252,7 @@ class Facts:
         if issubclass(type(mapping), collections.OrderedDict) and mapping:
             # A source names an item by when it was added, and it may have been moved since.
             added = {id(key): place for place, key in enumerate(dict.keys(mapping))}
-            order = [added.get(id(key)) for key, _ in _describe.items_of(mapping)]
+            order = [added.get(id(key)) for key, _ in _kinds.items_of(mapping)]
             yield "" if order == list(range(len(order))) else repr(order)
 
     def _expected(self, check: Check, value: Any, source: Any) -> Iterator[str]:
@@ -272,7 +273,7 @@ class Facts:
         elif kind == "HASATTR":
             yield str(hasattr(value, check.options["attr"]))
         elif kind == "NOT_PRESENT_IN_GENERIC_DICT":
-            yield str(check.options["attr"] in _describe.attributes(value))
+            yield str(check.options["attr"] in _kinds.attributes(value))
         elif kind == "TENSOR_MATCH":
             yield repr(state.tensor_traits(value))
         elif kind == "TENSOR_SUBCLASS_METADATA_MATCH":
@@ -311,7 +312,7 @@ def _is_namespace(mapping: Any) -> bool:
     if type(mapping) is not dict:
         return False
     name = mapping.get("__name__")
-    is_globals = type(name) is str and _describe.attributes(sys.modules.get(name)) is mapping
+    is_globals = type(name) is str and _kinds.attributes(sys.modules.get(name)) is mapping
     return is_globals or mapping is sys.modules or mapping is vars(os.environ).get("_data")
 
 

@@ -6,14 +6,10 @@ function is its bytecode, defaults and closure, and a class is those of its memb
 code could have looked up. What cannot be described raises `NotStorable`.
 """
 
-import builtins
 import collections
-import contextlib
 import contextvars
 import copyreg
 import dataclasses
-import datetime
-import decimal
 import enum
 import functools
 import gc
@@ -21,28 +17,39 @@ import importlib.metadata
 import importlib.util
 import inspect
 import logging
-import math
 import random
 import re
 import sys
-import threading
 import types
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.utils._ordered_set import OrderedSet
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import layers, origins, state, triton_kernels
+from ..._pytorch import layers, state, triton_kernels
+from ._bytecode import Names, code_digest, comes_with_releases, nested, new_globals, odd_builtins
+from ._kinds import (
+    attributes,
+    beside_contents,
+    can_change,
+    has_state,
+    is_its_repr,
+    is_of_ranks,
+    is_opaque,
+    is_plain,
+    items_of,
+    parts_of_annotation,
+    text_of,
+    value_of,
+)
 from ._reasons import NotStorable
 
 _MOST_VALUES = 200_000
-_PLAIN = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
-_PLAIN |= {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
 _NATIVE = (
     types.BuiltinFunctionType,
     types.MethodWrapperType,
@@ -60,8 +67,6 @@ _CACHED = type(functools.cache(len))
 _RUN_NATIVELY = (type, enum.Enum, int, float, str)
 _RUN_FOR_A_CLASS = ("__class_getitem__", "__subclasshook__")
 _OF_ENUMS = ("_missing_", "_boundary_", "_flag_mask_", "_all_bits_", "_numeric_repr_")
-# The tracer compares these by their values, with a guard on their types alone.
-COMPARED = (datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, decimal.Decimal)
 # Each is no more than these attributes.
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -82,65 +87,6 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 _NO_BEARING = re.compile(
     r"__(dict|weakref|doc|annotat\w+|slotnames|firstlineno|static_attributes)__"
 )
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-
-
-class Names(NamedTuple):
-    """What the traced code may have looked up in a class, and did not find among its globals."""
-
-    mentioned: frozenset[str] = frozenset()
-    unbound: frozenset[str] = frozenset()
-
-    @classmethod
-    def of(cls, codes: Collection[CodeType], asked: set[str], unbound: set[str]) -> "Names":
-        mentioned = asked | state.TRACERS_OWN_LOOKUPS
-        for code in {id(inner): inner for it in codes for inner in nested(it)}.values():
-            texts = {it for it in code.co_consts if type(it) is str and it.isidentifier()}
-            mentioned |= {code.co_name, *code.co_names, *texts}
-        return cls(frozenset(mentioned), frozenset(unbound))
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from nested(constant)
-
-
-def comes_with_releases(code: CodeType) -> bool:
-    """Whether it is part of Python or of PyTorch."""
-    return origins.is_of_releases(code.co_filename)
-
-
-def new_globals(code: CodeType, scope: Any, unbound: Collection[str]) -> list[str]:
-    """Dynamo guards a builtin or raises `NameError`, but does not guard that there is no global."""
-    names = {name for inner in nested(code) for name in inner.co_names}
-    return sorted(it for it in names if it in unbound and it in scope)
-
-
-def code_digest(code: CodeType) -> str:
-    """Of all but its file and its lines."""
-    shape = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags)
-    names = (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
-    handlers = getattr(code, "co_exceptiontable", b"")
-    constants = map(_constant, code.co_consts)
-    return long_digest([code.co_code.hex(), repr((shape, names, handlers)), *constants])
-
-
-def _constant(value: Any) -> str:
-    if type(value) is CodeType:
-        return code_digest(value)
-    if type(value) in (tuple, frozenset):
-        items = [_constant(item) for item in value]
-        return repr(items) if type(value) is tuple else f"set {sorted(items)}"
-    return text_of(value)
-
-
-def text_of(plain: Any) -> str:
-    """`repr` refuses a long integer, and leaves out the sign of a NaN."""
-    if type(plain) is float and math.isnan(plain):
-        return f"nan {math.copysign(1, plain)}"
-    return hex(plain) if type(plain) is int else repr(plain)
 
 
 class Describer:
@@ -196,7 +142,7 @@ class Describer:
 
     def _describe(self, value: Any, is_exact: bool) -> str:
         kind = type(value)
-        if kind in _PLAIN:
+        if is_plain(value):
             # A container finds a NaN only by its identity.
             return text_of(value) + ("" if value == value else self.number(value))
         self._count += 1
@@ -239,7 +185,7 @@ class Describer:
             yield from new_globals(code, function.__globals__, self._names.unbound)
             # A relative import starts at the package.
             yield str(function.__globals__.get("__package__") or "")
-            yield from map(self.loosely, _odd_builtins(function))
+            yield from map(self.loosely, odd_builtins(function))
         yield from map(self.loosely, (function.__defaults__, function.__kwdefaults__))
         # Dynamo's decorators leave their marks here.
         marks = sorted(name for name in vars(function) if "dynamo" in name)
@@ -259,7 +205,7 @@ class Describer:
         if (node := state.tree_registry().get(kind)) is not None:
             # PyTorch's own entries for these come with its release.
             yield "" if kind in (tuple, list, dict) else self.loosely(tuple(node)[1:])
-        if not _can_change(kind):
+        if not can_change(kind):
             return
         yield from map(self.loosely, (type(kind), *kind.__bases__, *kind.__mro__[1:]))
         members = vars(kind)
@@ -297,7 +243,7 @@ class Describer:
             # Each class's own entry is part of that class.
             return
         if issubclass(kind, _SHOWN_IN_PART) or is_its_repr(value):
-            yield from map(self.loosely, _beside_contents(value))
+            yield from map(self.loosely, beside_contents(value))
         if issubclass(kind, _ATOMS):
             plain = next(it for it in kind.__mro__ if it.__module__ == "builtins")
             yield vars(plain)["__repr__"](value)
@@ -397,35 +343,10 @@ def _mark(value: Any) -> Any:
     return bool(value) if is_plain(value) else attributes(value).get("_torchdynamo_disable")
 
 
-def _odd_builtins(function: Any) -> list[Any]:
-    """Those that it names and that are not Python's. Dynamo guards Python's all the same."""
-    own, usual = function.__builtins__, vars(builtins)
-    codes = () if own is usual else nested(function.__code__)
-    return [(it, own.get(it)) for code in codes for it in code.co_names if it in own or it in usual]
-
-
 def _has_cache(member: Any) -> bool:
     function = member.__func__ if type(member) in (staticmethod, classmethod) else member
     found = list(layers.of(function))
     return any(type(it) is _CACHED for it in found) and layers.is_added(found[-1])
-
-
-def _beside_contents(value: Any) -> Iterator[Any]:
-    """Its own attributes, and its fields in C, such as a deque's `maxlen`."""
-    kind: Any = type(value)
-    if own := attributes(value):
-        yield from (part for item in own.items() for part in item)
-    for field in _native_fields(kind):
-        with contextlib.suppress(Exception):
-            # A number's `real` is a number again.
-            yield None if type(found := field.__get__(value)) is kind else found
-
-
-@functools.lru_cache(maxsize=1024)
-def _native_fields(kind: Any) -> list[Any]:
-    members = (it for base in kind.__mro__ if not _can_change(base) for it in vars(base).items())
-    kinds = (types.GetSetDescriptorType, types.MemberDescriptorType)
-    return [it for name, it in members if type(it) in kinds and not name.startswith("__")]
 
 
 def refuse_if_unrepeatable(value: Any) -> None:
@@ -442,80 +363,8 @@ def refuse_if_unrepeatable(value: Any) -> None:
         )
 
 
-def is_plain(value: Any) -> bool:
-    return type(value) in _PLAIN
-
-
 def is_wrapper(value: Any) -> bool:
     return type(value) in _WRAPPERS
-
-
-def has_state(value: Any) -> bool:
-    """Whether it can have attributes of its own, or a class that can change."""
-    kind = type(value)
-    if issubclass(kind, type):
-        return _can_change(value)
-    is_cached = issubclass(kind, tuple) or kind.__module__ == "typing"
-    return bool(kind.__dictoffset__ or _can_change(kind)) and not is_cached
-
-
-def is_opaque(value: Any) -> bool:
-    """Whether it holds more than its `__dict__` shows."""
-    kind = type(value)
-    if is_plain(value) or issubclass(kind, torch.Tensor):
-        return False
-    native = (it for it in kind.__mro__ if not _can_change(it) or "pybind11" in it.__name__)
-    holds_attributes = (object, types.SimpleNamespace, threading.local)
-    return not kind.__dictoffset__ or next(native) not in holds_attributes
-
-
-def items_of(mapping: Any) -> list[tuple[Any, Any]]:
-    """In the order in which it iterates, with none of a subclass's methods run."""
-    for kind in (collections.OrderedDict, dict):
-        if issubclass(type(mapping), kind):
-            return list(kind.items(mapping))
-    return list(mapping.items())
-
-
-def _can_change(kind: type) -> bool:
-    return bool(kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE)
-
-
-def value_of(variable: contextvars.ContextVar[Any]) -> Any:
-    """`...` if it has neither a value nor a default."""
-    try:
-        return variable.get()
-    except LookupError:
-        return ...
-
-
-def is_of_ranks(kind: type) -> bool:
-    names = {base.__name__ for base in kind.__mro__ if base.__module__.startswith("torch.")}
-    return bool(names & {"ProcessGroup", "DeviceMesh"})
-
-
-def is_its_repr(value: Any) -> bool:
-    kind = type(value)
-    is_of_numbers = kind.__name__ in ("finfo", "iinfo") or kind.__module__ == "numpy.dtypes"
-    is_field = kind.__name__ == "_tuplegetter"
-    return issubclass(kind, COMPARED) or state.is_placement(value) or is_of_numbers or is_field
-
-
-def parts_of_annotation(value: Any) -> list[Any]:
-    """The classes and values inside one such as `list[int]`."""
-    kind = type(value)
-    if kind.__module__ != "typing" and kind not in (types.GenericAlias, types.UnionType):
-        return []
-    names = ["__origin__", "__args__", "__metadata__", "__bound__", "__supertype__"]
-    names += ["__constraints__", "__covariant__", "__contravariant__"]
-    return [getattr(value, it, None) for it in names]
-
-
-def attributes(value: Any) -> Any:
-    try:
-        return object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
 
 
 def _module_name(name: object) -> str:

@@ -10,9 +10,9 @@ from ..._model.compilation import Compilation
 from ..._pytorch import settings
 from ..._pytorch.constants import Constants
 from . import _successors
+from ._bytecode import code_digest
 from ._cache import Cache
 from ._checker import Outline
-from ._describe import code_digest
 from ._loading import FAILS_A_GUARD, Candidate
 from ._reasons import Mismatch
 from ._stored_frame import Import, generality

@@ -17,7 +17,8 @@ from typing import Any
 import torch
 
 from ..._pytorch import layers
-from ._describe import attributes, is_plain, nested
+from ._bytecode import nested
+from ._kinds import attributes, is_plain
 
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
 _ADDITION = re.compile(

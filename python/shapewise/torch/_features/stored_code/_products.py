@@ -30,8 +30,8 @@ from ..._pytorch import (
 )
 from ..._pytorch.patching import Feature
 from . import _leases, _tunings
+from ._bytecode import comes_with_releases
 from ._cache import Cache, best_effort
-from ._describe import comes_with_releases
 from ._reasons import Mismatch, NotStorable, change
 
 # These are put in a graph untraced, and are covered by their package's version.

@@ -22,7 +22,7 @@ from ..._pytorch.constants import Constants
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING, Call, Trace
 from ..._pytorch.watcher import Closure
-from . import _describe, _reach, _surroundings
+from . import _bytecode, _describe, _kinds, _reach, _surroundings
 from ._describe import Describer
 from ._reasons import NotStorable
 
@@ -103,7 +103,7 @@ def record(
         *(
             _Pending("contents", (it,), f"{name_of(it)} has another value")
             for it in {id(it.value): it.value for it in trace.held() if it.source is None}.values()
-            if _describe.is_opaque(it) and not issubclass(type(it), _NAMED)
+            if _kinds.is_opaque(it) and not issubclass(type(it), _NAMED)
         ),
         *(
             _Pending("reach", (it,), f"{name_of(it)}, or what it reads, has changed")
@@ -173,7 +173,7 @@ def _of_attributes(
 ) -> Iterator[_Pending]:
     held = {address: value for address, (value, _) in (*trace.asked.items(), *unsourced.items())}
     for address, value in (held | trace.listed).items():
-        is_fixed = type(value).__module__ in _FIXED and not _describe.has_state(value)
+        is_fixed = type(value).__module__ in _FIXED and not _kinds.has_state(value)
         names = sorted(trace.asked[address][1]) if address in trace.asked else []
         if names and (path := state.path_of_operators(value)):
             yield _Pending("operators", (path, names), f"torch.ops.{path} has other operators")
@@ -196,7 +196,7 @@ def _of_types(trace: Trace) -> Iterator[_Pending]:
         # Such a class may have no name, as that of generators has not.
         is_moot = kind.__module__ == "builtins" and _is_standard(judge)
         yield _Pending("call", (issubclass, (kind, judge), {}), change, "" if is_moot else refusal)
-        if value is not NOTHING and _describe.has_state(value):
+        if value is not NOTHING and _kinds.has_state(value):
             # An object that the tracer made has nothing but its class.
             yield _Pending("call", (isinstance, (value, judge), {}), change)
 
@@ -263,7 +263,7 @@ def _label(kind: type, name: str) -> Any:
 def _own(value: Any) -> Any:
     if issubclass(type(value), threading.local):
         return threading.local.__getattribute__(value, "__dict__")
-    return _describe.attributes(value)
+    return _kinds.attributes(value)
 
 
 def _find(value: Any, name: str, own: Any) -> Any:
@@ -314,7 +314,7 @@ def _result(
         return ["raises"]
     if function.__name__ in _ATTRIBUTE_HOOKS and len(args) == 2 and not is_exact:
         # What the traced code reads of these has a source.
-        own = _describe.attributes(args[0])
+        own = _kinds.attributes(args[0])
         if result is own or result is own.get(args[1], NOTHING):
             return ["its own"]
     return [describer.exactly(result) if is_exact else describer.loosely(result)]
@@ -347,7 +347,7 @@ _ASKS: dict[str, Callable[..., list[str]]] = {
 
 def _encode(value: Any, describer: Describer) -> Any:
     kind = type(value)
-    if _describe.is_plain(value):
+    if _kinds.is_plain(value):
         return value
     if kind is Closure:
         value = next((it for it in describer.met if _runs(it, value)), NOTHING)
@@ -403,7 +403,7 @@ def _runs(function: Any, frame: Closure) -> bool:
 def _is_standard(value: Any) -> bool:
     """Whether it is code or a constant of Python's, PyTorch's or NumPy's."""
     if type(value) is FunctionType:
-        return _describe.comes_with_releases(value.__code__) or _package(value) == "numpy"
+        return _bytecode.comes_with_releases(value.__code__) or _package(value) == "numpy"
     is_constant = issubclass(type(value), enum.Enum) or hasattr(type(value), "__members__")
     is_constant = is_constant or _package(type(value)) == "numpy"
     is_class = issubclass(type(value), type)
@@ -418,7 +418,7 @@ def _has_standard_name(value: Any) -> bool:
     if not (issubclass(type(value), type) or type(value) is type(len)):
         return False
     module = sys.modules.get(str(getattr(value, "__module__", None)))
-    is_found = _describe.attributes(module).get(value.__qualname__) is value
+    is_found = _kinds.attributes(module).get(value.__qualname__) is value
     return is_found and _is_standard_package(_package(value))
 
 

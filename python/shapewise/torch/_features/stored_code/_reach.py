@@ -41,13 +41,12 @@ from ..._pytorch import (
 from . import _outside, _parts
 from ._ambient import OF_LEVELS, Mentions
 from ._authors import KNOWN, PURE, USUAL, Author, is_of_program, module_of
-from ._describe import (
-    code_digest,
+from ._bytecode import code_digest, nested
+from ._kinds import (
     is_its_repr,
     is_of_ranks,
     is_opaque,
     is_plain,
-    nested,
     parts_of_annotation,
     text_of,
     value_of,

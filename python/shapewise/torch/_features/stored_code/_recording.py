@@ -30,9 +30,18 @@ from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes, unseen
 from ..._pytorch.notes import NOTHING, Glance, Trace, lacks
-from . import _checker, _conditions, _describe, _keys, _questions, _reasons, _surroundings
+from . import (
+    _bytecode,
+    _checker,
+    _conditions,
+    _keys,
+    _kinds,
+    _questions,
+    _reasons,
+    _surroundings,
+)
+from ._bytecode import Names
 from ._conditions import Condition, Conditions, Facts
-from ._describe import Names
 from ._reasons import NotStorable
 
 
@@ -182,7 +191,7 @@ class Recording:
             traced.builtins_name,
             held,
             [sorted(it) for it in names],
-            _describe.new_globals(frame.code, frame.globals, names.unbound),
+            _bytecode.new_globals(frame.code, frame.globals, names.unbound),
             guards,
             on_sources,
             present,
@@ -226,14 +235,14 @@ class Recording:
                     raise NotStorable("it has a module as a constant", Cure.MoveOut)
                 if not sources.has_value(source) or not self._stands(source, traced):
                     continue
-                is_plain = _describe.is_plain(value)
-                if source in read or not (is_plain or _describe.has_state(value)):
+                is_plain = _kinds.is_plain(value)
+                if source in read or not (is_plain or _kinds.has_state(value)):
                     continue
                 with contextlib.suppress(Exception):
                     if values(source) is value or (is_plain and values(source) == value):
                         read[source] = is_plain
                         continue
-            if _describe.has_state(value):
+            if _kinds.has_state(value):
                 # Dynamo calls every member of an enum new, and only a union of flags can be.
                 if issubclass(type(value), enum.Enum):
                     is_new = all(value is not it for it in type(value)._member_map_.values())
@@ -267,7 +276,7 @@ def _refuse_by_acts(trace: Trace, traced: frames.Traced, codes: list[CodeType]) 
     if trace.refusal is not None:
         raise NotStorable(*trace.refusal)
     for code in (it for it in codes if "__hash__" in (*it.co_names, *it.co_consts)):
-        if code.co_name != "__hash__" and not _describe.comes_with_releases(code):
+        if code.co_name != "__hash__" and not _bytecode.comes_with_releases(code):
             raise NotStorable(
                 f"{code.co_name} calls __hash__(), which differs by process", Cure.MoveOut
             )
@@ -299,7 +308,7 @@ def _name_of(places: dict[int, Any], value: Any) -> str:
     if type(value) is MethodType:
         return _name_of(places, value.__func__)
     if issubclass(type(value), ModuleType):
-        return f"the module {_describe.attributes(value).get('__name__')}"
+        return f"the module {_kinds.attributes(value).get('__name__')}"
     if id(value) not in places:
         return f"a {type(value).__name__}"
     return _reasons.name_of(places[id(value)].name)
@@ -308,9 +317,9 @@ def _name_of(places: dict[int, Any], value: Any) -> str:
 def _account_for_code(frame: Frame, traced: frames.Traced, facts: Facts) -> None:
     """Every function that was inlined must be one that the conditions would miss if it changed."""
     # Dynamo may inline an equal code object in the place of the one that it was given.
-    covered = {*facts.describer.codes, *_describe.nested(frame.code)}
+    covered = {*facts.describer.codes, *_bytecode.nested(frame.code)}
     for code in {id(it): it for it in traced.codes}.values():
-        if not _describe.comes_with_releases(code) and code not in covered:
+        if not _bytecode.comes_with_releases(code) and code not in covered:
             raise NotStorable(f"it inlines {code.co_name}, which no guard or class leads to")
 
 

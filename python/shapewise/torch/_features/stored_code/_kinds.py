@@ -1,0 +1,120 @@
+"""What kind of thing a Python value is, and what it holds. No code of the program's is run."""
+
+import collections
+import contextlib
+import contextvars
+import datetime
+import decimal
+import functools
+import math
+import threading
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ..._pytorch import state
+
+_PLAIN = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
+_PLAIN |= {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+# The tracer compares these by their values, with a guard on their types alone.
+COMPARED = (datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, decimal.Decimal)
+
+
+def text_of(plain: Any) -> str:
+    """`repr` refuses a long integer, and leaves out the sign of a NaN."""
+    if type(plain) is float and math.isnan(plain):
+        return f"nan {math.copysign(1, plain)}"
+    return hex(plain) if type(plain) is int else repr(plain)
+
+
+def beside_contents(value: Any) -> Iterator[Any]:
+    """Its own attributes, and its fields in C, such as a deque's `maxlen`."""
+    kind: Any = type(value)
+    if own := attributes(value):
+        yield from (part for item in own.items() for part in item)
+    for field in _native_fields(kind):
+        with contextlib.suppress(Exception):
+            # A number's `real` is a number again.
+            yield None if type(found := field.__get__(value)) is kind else found
+
+
+@functools.lru_cache(maxsize=1024)
+def _native_fields(kind: Any) -> list[Any]:
+    members = (it for base in kind.__mro__ if not can_change(base) for it in vars(base).items())
+    kinds = (types.GetSetDescriptorType, types.MemberDescriptorType)
+    return [it for name, it in members if type(it) in kinds and not name.startswith("__")]
+
+
+def is_plain(value: Any) -> bool:
+    return type(value) in _PLAIN
+
+
+def has_state(value: Any) -> bool:
+    """Whether it can have attributes of its own, or a class that can change."""
+    kind = type(value)
+    if issubclass(kind, type):
+        return can_change(value)
+    is_cached = issubclass(kind, tuple) or kind.__module__ == "typing"
+    return bool(kind.__dictoffset__ or can_change(kind)) and not is_cached
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether it holds more than its `__dict__` shows."""
+    kind = type(value)
+    if is_plain(value) or issubclass(kind, torch.Tensor):
+        return False
+    native = (it for it in kind.__mro__ if not can_change(it) or "pybind11" in it.__name__)
+    holds_attributes = (object, types.SimpleNamespace, threading.local)
+    return not kind.__dictoffset__ or next(native) not in holds_attributes
+
+
+def items_of(mapping: Any) -> list[tuple[Any, Any]]:
+    """In the order in which it iterates, with none of a subclass's methods run."""
+    for kind in (collections.OrderedDict, dict):
+        if issubclass(type(mapping), kind):
+            return list(kind.items(mapping))
+    return list(mapping.items())
+
+
+def can_change(kind: type) -> bool:
+    return bool(kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE)
+
+
+def value_of(variable: contextvars.ContextVar[Any]) -> Any:
+    """`...` if it has neither a value nor a default."""
+    try:
+        return variable.get()
+    except LookupError:
+        return ...
+
+
+def is_of_ranks(kind: type) -> bool:
+    names = {base.__name__ for base in kind.__mro__ if base.__module__.startswith("torch.")}
+    return bool(names & {"ProcessGroup", "DeviceMesh"})
+
+
+def is_its_repr(value: Any) -> bool:
+    kind = type(value)
+    is_of_numbers = kind.__name__ in ("finfo", "iinfo") or kind.__module__ == "numpy.dtypes"
+    is_field = kind.__name__ == "_tuplegetter"
+    return issubclass(kind, COMPARED) or state.is_placement(value) or is_of_numbers or is_field
+
+
+def parts_of_annotation(value: Any) -> list[Any]:
+    """The classes and values inside one such as `list[int]`."""
+    kind = type(value)
+    if kind.__module__ != "typing" and kind not in (types.GenericAlias, types.UnionType):
+        return []
+    names = ["__origin__", "__args__", "__metadata__", "__bound__", "__supertype__"]
+    names += ["__constraints__", "__covariant__", "__contravariant__"]
+    return [getattr(value, it, None) for it in names]
+
+
+def attributes(value: Any) -> Any:
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
