@@ -3,6 +3,7 @@
 import abc
 import binascii
 import collections
+import contextlib
 import copyreg
 import dataclasses
 import inspect
@@ -318,6 +319,45 @@ def attribute_that_a_lookup_would_make():
 def key_that_a_lookup_would_make():
     table = collections.defaultdict(int, {1 << 40: 2} if K == 2 else {})
     return cuts_to(lambda: table.get(1 << 40, 3)) and len(table) == 3 - K
+
+
+@refused
+def free_memory_of_a_device():
+    runtime = types.SimpleNamespace(cudaMemGetInfo={0: (K, 8)}.get)
+    with mock.patch.object(torch.cuda, "cudart", itertools.repeat(runtime).__next__):
+        return cuts_to(lambda: torch.cuda.mem_get_info(0)[0])
+
+
+@case
+def profiler_that_is_folded():
+    profiling = torch.profiler.profile() if K == 3 else contextlib.nullcontext()
+    with torch._dynamo.config.patch(constant_fold_autograd_profiler_enabled=True), profiling:
+        return cuts_to(lambda: 2 + torch.autograd._profiler_enabled())
+
+
+@case
+def file_that_the_tracer_skips():
+    scope = {"torch": torch, "__name__": "helper"}
+    text = "def count(): return 3 - torch.compiler.is_compiling()"
+    exec(compile(text, "/helper.py", "exec"), scope)
+    count, rules = scope["count"], torch._dynamo.trace_rules
+    with mock.patch.object(rules, "FORCE_SKIP_FILES", {"/helper.py"} if K == 3 else set()):
+        return cuts_to(lambda: count())
+
+
+@case
+def hooks_that_a_transform_refuses():
+    slope = torch.compile(lambda x: torch.func.grad(lambda it: it.sum())(x))
+    with torch.autograd.graph.save_on_cpu() if K == 3 else contextlib.nullcontext():
+        return raises(Exception, lambda: slope(X)) == (K == 3)
+
+
+@case
+def code_of_a_function_that_is_returned():
+    def make(x):
+        return x[:K], lambda: 0
+
+    return torch.compile(make)(X)[1].__code__ is make(X)[1].__code__
 
 
 @case

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from torch._dynamo import source, variables
 from torch._dynamo.variables.torch import constant_fold_functions
+from torch.utils._pytree import tree_leaves
 
 from ..._native import Cure
 from . import acts, layers, operands, optimizers, origins, patching, python_uses, state
@@ -27,6 +28,11 @@ Locals = Mapping[str, Any]
 # An edit of a comment changes these, and so does a move to another folder.
 _POSITIONS = {"co_filename", "co_firstlineno", "tb_lineno", "lineno", "filename", "line"}
 _WITHOUT_EFFECT = re.compile("_check|_assert|sym_constrain|_log_api|lazy_load|_saved_tensors_hooks")
+# These go by their arguments, by a setting or by the host.
+_PURE_OR_KEYED = re.compile(
+    r"^(broadcast_shapes|can_cast|sym_|wrapped_)|(sdp|sdp_reduction|fastpath)_(enabled|allowed)"
+    r"|_available|_built"
+)
 _GUARDS_ABSENCE = patching.Releases(16, None).hold_here()
 
 
@@ -210,7 +216,8 @@ def _computed(trace: Trace, at: Locals) -> None:
     node, result = at["proxy"].node, at["example_value"]
     if node.op != "call_function" or node.all_input_nodes or state.is_operator(node.target):
         return
-    is_reading = type(result) is float and not (node.args or node.kwargs)
+    answers = (it for it in tree_leaves(result) if type(it) in (bool, int, float, str))
+    is_reading = bool([*answers]) and not _PURE_OR_KEYED.search(node.name)
     is_setting = result is None and not _WITHOUT_EFFECT.match(node.name)
     if is_reading or is_setting or node.target is torch.seed:
         trace.refuse(f"has the tracer run {node.name}()")

@@ -91,7 +91,14 @@ def skips_data() -> bool:
 
 def is_folded(function: Any) -> bool:
     """Whether Dynamo calls it while tracing, and compiles the result in."""
+    if function is torch.autograd._profiler_enabled:
+        return bool(getattr(torch._dynamo.config, "constant_fold_autograd_profiler_enabled", False))
     return function in torch._dynamo.variables.torch.constant_fold_functions
+
+
+def is_skipped(path: str) -> bool:
+    """Whether the tracer leaves the functions of this file uncompiled."""
+    return bool(torch._dynamo.trace_rules.check_file(path, is_inlined_call=True).skipped)
 
 
 def tree_registry() -> Any:

@@ -162,6 +162,7 @@ class Facts:
         self.describer = Describer(names)
         for shared in (frame.globals, *(frame.closure or ())):
             self.describer.number(shared)
+        self.describer.number_inner_code(frame.code)
         self._guards, self._values, self._ordered = guards, values, set(guards.ordered)
         #: The first source at which each object was met, by the object's address.
         self.places: dict[int, Any] = {}

@@ -121,6 +121,11 @@ class Describer:
             self.met.append(value)
         return str(place)
 
+    def number_inner_code(self, code: CodeType) -> None:
+        """A function that the traced code makes has that very code."""
+        for inner in list(nested(code))[1:]:
+            self.number(inner)
+
     def instance(self, value: Any) -> str:
         """An object's class, and what Dynamo takes for granted about an object of that class."""
         kind = type(value)
@@ -159,6 +164,7 @@ class Describer:
     def _named(self, value: Any) -> Iterator[str]:
         if type(value) is CodeType:
             self.codes += nested(value)
+            self.number_inner_code(value)
             yield from (code_digest(value), value.co_name)
             return
         yield self.number(value)
@@ -183,6 +189,7 @@ class Describer:
         else:
             yield self.loosely(code)
             yield from new_globals(code, function.__globals__, self._names.unbound)
+            yield str(state.is_skipped(code.co_filename))
             # A relative import starts at the package.
             yield str(function.__globals__.get("__package__") or "")
             yield from map(self.loosely, odd_builtins(function))
