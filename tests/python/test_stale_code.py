@@ -1,5 +1,6 @@
 """The nets under stored frames: the program's digest, the list of acts, and the checker."""
 
+import dataclasses
 import importlib
 import inspect
 import json
@@ -72,7 +73,8 @@ def test_all_that_a_fake_tensor_takes_from_an_input_is_accounted_for():
         values is_mkldnn is_nested nested_int is_functorch_wrapped is_batchedtensor unwrapped bdim
         is_gradtrackingtensor level current_level functorch_stack data row_indices
     """
-    assert MetaTensorDesc.__dataclass_fields__.keys() <= {*compared.split(), *refused.split()}
+    fields = {it.name for it in dataclasses.fields(MetaTensorDesc)}
+    assert fields <= {*compared.split(), *refused.split()}
 
 
 def search(project, seed, first, last, *parts):

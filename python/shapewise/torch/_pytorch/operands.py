@@ -32,6 +32,7 @@ _LEAD_ON = re.compile(
 _KEEP = re.compile(
     r"len|bool|not|truth|type|id|hash|isinstance|is_?tensor|callable|(get|has|set)attr|is|is_not"
     r"|(get|set|del)item|contains|eq|ne|(frozen)?set|append|insert|get|setdefault|pop|discard|remove"
+    r"|keyerror"
 )
 # The same for sets. A result may be a set again, which is known by its members.
 _OF_SETS = re.compile(r"[lg][te]|[ir]?(or|and|xor|sub)")
