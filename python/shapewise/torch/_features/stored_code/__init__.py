@@ -188,7 +188,8 @@ class StoredCode(Steps):
     def _require_same_settings(self, saver: "Saver") -> None:
         """A pass may write to what it can reach, and a load would not. A frame that imports a
         module has a question about the settings instead."""
-        if not saver.recording.imports and (now := self._read_settings()) != self._settings:
+        may_differ = saver.recording.meets_added_code and not saver.recording.imports
+        if may_differ and (now := self._read_settings()) != self._settings:
             change = changed_setting(self._settings, now)
             raise NotStorable(f"{change} while it was being compiled", Cure.MoveOut)
 

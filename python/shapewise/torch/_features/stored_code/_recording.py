@@ -63,7 +63,8 @@ class Recording:
         self._graph: list[str] = []
         self._operations: set[str] = set()
         self._writes, self._graphs_that_wrote = False, _keys.graphs_that_wrote()
-        self._is_read_untraced = False
+        #: Whether the compiler may run a pass or the like on the graph.
+        self.meets_added_code = False
         self._untraced: list[Any] = []
         self._calls: list[operators.Call] | NotStorable = []
 
@@ -83,7 +84,7 @@ class Recording:
             self._writes = writes.may_write(module, tensors)
             # Its gradient formula may write.
             self._writes |= any(operators.is_custom(it.target) for it in sites.calls(module))
-            self._is_read_untraced = _surroundings.adds_code(options)
+            self.meets_added_code = _surroundings.adds_code(options)
             self._take_untraced(module)
             self._graph += _checker.storage_lines(module, self._writes)
 
@@ -164,7 +165,7 @@ class Recording:
         used = self._operations.union(*trace.asked_of_tensors.values())
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
         may_write = self._writes or _keys.graphs_that_wrote() > self._graphs_that_wrote
-        is_seen = may_write or self._is_read_untraced or bool(untraced)
+        is_seen = may_write or self.meets_added_code or bool(untraced)
         needs = inputs.Needs.of(used, sees_offsets=is_seen)
         questions = _questions.record(
             trace,
