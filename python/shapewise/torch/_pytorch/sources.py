@@ -9,7 +9,7 @@ import torch
 from torch._dynamo import guards, source
 from torch._guards import Source
 
-from . import layers
+from . import layers, state
 from .dynamo import Frame
 
 # Guards on the state of the process, and on shapes, whose sources have no value.
@@ -66,6 +66,10 @@ class Values:
         except Exception:
             return False
         return True
+
+    def is_key_of_a_registry(self, origin: Source) -> bool:
+        is_key = isinstance(origin, source.ConstDictKeySource)
+        return is_key and state.is_registry(self(origin.base))
 
     def holds(self, expression: str) -> bool:
         return bool(eval(expression, {**self._scope, **self._helpers}))

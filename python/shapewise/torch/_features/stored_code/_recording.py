@@ -127,6 +127,8 @@ class Recording:
             raise NotStorable("it keeps an answer of id() or hash()", Cure.MoveOut)
         values = sources.Values(frame, frame.globals)
         read = {it: is_folded for it, is_folded in trace.read.items() if self._stands(it, traced)}
+        # The tracer hashes each of these, and a class has its own entry in its description.
+        read = {it: read[it] for it in read if not values.is_key_of_a_registry(it)}
         unsourced = self._add_held(read, values, traced)
         for guard in trace.left_out:
             # Any other is described whole. The environment differs in every process.
