@@ -48,7 +48,9 @@ def test_a_change_to_the_compiler_is_a_miss_at_both_levels_and_no_change_is_a_hi
 @pytest.mark.oldest
 @pytest.mark.slow
 def test_the_second_level_follows_the_aten_graph_on_any_release(project):
-    names = SECOND_LEVEL - {"offset"} | {"attention_backend", "decomposition", "lowering"}
+    # With no stored code, PyTorch 2.8 gives other strides than eager too.
+    names = SECOND_LEVEL - {"offset", "strides_that_a_pass_hides"}
+    names |= {"attention_backend", "decomposition", "lowering"}
     run_cases(project, 2, *names)
     run_cases(project, 3, *names)
     assert run_cases(project, 2, *names)[1] == set()
