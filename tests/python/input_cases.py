@@ -102,12 +102,16 @@ def base_of_views_that_are_written():
     return gives(lambda a, b: (a.add_(1), b * 2)[1], (X < 2) * 2.0, whole[:4], whole[2:6])
 
 
-@case
-def offset_of_what_an_operator_writes_to():
+def operator_that_clears(name):
     def clear(x):
         x.zero_()
 
-    write = operator("clear", "(Tensor(a!) x) -> ()", CPU=clear, Meta=lambda _: None)
+    return operator(name, "(Tensor(a!) x) -> ()", CPU=clear, Meta=lambda _: None)
+
+
+@case
+def offset_of_what_an_operator_writes_to():
+    write = operator_that_clears("clear")
     whole = torch.ones(8)
     torch.compile(lambda x: write(x[1:3]))(whole[4:] if K == 2 else whole[:4])
     # At another offset, PyTorch itself misplaces the write.
@@ -165,10 +169,7 @@ def array_that_is_read_only():
 
 @case
 def overlap_that_an_operator_writes_to():
-    def clear(x):
-        x.zero_()
-
-    write = operator("write", "(Tensor(a!) x) -> ()", CPU=clear, Meta=lambda _: None)
+    write = operator_that_clears("write")
     whole = torch.ones(8)
     expected = (X >= 4 - K).float() * 2
     return gives(lambda a, b: (write(a), b * 2)[1], expected, whole[:4], whole[K : K + 4])

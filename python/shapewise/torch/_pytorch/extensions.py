@@ -150,9 +150,9 @@ def _is_added_rule(operator: Any, function: Any) -> bool:
 
 def is_added_operator(operator: Any) -> bool:
     """A rule for one is the program's choice, even if it is a function of PyTorch's."""
-    space = str(getattr(operator, "namespace", None) or str(operator).partition(".")[0])
     if not state.is_custom_operator(operator):
         return False
+    space = str(getattr(operator, "namespace", None) or str(operator).partition(".")[0])
     return not _SHIPPED_SPACES.fullmatch(space) or _is_defined_by_others(operator)
 
 

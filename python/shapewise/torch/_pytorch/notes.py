@@ -161,8 +161,9 @@ class Trace:
         """The code empties each and fills it again, and so depends on every key."""
         for it in self.variables:
             is_changed = getattr(it.mutation_type, "is_modified", False) and it.source is not None
-            if is_changed and issubclass(type(it), variables.ConstDictVariable):
-                yield from [(it.source, NOTHING)] * it.should_reconstruct_all
+            is_dict = issubclass(type(it), variables.ConstDictVariable)
+            if is_changed and is_dict and it.should_reconstruct_all:
+                yield it.source, NOTHING
 
     def has_read_sizes(self) -> bool:
         return any(
@@ -205,6 +206,11 @@ def real(variable: Any) -> Any:
         if name in fields and not issubclass(type(fields[name]), variables.VariableTracker):
             return fields[name]
     return NOTHING
+
+
+def is_literal(value: Any) -> bool:
+    """Whether the tracer takes it as a constant, which needs no source."""
+    return bool(variables.ConstantVariable.is_literal(value))
 
 
 def realized(variable: Any) -> Any:

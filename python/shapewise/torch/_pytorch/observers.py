@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 
 from ..._native import Cure
 from . import acts, layers, operands, optimizers, origins, patching, python_uses, state
-from .notes import NOTHING, Glance, Trace, real, realized
+from .notes import NOTHING, Glance, Trace, is_literal, real, realized
 
 Locals = Mapping[str, Any]
 # An edit of a comment changes these, and so does a move to another folder.
@@ -181,11 +181,6 @@ def _sought(trace: Trace, at: Locals) -> None:
         trace.absent.append((origin, NOTHING))
 
 
-def is_literal(value: Any) -> bool:
-    """Whether the tracer takes it as a constant, which needs no source."""
-    return bool(variables.ConstantVariable.is_literal(value))
-
-
 def _called_torch(trace: Trace, at: Locals, _: Any) -> None:
     function = at["self"].value
     trace.asked_of_torch.add(str(getattr(function, "__name__", "")))
@@ -216,8 +211,8 @@ def _computed(trace: Trace, at: Locals) -> None:
     node, result = at["proxy"].node, at["example_value"]
     if node.op != "call_function" or node.all_input_nodes or state.is_operator(node.target):
         return
-    answers = (it for it in tree_leaves(result) if type(it) in (bool, int, float, str))
-    is_reading = bool([*answers]) and not _PURE_OR_KEYED.search(node.name)
+    has_answer = any(type(it) in (bool, int, float, str) for it in tree_leaves(result))
+    is_reading = has_answer and not _PURE_OR_KEYED.search(node.name)
     is_setting = result is None and not _WITHOUT_EFFECT.match(node.name)
     if is_reading or is_setting or node.target is torch.seed:
         trace.refuse(f"has the tracer run {node.name}()")

@@ -16,7 +16,7 @@ import torch
 from torch._dynamo import variables
 
 from . import origins
-from .notes import NOTHING, Trace, real, realized
+from .notes import NOTHING, Trace, is_literal, real, realized
 from .python_uses import kind_of
 
 #: Equal values of these may be one object in one process, and two in the next.
@@ -122,7 +122,7 @@ def iterated(trace: Trace, at: Mapping[str, Any]) -> None:
 def members(holder: Any) -> list[Any]:
     """Of a set. Those that the tracer makes anew are `NOTHING`, unless they are literals."""
     found = map(_whole, _parts(holder))
-    return [it if type(it) is not tuple or _is_literal(it) else NOTHING for it in found]
+    return [it if type(it) is not tuple or is_literal(it) else NOTHING for it in found]
 
 
 def _whole(part: Any) -> Any:
@@ -130,10 +130,6 @@ def _whole(part: Any) -> Any:
         return tuple(map(_whole, part.items))
     value = _value(part)
     return NOTHING if issubclass(type(value), frozenset | torch.Tensor | MethodType) else value
-
-
-def _is_literal(value: Any) -> bool:
-    return bool(variables.ConstantVariable.is_literal(value))
 
 
 def _identified(trace: Trace, translator: Any, given: Sequence[Any]) -> None:

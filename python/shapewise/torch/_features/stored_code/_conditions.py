@@ -23,7 +23,7 @@ import torch
 from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._model import causes
-from ..._pytorch import frames, observers, operands, sources, state, subclasses
+from ..._pytorch import frames, notes, operands, sources, state, subclasses
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
@@ -241,7 +241,7 @@ class Facts:
             keys = [key for key, _ in _kinds.items_of(mapping)]
             if not is_guarded:
                 # Any other key has a source, or is an address.
-                keys = [it for it in keys if _kinds.is_plain(it) or observers.is_literal(it)]
+                keys = [it for it in keys if _kinds.is_plain(it) or notes.is_literal(it)]
                 keys = [it for it in keys if is_listed or not _is_large(it)]
                 if source.name.rpartition("[")[0].endswith(".param_groups"):
                     # Loading an optimizer's checkpoint puts these in another order.
