@@ -314,3 +314,35 @@ def most_digits():
         return cuts_to(count)
     finally:
         sys.set_int_max_str_digits(before)
+
+
+@case
+def setting_that_names_one_of_two_twins():
+    class Meter:
+        last = 0
+
+    def logger(meter):
+        return lambda value: setattr(meter, "last", value)
+
+    first, second = logs = [*map(logger, meters := [Meter(), Meter()])]
+    with torch._dynamo.config.patch(ignore_logging_functions={logs[K - 2]}):
+        torch.compile(lambda x: (first(1), second(1), x[:1]))(X)
+    return [it.last for it in meters] == [K - 2, 3 - K]
+
+
+@case
+def setting_that_a_callback_makes():
+    def start(_):
+        torch._dynamo.config.numpy_default_int = "int32" if K == 3 else "int64"
+
+    torch._dynamo.on_compile_start(start)
+    is_right = gives(lambda x: x[:1], X[:1])
+    torch._dynamo.callback_handler.remove_start_callback(start)
+    torch._dynamo.config.numpy_default_int = "int64"
+    return is_right
+
+
+@case
+def switch_of_checkpoints():
+    with torch.utils.checkpoint.set_checkpoint_debug_enabled(K == 3):
+        return gives(lambda x: x[:1], X[:1])

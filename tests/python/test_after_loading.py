@@ -6,12 +6,17 @@ from harness import result, warnings
 pytestmark = [pytest.mark.needs_release("2.14"), pytest.mark.usefixtures("quick_inductor")]
 
 JOB = """
-import json, operator, sys, torch, torch._dynamo
+import gc, json, operator, sys, torch, torch._dynamo, weakref
 
 before = set(sys.modules)
 square, x = torch.compile(lambda x: x @ x), torch.eye(32)
-square(x)
-report = {"has_compiler": "torch._inductor.compile_fx" in sys.modules}
+torch._dynamo.on_compile_start((starts := []).append)
+gc.disable()
+square(first := x.clone())
+first = weakref.ref(first)
+report = {"is_freed": first() is None, "starts": len(starts)}
+gc.enable()
+report["has_compiler"] = "torch._inductor.compile_fx" in sys.modules
 report["depth"] = sys.getrecursionlimit()
 
 multiply, torch.mm = torch.mm, None
@@ -24,6 +29,7 @@ report["new"] = [it for it in public if it not in before and it.rpartition(".")[
 for name in sys.argv[1:]:
     package, _, rest = name.partition(".")
     operator.attrgetter(rest)(sys.modules[package])
+report["saved"] = len(torch.compiler.save_cache_artifacts()[1].inductor_artifacts)
 print(json.dumps(report))
 """
 
@@ -36,12 +42,13 @@ def run(project, *arguments):
 
 # On older releases a load imports the compiler anyway.
 @pytest.mark.needs_release("2.16")
-def test_what_the_compiler_imports_is_there_and_a_later_patch_misses_the_graph(project):
+def test_a_load_leaves_what_a_compile_does_and_a_later_patch_misses_the_graph(project):
     project.write("job.py", JOB)
     names = [it for it in run(project)["new"] if not it.startswith("torch.distributed.")]
     assert "torch.nn.attention.flex_attention" in names
     report = run(project, *names, "torch.ops.quantized_decomposed.quantize_per_tensor")
     assert (report["has_compiler"], report["is_right"]) == (False, True)
+    assert (report["is_freed"], report["starts"], report["saved"]) == (True, 1, 1)
     # A build raises the recursion limit.
     assert report["depth"] >= 3000
 

@@ -6,8 +6,9 @@ import inspect
 import json
 import pkgutil
 import shutil
+from collections import OrderedDict, deque
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import MappingProxyType, ModuleType, SimpleNamespace
 
 import pytest
 from harness import result, warnings
@@ -147,6 +148,21 @@ def test_untraced_code_that_reaches_a_value_has_another_key_when_it_changes():
 
     pairs = {text: [reach(make(text, k)) for k in (0, 1)] for text in PAIRS}
     assert [text for text, (one, other) in pairs.items() if one == other and not one.unknown] == []
+
+
+def test_describing_a_value_runs_none_of_its_methods():
+    from shapewise.torch._features.stored_code import _describe, _reach
+
+    ran = []
+    names = "iter getitem getattr getstate reduce getnewargs len repr str call"
+    methods = [*(f"__{it}__" for it in names.split()), "items", "keys", "uuid"]
+    members = {name: lambda *_, name=name: ran.append(name) for name in methods}
+    bases = (object, list, tuple, set, frozenset, dict, OrderedDict, deque, int, str)
+    values = [type("Odd", (base,), members)() for base in bases]
+    values.append(type("Slotted", (), members | {"__slots__": ["unset"]})())
+    for value in (*values, MappingProxyType(values[0]), MappingProxyType(values[5])):
+        _describe.Describer().exactly(value), _reach.of(value)
+    assert ran == []
 
 
 def test_comments_and_lines_are_no_edit_and_all_else_is(tmp_path, monkeypatch):

@@ -110,6 +110,14 @@ def named(names: Set[str]) -> Iterator[str]:
                 yield f"{name} {value}"
 
 
+def objects_in_tracers_settings() -> list[tuple[str, Any]]:
+    """The tracer asks with no guard whether what it meets is one of these. Each has its setting."""
+    config, names = next(it for it in _configs() if it[0] is torch._dynamo.config)
+    values = ((name, getattr(config, name)) for name, _ in names)
+    tables = (it for it in values if isinstance(it[1], set | frozenset | list | tuple | dict))
+    return [(name, it) for name, table in tables for it in table if callable(it)]
+
+
 def tracer_settings() -> Iterator[tuple[str, Any]]:
     """Those whose whole effect shows in the ATen graph."""
     yield "the hooks on all modules", [len(getattr(nn_module, f"_global{it}")) for it in _HOOKS]
@@ -119,6 +127,10 @@ def tracer_settings() -> Iterator[tuple[str, Any]]:
     yield "the fallback of vmap", torch._C._functorch._is_vmap_fallback_enabled()
     yield "the replay of views", torch._C._is_view_replay_enabled()
     yield "the detection of anomalies", torch.is_anomaly_enabled()
+    switches = (it for it in vars(torch.utils.checkpoint).items() if type(it[1]) is bool)
+    yield "the switches of checkpoints", repr(sorted(switches))
+    allowed = torch._C._autograd._saved_tensors_hooks_is_enabled()
+    yield "hooks on saved tensors", "allowed" if allowed else "forbidden"
     ignored = torch.utils.checkpoint.SAC_IGNORED_OPS
     yield "SAC_IGNORED_OPS", repr(sorted(it for it in map(str, ignored) if it.startswith("aten.")))
     yield "the default dtypes of NumPy's functions", _numpy_dtypes()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch._library import custom_ops, simple_registry
+from torch._library import simple_registry
 from torch.utils._ordered_set import OrderedSet
 
 from . import extensions, scans, state
@@ -24,7 +24,7 @@ _OTHER_TABLES = re.compile(
 
 
 class Hidden(NamedTuple):
-    """Stands for a kernel that the compiler may run, and that cannot be described."""
+    """Stands for what the compiler may run or read, and that cannot be described."""
 
     what: str
 
@@ -40,7 +40,7 @@ def of(target: Any) -> Iterator[Any]:
         yield list(entry.torch_dispatch_rules._data.values())
         yield state.python_kernels(it)
         yield [x in torch.fx.node._side_effectful_functions for x in (it, it.overloadpacket)]
-        definition = custom_ops.OPDEFS.get(it.name().partition(".")[0])
+        definition = state.definition_of(it.name())
         # Inductor runs its body on constants.
         is_folded = torch.Tag.pointwise in it.tags
         if definition is not None:
@@ -59,7 +59,7 @@ def of(target: Any) -> Iterator[Any]:
 def formulas(target: Any) -> Iterator[Any]:
     """Its fake kernel and its gradient formula."""
     for it in state.overloads(target):
-        if (definition := custom_ops.OPDEFS.get(it.name().partition(".")[0])) is not None:
+        if (definition := state.definition_of(it.name())) is not None:
             yield from (definition._abstract_fn, definition._backward_fn)
             yield definition._setup_context_fn
         else:

@@ -46,6 +46,8 @@ class Extension(NamedTuple):
     operator: Any
     # Whether it has run by the time that Inductor gets its graph.
     shows_in_aten: bool
+    # Whether it is handed a graph's nodes.
+    is_pass: bool = False
 
 
 class Table(NamedTuple):
@@ -125,7 +127,8 @@ def found() -> Iterator[Extension]:
         loaded = vars(sys.modules[module]) if module in sys.modules else {}
         for name, kind in (it for it in names.items() if it[0] in loaded):
             for operator, it in scans.items(loaded[name], loaded[name], _is_added_rule):
-                yield Extension(f"the {kind} of {operator}", it, operator, kind != "lowering")
+                is_late = kind == "lowering"
+                yield Extension(f"the {kind} of {operator}", it, operator, not is_late, is_late)
     yield from _layout_constraints()
     yield from _no_ops()
     yield from _python_kernels()
@@ -158,7 +161,7 @@ def is_added_operator(operator: Any) -> bool:
 
 def _is_defined_by_others(operator: Any) -> bool:
     name = state.overloads(operator)[0].name()
-    if (definition := torch._library.custom_ops.OPDEFS.get(name.partition(".")[0])) is not None:
+    if (definition := state.definition_of(name)) is not None:
         return is_added(definition._init_fn)
     path = re.search(r"(?m)^debug: registered at (.*?\.py):", torch._C._dispatch_dump(name))
     return path is not None and layers.is_added_file(path[1])
@@ -317,4 +320,4 @@ def _patterns(name: str, module: ModuleType) -> Iterator[Extension]:
                 if added := [it for part in parts for it in scans.added_within(part)]:
                     title = f"the pattern {getattr(added[0], '__qualname__', '')}"
                     whole = [added, entry.pattern, name, label, place, *map(layers.outline, parts)]
-                    yield Extension(title, whole, None, name.endswith(".pre_grad"))
+                    yield Extension(title, whole, None, name.endswith(".pre_grad"), is_pass=True)

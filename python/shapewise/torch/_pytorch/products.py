@@ -22,9 +22,9 @@ from typing import Any, NamedTuple
 
 import torch
 import torch._inductor.config
-from torch.compiler._cache import CacheArtifactFactory
+from torch.compiler._cache import CacheArtifactFactory, CacheArtifactManager
 
-from . import libraries, patching, startup
+from . import libraries, patching, startup, state
 from .patching import Feature, Original
 
 _GRAPH, _WRAPPERS, TUNING = "inductor", "aot_autograd", "autotune"
@@ -53,7 +53,7 @@ class Called(NamedTuple):
 
     @classmethod
     def of(cls, space: str, name: str) -> "Called":
-        definition = torch._library.custom_ops.OPDEFS.get(f"{space}::{name}")
+        definition = state.definition_of(f"{space}::{name}")
         module = str(getattr(getattr(definition, "_init_fn", None), "__module__", ""))
         return cls(space, name, module if module.startswith("torch.") else startup.COMPILER)
 
@@ -242,6 +242,9 @@ def load(parts: Parts, options: Mapping[str, Any]) -> Callable[..., Any]:
     patching.turn_on(Feature.STORED_LIBRARIES)
     _settle(parts)
     entry = pickle.loads(parts.wrappers or b"")
+    for key, content in parts.graphs.items():
+        # The program may call `save_cache_artifacts`.
+        CacheArtifactManager.record_artifact(_GRAPH, key, content)
 
     def loader(stock: Any, bundled: Any, *names: str) -> Any:
         if not hasattr(stock, "fx_graph_cache_info"):

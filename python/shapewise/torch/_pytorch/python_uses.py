@@ -268,6 +268,7 @@ def reads_recursion_limit(translator: Any, function: Any) -> bool:
 
 
 def _realized(function: Any) -> Any:
+    """Builds a lazy variable, as the call of it is about to."""
     try:
         return function.realize()
     except Exception:  # The tracer is about to meet the same error.

@@ -145,6 +145,11 @@ def operator_of(value: Any) -> Any:
     return value._opoverload if issubclass(type(value), torch.library.CustomOpDef) else None
 
 
+def definition_of(name: str) -> Any:
+    """The other way round, from the name of an operator or of an overload."""
+    return torch._library.custom_ops.OPDEFS.get(name.partition(".")[0])
+
+
 def custom_operators_among(names: set[str]) -> list[Any]:
     """Those that code with these names could find in `torch.ops`."""
     spaces = sorted(names & {*torch.ops._dir} - _OWN_OPERATORS) if "ops" in names else []
@@ -207,7 +212,7 @@ def hides_traced_kernel(operator: Any, keys: Iterable[str]) -> bool:
     family = operator if is_operator_family(operator) else getattr(operator, "overloadpacket", None)
     if family is None or not foreign_operator(operator):
         return False
-    if family._qualified_op_name in torch._library.custom_ops.OPDEFS:
+    if definition_of(family._qualified_op_name) is not None:
         return False
     return any(has_kernel(family, key) for key in keys)
 

@@ -1,19 +1,22 @@
 """Whose code a value belongs to, which decides how far untraced code is followed and trusted."""
 
+import contextlib
 import enum
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from ..._pytorch import layers
+from ..._pytorch import layers, origins, untraced
+from . import _outside, _parts
 
 # The parts of Python's library whose functions read nothing but their arguments.
 PURE = {"abc", "argparse", "builtins", "collections", "contextlib", "copy", "dataclasses", "enum"}
 PURE |= {"functools", "itertools", "logging", "math", "operator", "re", "types", "typing"}
 PURE |= {"warnings", "hashlib", "weakref", "fractions", "string", "numbers", "heapq", "bisect"}
 # The parts that a package may use too, as most do for locks, messages and checks of releases.
-USUAL = {"sys", "importlib", "inspect", "traceback", "thread", "threading", "contextvars", "json"}
-USUAL |= {"textwrap", "pprint", "struct", "future__"}
+_USUAL = {"sys", "importlib", "inspect", "traceback", "thread", "threading", "contextvars", "json"}
+_USUAL |= {"textwrap", "pprint", "struct", "future__"}
 # The settings of these are in every key.
 KNOWN = ("torch", "triton", "shapewise")
 
@@ -27,6 +30,70 @@ class Author(enum.Enum):
     PACKAGE = enum.auto()
     # It may use only the listed parts of PyTorch.
     PROGRAM = enum.auto()
+
+
+class Trust:
+    """During a walk: whose code has led here, and the first thing that no description covers."""
+
+    def __init__(self, enters_packages: bool) -> None:
+        self.enters_packages, self.author = enters_packages, Author.RELEASE
+        self.unknown: str | None = None
+        #: A pass with a `uuid()` says for itself what else it depends on.
+        self.is_within_uuid = False
+
+    @property
+    def is_within_program(self) -> bool:
+        return self.author is Author.PROGRAM
+
+    @contextlib.contextmanager
+    def within(self, author: Author) -> Iterator[None]:
+        outer, self.author = self.author, author
+        yield
+        self.author = outer
+
+    def enters(self, module: Any) -> bool:
+        package = str(getattr(module, "__dict__", {}).get("__name__")).partition(".")[0]
+        is_known = package in (*KNOWN, *origins.DEPENDENCIES) or package in sys.stdlib_module_names
+        return is_of_program(module) or (self.enters_packages and not is_known)
+
+    def author_of(self, module: Any) -> Author:
+        if is_of_program(module):
+            return Author.PROGRAM
+        return Author.PACKAGE if self.enters(module) else Author.RELEASE
+
+    def leaves_out(self, what: str) -> None:
+        if not self.is_within_uuid:
+            self.unknown = self.unknown or what
+
+    def lacks(self, what: str) -> None:
+        """For what has no contents to show, such as a lock or a native object. Nearly every
+        package can reach some, and its version stands for them."""
+        if self.author is not Author.PACKAGE:
+            self.leaves_out(what)
+
+    def require_listed(self, path: str) -> None:
+        if self.is_within_program and untraced.is_refused(path):
+            self.leaves_out(path)
+
+    def name_of(self, value: Any) -> str:
+        """Of a function or a class, which may be one that no name can stand for."""
+        if _outside.is_reader(path := f"{value.__module__}.{value.__qualname__}"):
+            self.leaves_out(path)
+        self.require_listed(path)
+        # A result's metadata is unpickled by these names.
+        return f"{value.__qualname__} {_parts.is_under_its_name(value)}"
+
+    def version_of(self, module: object, *, is_whole: bool = False) -> str:
+        """It stands for an installed package. `is_whole` is for the module itself, as against
+        something that was taken out of it."""
+        name = str(module).partition(".")[0]
+        is_pythons = name in sys.stdlib_module_names
+        if is_pythons and name.lstrip("_") not in PURE:
+            # Each use of `os` is judged where the code makes it.
+            is_usual = name.lstrip("_") in _USUAL or (is_whole and name == "os")
+            (self.lacks if is_usual else self.leaves_out)(f"the module {module}")
+        package = None if is_pythons else sys.modules.get(name)
+        return f"{module} {getattr(package, '__dict__', {}).get('__version__', '')}"
 
 
 def module_of(kind: type) -> ModuleType | None:

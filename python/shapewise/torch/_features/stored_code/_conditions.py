@@ -137,7 +137,8 @@ class Scope(dict[str, Any]):
         self._aliases, self._held = conditions.aliases, conditions.held
         for name in (*self._aliases, *self._held):
             self.pop(name, None)
-        self.read = sources.Values(frame, self, {*conditions.fallbacks})
+        # A cycle would keep the call's inputs alive.
+        self.read = sources.Values(frame, weakref.proxy(self), {*conditions.fallbacks})
         #: The objects that the conditions have described, once they have held.
         self.met: list[Any] = []
 

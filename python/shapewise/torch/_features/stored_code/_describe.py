@@ -12,11 +12,9 @@ import copyreg
 import dataclasses
 import enum
 import functools
-import gc
 import importlib.metadata
 import importlib.util
 import inspect
-import logging
 import random
 import re
 import sys
@@ -27,24 +25,32 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
-from torch.utils._ordered_set import OrderedSet
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import layers, state, triton_kernels
 from ._bytecode import Names, code_digest, comes_with_releases, nested, new_globals, odd_builtins
 from ._kinds import (
+    ATOMS,
+    CACHED,
+    COLLECTIONS,
+    WRAPPERS,
     attributes,
+    behind,
     beside_contents,
     can_change,
     has_state,
+    has_uuid,
     is_its_repr,
     is_of_ranks,
     is_opaque,
     is_plain,
     items_of,
+    members_of,
     parts_of_annotation,
+    state_of,
     text_of,
+    text_of_atom,
     value_of,
 )
 from ._reasons import NotStorable
@@ -60,29 +66,11 @@ _NATIVE = (
     types.MemberDescriptorType,
 )
 _METHODS = (FunctionType, staticmethod, classmethod, functools.partial)
-_ATOMS = (int, float, complex, str, bytes, bytearray)
 _SHOWN_IN_PART = (tuple, list, dict, set, frozenset, collections.deque)
-_CACHED = type(functools.cache(len))
 # The tracer runs the special methods of these in place of tracing them.
 _RUN_NATIVELY = (type, enum.Enum, int, float, str)
 _RUN_FOR_A_CLASS = ("__class_getitem__", "__subclasshook__")
 _OF_ENUMS = ("_missing_", "_boundary_", "_flag_mask_", "_all_bits_", "_numeric_repr_")
-# Each is no more than these attributes.
-_WRAPPERS: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    property: ("fget", "fset", "fdel", "__doc__"),
-    functools.partial: ("func", "args", "keywords"),
-    functools.partialmethod: ("func", "args", "keywords"),
-    functools.cached_property: ("func",),
-    _CACHED: ("__wrapped__",),
-    slice: ("start", "stop", "step"),
-    re.Pattern: ("pattern", "flags"),
-    re.Match: ("re", "string", "regs", "pos", "endpos"),
-    logging.Logger: ("name",),
-    contextvars.ContextVar: ("name",),
-}
 # They are filled in lazily, or say where and how the class was written.
 _NO_BEARING = re.compile(
     r"__(dict|weakref|doc|annotat\w+|slotnames|firstlineno|static_attributes)__"
@@ -251,11 +239,10 @@ class Describer:
             return
         if issubclass(kind, _SHOWN_IN_PART) or is_its_repr(value):
             yield from map(self.loosely, beside_contents(value))
-        if issubclass(kind, _ATOMS):
-            plain = next(it for it in kind.__mro__ if it.__module__ == "builtins")
-            yield vars(plain)["__repr__"](value)
-        if kind in _WRAPPERS:
-            yield from (self.loosely(getattr(value, name)) for name in _WRAPPERS[kind])
+        if issubclass(kind, ATOMS):
+            yield text_of_atom(value)
+        if kind in WRAPPERS:
+            yield from (self.loosely(getattr(value, name)) for name in WRAPPERS[kind])
             if kind is contextvars.ContextVar:
                 yield str(value_of(value) is not ...)
         elif issubclass(kind, _NATIVE):
@@ -264,21 +251,22 @@ class Describer:
             yield from self._reading(value)
         elif issubclass(kind, enum.Enum):
             yield from (str(value._name_), self.exactly(value._value_))
-        elif issubclass(kind, dict | types.MappingProxyType):
-            wrapped = gc.get_referents(value) if kind is types.MappingProxyType else ()
-            yield from (self.loosely(type(it)) for it in wrapped)
+        elif kind is types.MappingProxyType:
+            is_dict = issubclass(type(mapping := behind(value)), dict)
+            yield describe(mapping) if is_dict else self.exactly(mapping)
+        elif issubclass(kind, dict):
             yield from (describe(part) for item in items_of(value) for part in item)
-        elif issubclass(kind, tuple | list | collections.deque | type({}.keys()) | OrderedSet):
-            yield from map(describe, list(value))
+        elif issubclass(kind, COLLECTIONS) and not issubclass(kind, set | frozenset):
+            yield from map(describe, members_of(value))
         elif issubclass(kind, set | frozenset):
             # The order of a set differs between processes, so no member may depend on another.
-            apart = ((Describer(self._names), it) for it in value)
+            apart = ((Describer(self._names), it) for it in members_of(value))
             members = [(describer._describe(it, is_exact), describer) for describer, it in apart]
             for digest, describer in sorted(members, key=lambda it: it[0]):
                 # Two functions or classes can be alike, and only one of them in the set.
                 named = (it for it in describer.met if issubclass(type(it), FunctionType | type))
                 yield from (digest, *map(self.number, named))
-        elif issubclass(kind, _ATOMS):
+        elif issubclass(kind, ATOMS):
             return
         elif is_its_repr(value):
             yield repr(value)
@@ -298,7 +286,7 @@ class Describer:
                 yield from new_globals(value.gi_code, frame.f_globals, self._names.unbound)
                 yield self.exactly(sorted(frame.f_locals.items()))
         elif issubclass(kind, weakref.ref):
-            yield self.loosely(value())
+            yield self.loosely(weakref.ref.__call__(value))
         elif is_of_ranks(kind):
             self.has_rank = True
             yield repr((state.process_groups(with_rank=True), getattr(value, "group_name", "")))
@@ -316,18 +304,15 @@ class Describer:
             yield repr([*state.tensor_traits(value), value.shape, value.stride()])
         elif kind.__module__.partition(".")[0] == "numpy" and not hasattr(value, "__len__"):
             yield repr(value)
-        elif callable(getattr(kind, "uuid", None)):
-            # A pass of the user's for Inductor, which says for itself what it depends on.
+        elif has_uuid(kind):
             yield repr(value.uuid())
         elif hasattr(kind, "__members__") or kind is torch._C.DispatchKeySet:
             yield str(value)
         elif not issubclass(kind, torch.nn.Module | torch.optim.Optimizer):
             # The tracer reads the attributes of those two through sources.
-            try:
-                reduced = object.__reduce_ex__(value, 2)
-            except Exception:
-                raise NotStorable(f"it depends on a {kind.__name__}, which has no name") from None
-            yield self.exactly(reduced if type(reduced) is str else reduced[1:3])
+            if (held := state_of(value)) is None:
+                raise NotStorable(f"it depends on a {kind.__name__}, which has no name")
+            yield self.exactly(held)
 
     def _reading(self, function: Any) -> Iterator[str]:
         """What a function of PyTorch's reads of the process, where Dynamo compiles that in."""
@@ -353,7 +338,7 @@ def _mark(value: Any) -> Any:
 def _has_cache(member: Any) -> bool:
     function = member.__func__ if type(member) in (staticmethod, classmethod) else member
     found = list(layers.of(function))
-    return any(type(it) is _CACHED for it in found) and layers.is_added(found[-1])
+    return any(type(it) is CACHED for it in found) and layers.is_added(found[-1])
 
 
 def refuse_if_unrepeatable(value: Any) -> None:
@@ -368,10 +353,6 @@ def refuse_if_unrepeatable(value: Any) -> None:
         raise NotStorable(
             "it draws from Python's random generator, whose state is this process's", Cure.MoveOut
         )
-
-
-def is_wrapper(value: Any) -> bool:
-    return type(value) in _WRAPPERS
 
 
 def _module_name(name: object) -> str:

@@ -6,21 +6,48 @@ import contextvars
 import datetime
 import decimal
 import functools
+import gc
+import logging
 import math
+import re
 import threading
 import types
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils._ordered_set import OrderedSet
 
-from ..._pytorch import state
+from ..._pytorch import layers, state
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
 _PLAIN |= {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 # The tracer compares these by their values, with a guard on their types alone.
 COMPARED = (datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, decimal.Decimal)
+ATOMS = (int, float, complex, str, bytes, bytearray)
+_KEYS: type = type({}.keys())
+COLLECTIONS: tuple[type, ...] = (tuple, list, collections.deque, _KEYS, OrderedSet, set, frozenset)
+# An object of these is no more than its attributes.
+_ONLY_HOLD = (object, types.SimpleNamespace, threading.local)
+_PICKLING = ("__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__", "__getattr__")
+CACHED = type(functools.cache(len))
+# Each is no more than these attributes.
+WRAPPERS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset", "fdel", "__doc__"),
+    functools.partial: ("func", "args", "keywords"),
+    functools.partialmethod: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    CACHED: ("__wrapped__",),
+    slice: ("start", "stop", "step"),
+    re.Pattern: ("pattern", "flags"),
+    re.Match: ("re", "string", "regs", "pos", "endpos"),
+    logging.Logger: ("name",),
+    contextvars.ContextVar: ("name",),
+}
 
 
 def text_of(plain: Any) -> str:
@@ -30,11 +57,16 @@ def text_of(plain: Any) -> str:
     return hex(plain) if type(plain) is int else repr(plain)
 
 
+def text_of_atom(value: Any) -> str:
+    """Of one of `ATOMS`, whatever its subclass would show."""
+    plain = next(it for it in type(value).__mro__ if it.__module__ == "builtins")
+    return str(vars(plain)["__repr__"](value))
+
+
 def beside_contents(value: Any) -> Iterator[Any]:
     """Its own attributes, and its fields in C, such as a deque's `maxlen`."""
     kind: Any = type(value)
-    if own := attributes(value):
-        yield from (part for item in own.items() for part in item)
+    yield from (part for item in attributes(value).items() for part in item)
     for field in _native_fields(kind):
         with contextlib.suppress(Exception):
             # A number's `real` is a number again.
@@ -66,9 +98,11 @@ def is_opaque(value: Any) -> bool:
     kind = type(value)
     if is_plain(value) or issubclass(kind, torch.Tensor):
         return False
-    native = (it for it in kind.__mro__ if not can_change(it) or "pybind11" in it.__name__)
-    holds_attributes = (object, types.SimpleNamespace, threading.local)
-    return not kind.__dictoffset__ or next(native) not in holds_attributes
+    return not kind.__dictoffset__ or _native_base(kind) not in _ONLY_HOLD
+
+
+def _native_base(kind: type) -> type:
+    return next(it for it in kind.__mro__ if not can_change(it) or "pybind11" in it.__name__)
 
 
 def items_of(mapping: Any) -> list[tuple[Any, Any]]:
@@ -77,6 +111,49 @@ def items_of(mapping: Any) -> list[tuple[Any, Any]]:
         if issubclass(type(mapping), kind):
             return list(kind.items(mapping))
     return list(mapping.items())
+
+
+def members_of(collection: Any) -> list[Any]:
+    """The same for one of `COLLECTIONS`."""
+    kind: Any = next(it for it in COLLECTIONS if issubclass(type(collection), it))
+    return list(kind.__iter__(collection) if can_change(type(collection)) else collection)
+
+
+def behind(proxy: Any) -> Any:
+    """The mapping that a `MappingProxyType` shows."""
+    return gc.get_referents(proxy)[0]
+
+
+def has_slots(kind: type) -> bool:
+    return any(vars(it).get("__slots__") for it in kind.__mro__)
+
+
+def slots(value: Any) -> Iterator[Any]:
+    """The name and the value of each that is set."""
+    for base in (it for it in type(value).__mro__ if "__slots__" in vars(it)):
+        for name, slot in vars(base).items():
+            with contextlib.suppress(AttributeError):
+                is_slot = type(slot) is types.MemberDescriptorType
+                yield from (name, slot.__get__(value)) if is_slot else ()
+
+
+def state_of(value: Any) -> Any:
+    """All that an object holds, or `None` if it does not tell. Its pickle shows that, unless its
+    class has methods of its own for pickles, which may write, or leave something out."""
+    bases = type(value).__mro__
+    hooks = (vars(base).get(name) for base in bases for name in _PICKLING)
+    if any(type(it) is types.FunctionType and layers.is_added(it) for it in hooks):
+        return (own(value), [*slots(value)]) if _native_base(bases[0]) in _ONLY_HOLD else None
+    try:
+        reduced = object.__reduce_ex__(value, 2)
+    except Exception:
+        return None
+    return reduced if type(reduced) is str else reduced[1:3]
+
+
+def has_uuid(kind: type) -> bool:
+    """Whether it is a pass or the like, which tells Inductor for itself what it depends on."""
+    return any("uuid" in vars(it) for it in kind.__mro__ if it.__module__.startswith("torch."))
 
 
 def can_change(kind: type) -> bool:
@@ -118,3 +195,10 @@ def attributes(value: Any) -> Any:
         return object.__getattribute__(value, "__dict__")
     except AttributeError:
         return {}
+
+
+def own(value: Any) -> Any:
+    """Its attributes, as this thread sees them."""
+    if issubclass(type(value), threading.local):
+        return threading.local.__getattribute__(value, "__dict__")
+    return attributes(value)

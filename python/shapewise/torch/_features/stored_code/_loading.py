@@ -46,8 +46,9 @@ class Candidate:
 
     def _prepare(self, used: Optimizer, undo: contextlib.ExitStack) -> None:
         optimizer, name = None, _reasons.name_of(used.source.name)
+        scope = Scope(self._call.frame, self.head.conditions)
         with contextlib.suppress(LookupError, AttributeError):
-            optimizer = Scope(self._call.frame, self.head.conditions).read(used.source)
+            optimizer = scope.read(used.source)
         if not isinstance(optimizer, torch.optim.Optimizer) or (
             used.starts and not optimizers.can_start_again(optimizer)
         ):

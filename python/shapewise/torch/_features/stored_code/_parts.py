@@ -18,7 +18,7 @@ import torch
 
 from ..._pytorch import layers
 from ._bytecode import nested
-from ._kinds import attributes, is_plain
+from ._kinds import attributes, has_slots, is_plain
 
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
 _ADDITION = re.compile(
@@ -99,7 +99,7 @@ def _is_mutable(value: Any) -> bool:
     if issubclass(kind, type | FunctionType | ModuleType | enum.Enum | torch.Tensor):
         return False
     is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-    return kind in (list, set) or (bool(kind.__dictoffset__ or slots_of(kind)) and not is_frozen)
+    return kind in (list, set) or (bool(kind.__dictoffset__ or has_slots(kind)) and not is_frozen)
 
 
 def as_read(code: types.CodeType, name: str, value: Any) -> Any:
@@ -122,11 +122,6 @@ def _uses(code: types.CodeType, name: str) -> str:
         elif it.opname not in ("COPY", "SWAP", "EXTENDED_ARG"):
             words.append(it.opname)
     return " ".join([*words, ""])
-
-
-def slots_of(kind: type) -> list[str]:
-    members = vars(kind).items() if "__slots__" in vars(kind) else ()
-    return [name for name, it in members if type(it) is types.MemberDescriptorType]
 
 
 def registered_with(kind: type) -> list[type]:

@@ -8,7 +8,6 @@ import builtins
 import enum
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, WrapperDescriptorType
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ import torch
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import inputs, state
+from ..._pytorch import configuration, inputs, state
 from ..._pytorch.constants import Constants
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING, Call, Trace
@@ -128,6 +127,9 @@ def record(
         if len(waiting) == len(pending):
             break
         pending = waiting
+    if named := _named_in_settings(describer):
+        change = "a setting of the tracer names another function or class"
+        questions["named"] = Question("named", (), long_digest(named), change)
     if refusal := next((it.refusal for it in waiting if it.refusal), None):
         raise NotStorable(refusal, Cure.MoveOut)
     return list(questions.values())
@@ -222,7 +224,7 @@ def _of_call(ask: str, call: Call) -> _Pending:
 def _attributes(
     describer: Describer, value: Any, names: list[str], is_unguarded: bool, is_listed: bool
 ) -> list[str]:
-    kind, own = type(value), _own(value)
+    kind, own = type(value), _kinds.own(value)
     if issubclass(kind, type):
         # Its description has the members.
         parts = [describer.loosely(value)]
@@ -246,7 +248,7 @@ def _attributes(
         # Dynamo adds globals of its own.
         parts.append(repr([it for it in own if not (is_module and it.startswith("__"))]))
         parts += _members_of(kind)
-    is_data = not (callable(value) or issubclass(kind, ModuleType) or _describe.is_wrapper(value))
+    is_data = not (callable(value) or issubclass(kind, ModuleType) or kind in _kinds.WRAPPERS)
     if is_unguarded and is_data:
         parts.append(describer.loosely({k: v for k, v in own.items() if k != "_inverted_"}))
     return parts
@@ -258,12 +260,6 @@ def _members_of(kind: type) -> list[str]:
 
 def _label(kind: type, name: str) -> Any:
     return vars(kind).get(name) if name == "__annotations__" else type.__getattribute__(kind, name)
-
-
-def _own(value: Any) -> Any:
-    if issubclass(type(value), threading.local):
-        return threading.local.__getattribute__(value, "__dict__")
-    return _kinds.attributes(value)
 
 
 def _find(value: Any, name: str, own: Any) -> Any:
@@ -326,6 +322,15 @@ def _builtins(describer: Describer, names: list[str]) -> list[str]:
     return ["" if callable(it) else describer.loosely(it) for it in found]
 
 
+def _named_in_settings(describer: Describer) -> list[str]:
+    """Which of the frame's objects they are, where the settings say only what they are like."""
+    lines = []
+    for setting, it in configuration.objects_in_tracers_settings():
+        parts = (it.__self__, it.__func__) if type(it) is MethodType else (it,)
+        lines.append(f"{setting} {[describer.places.get(id(part)) for part in parts]}")
+    return sorted(lines)
+
+
 def _inputs(_: Describer, tensors: list[Any], needs: inputs.Needs) -> list[str]:
     return [repr(inputs.facts(tensors, needs))]
 
@@ -340,6 +345,7 @@ _ASKS: dict[str, Callable[..., list[str]]] = {
     "operators": lambda _, path, names: [repr(state.operators_in(path, names))],
     "reach": lambda _, value: [_reach.of(value, differentiates=True).digest],
     "inputs": _inputs,
+    "named": _named_in_settings,
     "seed": lambda _: [os.environ.get("PYTHONHASHSEED", "")],
     "settings": _settings_now,
 }

@@ -131,6 +131,20 @@ class _Pickler(pickle.Pickler):
         )
 
 
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, content: bytes, added: Sequence[str], met: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(content))
+        self._added, self._met = added, met
+
+    def persistent_load(self, key: Any) -> Any:
+        return self._added[key] if type(key) is int else self._met[key[0]]
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module not in sys.modules and not _is_standard_package(module):
+            raise Mismatch(f"it names {module}, which is not loaded yet", 2)
+        return super().find_class(module, name)
+
+
 def _is_standard(value: Any) -> bool:
     """Whether a class, function or module has the same meaning under its name in every process."""
     if not isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType | enum.Enum):
@@ -204,15 +218,4 @@ class Packed:
         return pickle.loads(self._outline)  # type: ignore[no-any-return]
 
     def _read(self, content: bytes, met: Sequence[Any]) -> Any:
-        names = self._names
-
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, key: Any) -> Any:
-                return names[key] if type(key) is int else met[key[0]]
-
-            def find_class(self, module: str, name: str) -> Any:
-                if module not in sys.modules and not _is_standard_package(module):
-                    raise Mismatch(f"it names {module}, which is not loaded yet", 2)
-                return super().find_class(module, name)
-
-        return Unpickler(io.BytesIO(content)).load()
+        return _Unpickler(content, self._names, met).load()

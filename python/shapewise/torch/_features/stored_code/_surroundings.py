@@ -71,10 +71,9 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
                 yield _Entry(title, Reach(Describer().exactly(value)))
             except NotStorable:
                 yield _Entry(title, Reach("", "an object with no name"), shows_in_aten=True)
-    for title, value, operator, shows_in_aten in extensions.found():
+    for title, value, operator, shows_in_aten, is_pass in extensions.found():
         is_custom = state.is_operator(operator) and state.foreign_operator(operator)
         if not is_custom or operator in operators:
-            is_pass = title.startswith(("the pattern", "the lowering"))
             walk = _reach.of_pass if is_pass else _reach.of
             yield _Entry(title, walk(value, differentiates=shows_in_aten), shows_in_aten)
         elif not shows_in_aten and replacements.holds_program_code(value):
