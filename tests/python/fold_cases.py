@@ -1,5 +1,6 @@
 """What the tracer computes with Python's own functions. Each case changes the answer by `K`."""
 
+import abc
 import codecs
 import collections
 import datetime
@@ -346,3 +347,34 @@ def setting_that_a_callback_makes():
 def switch_of_checkpoints():
     with torch.utils.checkpoint.set_checkpoint_debug_enabled(K == 3):
         return gives(lambda x: x[:1], X[:1])
+
+
+@case
+def later_layer_of_a_region():
+    class Layer(torch.nn.Module):
+        size = 2
+
+        @torch.compiler.nested_compile_region
+        def forward(self, x):
+            return x.split(self.size)[0].repeat(2)[:4].clone()
+
+    first, second = layers = Layer(), Layer()
+    first.size, second.size = 2, K
+    model = torch.nn.Sequential(*layers)
+    return gives(lambda x: model(x), model(X))
+
+
+@case
+def abstract_class_that_a_tree_map_goes_by():
+    judge = abc.ABCMeta("Judge", (), {})
+    if K == 3:
+        judge.register(torch.Tensor)
+    cut = torch.utils._pytree.tree_map_only
+    return gives(lambda x: cut(judge, lambda it: it[:3], [x])[0], X[: 6 - K])
+
+
+@refused
+def branch_on_real_inputs():
+    with torch._functorch.config.patch(fake_tensor_propagate_real_tensors=True):
+        branch = lambda x: x[:2] if x[1].item() == 2 else x[:3]  # noqa: E731
+        return gives(branch, (X * K)[:K], X * K, fullgraph=True)

@@ -257,3 +257,57 @@ def operator_that_is_dropped():
     if K == 2:
         post_grad.register_noop_decomp(double)(lambda x: True)
     return gives(lambda x: double(x + 1) + 1, (X + 1) * (K - 1) + 1)
+
+
+def in_place_of_relu(replacement):
+    def swap(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.relu):
+            node.target = replacement
+
+    options = {"pre_grad_custom_pass": swap}
+    return torch.compile(apart(lambda x: torch.relu(x)), options=options)(X)
+
+
+@case
+def autocast_rule_of_what_a_pass_inserts():
+    schema = "(Tensor x) -> Tensor"
+    cast = torch.library.custom_op("cases::cast", torch.clone, mutates_args=(), schema=schema)
+    cast.register_fake(torch.empty_like)
+    cast.register_autocast("cpu", dtype := torch.half if K == 2 else torch.bfloat16)
+    with torch.autocast("cpu"):
+        return in_place_of_relu(torch.ops.cases.cast.default).dtype == dtype
+
+
+@refused
+def meta_kernel_of_what_a_pass_inserts():
+    cut = operator("meta_cut", CPU=lambda x: x[:K].clone(), Meta=lambda x: x.new_empty(K))
+    return len(in_place_of_relu(cut.default)) == K
+
+
+@case
+def autocast_rule_in_a_backward_pass():
+    scale = operator("cast_scale", CPU=lambda x: x * 1.001, Meta=torch.empty_like)
+    dtype = torch.half if K == 2 else torch.bfloat16
+    torch.library.register_autocast(scale.default, "cpu", dtype, lib=LIBRARY)
+
+    class Scaling(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, slope: scale(slope))
+
+    def in_float(x):
+        with torch.autocast("cpu", enabled=False):
+            return Scaling.apply(x)
+
+    with torch.autocast("cpu"):
+        result = torch.compile(in_float)(x := X.clone().requires_grad_())
+    result.backward(X)
+    return torch.equal(x.grad, (X.to(dtype) * 1.001).float())
+
+
+@case
+def formula_whose_input_is_then_detached():
+    copy = operator("detached", CPU=torch.clone, Meta=torch.empty_like)
+    torch.library.register_autograd(copy.default, lambda _, slope: slope * K, lib=LIBRARY)
+    step = torch.compile(lambda x: (copy(state := x.clone()), state.detach_()))
+    step(x := X.clone().requires_grad_())[0].backward(X)
+    return torch.equal(x.grad, X * K)

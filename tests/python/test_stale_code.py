@@ -60,6 +60,12 @@ def test_every_function_that_is_observed_exists():
             assert name in known
 
 
+def test_every_place_where_the_tracer_reads_a_source_for_itself_is_observed():
+    readers = {it.co_qualname for it in tracers_code() if "get_value" in it.co_names}
+    # The second builds a variable of what it reads, and the third has a method of that name.
+    assert readers == {"is_reusable", "stamp_out_subgraph", "DynamoTritonHOPifier"}
+
+
 def test_all_that_a_fake_tensor_takes_from_an_input_is_accounted_for():
     from torch._subclasses.meta_utils import MetaTensorDesc
 

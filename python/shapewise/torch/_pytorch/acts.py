@@ -41,7 +41,7 @@ GUARDED = """
     GradInplaceRequiresGradCtxManagerVariable GradModeVariable HintsWrapperHigherOrderVariable
     IgnoredFunctionVariable InferenceModeVariable InlineAsmElementwiseHigherOrderVariable
     InspectSignatureVariable IntBuiltinVariable IntConstantVariable
-    InvokeSubgraphHigherOrderVariable IterBuiltinVariable IteratorVariable ItertoolsVariable
+    IterBuiltinVariable IteratorVariable ItertoolsVariable
     JvpIncrementNestingCtxManagerVariable LambdaVariable LazyConstantVariable LazyVariableTracker
     ListBuiltinVariable ListIteratorVariable ListReverseIteratorVariable ListVariable
     LocalGeneratorFunctionVariable LocalGeneratorObjectVariable LocalMapWrappedHigherOrderVariable
@@ -61,7 +61,7 @@ GUARDED = """
     SymNodeVariable SysFunctionVariable TemporarilyPopInterpreterStackCtxManagerVariable
     TorchCtxManagerClassVariable TorchFunctionDisableVariable TorchFunctionModeStackVariable
     TorchHigherOrderOperatorVariable TraceWrappedHigherOrderOperatorVariable
-    TreeMapOnlyFunctionVariable TupleBuiltinVariable TupleGetterVariable TupleIteratorVariable
+    TupleBuiltinVariable TupleGetterVariable TupleIteratorVariable
     TupleVariable TypeVariable TypingVariable UnknownVariable UnspecializedPythonVariable
     VariableTracker VmapIncrementNestingCtxManagerVariable WeakRefVariable
     WhileLoopHigherOrderVariable WhileLoopStackOutputHigherOrderVariable WithEnterFunctionVariable
@@ -176,6 +176,7 @@ RECORDED = """
     WorldMetaClassVariable WrapperUserFunctionVariable WrapperUserMethodVariable
     OptimizerCapturableVariable OptimizerVariable TensorSubclassVariable
     TensorWithTFOverrideVariable TritonKernelVariable ComptimeVariable
+    InvokeSubgraphHigherOrderVariable TreeMapOnlyFunctionVariable
 
     IMPORT_FROM IMPORT_NAME LOAD_ATTR LOAD_ATTR_SUPER LOAD_GLOBAL LOAD_METHOD LOAD_METHOD_SUPER
     LOAD_SUPER_ATTR

@@ -16,6 +16,7 @@ _LISTED_KEYS = re.compile(
     r"|FuncTorchBatched|Meta|[CXH]PU|CUDA|MPS|XLA|MTIA|PrivateUse1"
 )
 _NEVER_THE_BODY = re.compile(r"(Autograd|Autocast|FuncTorch)\w*|ADInplaceOrView|Meta")
+_BEFORE_THE_BODY = re.compile(r"(Autocast|FuncTorch)\w*|ADInplaceOrView|BackendSelect|Meta")
 # The compiler fills these as it meets operators, or `extensions.py` reads them.
 _OTHER_TABLES = re.compile(
     r"(?i).*(cache|decomp|bypass_reasons).*|L|\w*lowerings|fallbacks|needs_realized_inputs"
@@ -45,10 +46,12 @@ def of(target: Any) -> Iterator[Any]:
         is_folded = torch.Tag.pointwise in it.tags
         if definition is not None:
             yield from (list(definition._torch_dispatch_fns.values()), definition._vmap_fn)
+            yield _casts(definition)
             yield [definition._backend_fns, definition._disabled_kernel] if is_folded else None
         if extensions.is_added_operator(it):
             yield from _listings(it)
             keys = sorted(state.keys_with_python_kernels(it))
+            yield [key for key in keys if _NEVER_THE_BODY.fullmatch(key)]
             hidden = [key for key in keys if not _LISTED_KEYS.fullmatch(key)]
             bodies = [key for key in keys if not _NEVER_THE_BODY.fullmatch(key)]
             if is_folded and len(bodies) > len(definition._backend_fns if definition else ()):
@@ -64,6 +67,29 @@ def formulas(target: Any) -> Iterator[Any]:
             yield definition._setup_context_fn
         else:
             yield getattr(simple_registry.singleton.find(it.name()).fake_impl.kernel, "func", None)
+
+
+def unshown_kernels(target: Any) -> list[str]:
+    """The keys of those that the compiler runs on fake tensors, and that only a call can show.
+    Composite kernels and gradient formulas are not among them."""
+    found: list[str] = []
+    for it in filter(extensions.is_added_operator, state.overloads(target)):
+        definition, entry = (
+            state.definition_of(it.name()),
+            simple_registry.singleton.find(it.name()),
+        )
+        shown = {"Meta"} if entry.fake_impl.kernel is not None else set()
+        if definition is not None:
+            shown |= {"ADInplaceOrView", "BackendSelect", "FuncTorchBatched"}
+            shown |= {f"Autocast{device.upper()}" for device in _casts(definition)}
+        found += filter(_BEFORE_THE_BODY.fullmatch, state.keys_with_python_kernels(it) - shown)
+    return sorted(found)
+
+
+def _casts(definition: Any) -> dict[str, Any]:
+    """What `register_autocast` was given. Older releases have an attribute for each device."""
+    older = {it: vars(definition).get(f"_autocast_{it}_dtype") for it in ("cpu", "cuda")}
+    return {name: it for name, it in vars(definition).get("_autocast_dtype", older).items() if it}
 
 
 def _listings(operator: Any) -> Iterator[Any]:

@@ -198,9 +198,11 @@ def _annotation() -> Any:
 def obstacle_to(call: CompileCall) -> str | None:
     autograd = torch._dynamo.compiled_autograd
     forbidding = sys.modules.get("torch.compiler._no_compile")
+    sees_data = torch._functorch.config.fake_tensor_propagate_real_tensors
     bisector = sys.modules.get("torch._inductor.compiler_bisector")
     reasons = {
         "it is called under skip_data()": state.skips_data(),
+        "the program has the tracer compute on real inputs": sees_data,
         "the program has forbidden compiles": forbidding and forbidding.is_compilation_forbidden(),
         "the compiler is being bisected": bisector and bisector.CompilerBisector.bisection_enabled,
         "the program filters its guards": call.arguments["hooks"].guard_filter_fn,

@@ -23,6 +23,7 @@ from ..._native import Cure
 from . import optimizers, origins
 from .constants import Constants
 from .modes import Modes
+from .operators import Layout
 
 NOTHING: Any = object()
 # The fields in which a variable has the real object that it stands for.
@@ -99,11 +100,15 @@ class Trace:
     first_seen: dict[Source, Glance] = dataclasses.field(default_factory=dict)
     # The guards that Dynamo has left out because they are on a part of Python's library.
     left_out: list[Any] = dataclasses.field(default_factory=list)
+    # The guards that it has tried on another source, and has not kept.
+    tried: list[tuple[Source, Any]] = dataclasses.field(default_factory=list)
     variables: list[Any] = dataclasses.field(default_factory=list)
     # Each dict that was asked for a key with no guard, and a constant key or `NOTHING`.
     absent: list[tuple[Source, Any]] = dataclasses.field(default_factory=list)
     # The custom operators that were run on fake tensors, even if that failed, and in what modes.
     operators: dict[Any, dict[Modes, None]] = dataclasses.field(default_factory=dict)
+    # For each node that calls one: its tensors as they were then, by their addresses.
+    operands: dict[Any, dict[int, Layout]] = dataclasses.field(default_factory=dict)
     # By address: each object that was asked for attributes, with their names.
     asked: dict[int, tuple[Any, set[str]]] = dataclasses.field(default_factory=dict)
     asked_of_tensors: dict[Source | None, set[str]] = dataclasses.field(default_factory=dict)
@@ -121,6 +126,8 @@ class Trace:
     special: dict[int, Any] = dataclasses.field(default_factory=dict)
     # Each object or `NOTHING`, its class, and a class that decides for itself what belongs to it.
     type_tests: list[tuple[Any, Any, Any]] = dataclasses.field(default_factory=list)
+    # The pairs of such classes that the tracer has tested for its own ends.
+    own_tests: dict[tuple[int, int], tuple[Any, Any]] = dataclasses.field(default_factory=dict)
     calls: list[Call] = dataclasses.field(default_factory=list)
     # The calls whose results were compiled in whole, and those that read the state of PyTorch.
     folded: list[Call] = dataclasses.field(default_factory=list)

@@ -155,6 +155,12 @@ def _tested_subclass(trace: Trace, at: Locals, _: Any) -> None:
         trace.type_tests += [(NOTHING, kind, it) for it in _judges(at["cls_py"])]
 
 
+def judged(trace: Trace, at: Locals) -> None:
+    """For the tracer's own tests against an abstract class."""
+    kind = at["subclass"] if "subclass" in at else type(at["instance"])
+    trace.own_tests[id(kind), id(at["cls"])] = kind, at["cls"]
+
+
 def _judges(classes: Any) -> Iterator[Any]:
     """The classes for which the answer need not follow from the bases of the other one."""
     if type(classes) is tuple:
@@ -164,6 +170,30 @@ def _judges(classes: Any) -> Iterator[Any]:
     elif (origin := typing.get_origin(classes)) is not None:
         is_union = origin in (typing.Union, UnionType)
         yield from _judges(typing.get_args(classes) if is_union else origin)
+
+
+def _matched_region(trace: Trace, at: Locals, _: Any) -> None:
+    """A region is not traced again for a layer that passes the guards of an earlier one. The
+    tracer has stopped at the first that fails."""
+    for origin, _, _, guard in at["condition"].guards if "guard" in at else ():
+        if (moved := origin.clone(at["replacement_fn"])) != origin:
+            trace.read[moved] = True
+            trace.tried.append((moved, guard))
+        if guard is at["guard"]:
+            break
+
+
+def _entered_region(trace: Trace, at: Locals, _: Any) -> None:
+    if at.get("config") is not None or at.get("reuse_hash_fn") is not None:
+        trace.refuse("has a nested region with options or with a hash of its own")
+    if "fn" in at:
+        for mark in ("config", "max_reuse_entries", "reuse_hash_fn"):
+            trace.ask(at["fn"], f"__marked_compile_region_{mark}__")
+
+
+def _resolved(trace: Trace, at: Locals, value: Any) -> None:
+    if value is not None:
+        trace.read.setdefault(at["source"], False)
 
 
 def _got_item(trace: Trace, at: Locals, item: Any) -> None:
@@ -340,4 +370,7 @@ AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "TorchInGraphFunctionVariable.call_function": _called_torch,
     "InstructionTranslatorBase.IMPORT_NAME": _imported,
     "OptimizerVariable.get_python_args": _starting,
+    "OutputGraph.resolve_source_value": _resolved,
+    "is_reusable": _matched_region,
+    "InvokeSubgraphHigherOrderVariable._call_function": _entered_region,
 }

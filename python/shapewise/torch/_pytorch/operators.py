@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import operator
 import pickle
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CellType, CodeType, FrameType, FunctionType
@@ -29,6 +30,7 @@ _SOME_SIZE = 7
 # Of more outputs than this, the gradient is asked for each alone and for all.
 _MOST_COMBINED = 3
 _COMPOSITE = "CompositeImplicitAutograd"
+_LOOP = re.compile("scan|while_loop")
 _FOR_FAKES = ("Meta", _COMPOSITE, "CompositeExplicitAutograd")
 
 
@@ -53,6 +55,18 @@ class Answer(NamedTuple):
     kernels: dict[CodeType, tuple[FunctionType, list[Any]]]
     # Those of them that a backward pass called.
     formulas: list[CodeType]
+
+
+class Layout(NamedTuple):
+    """What a later call, such as of `detach_`, may change of a fake tensor."""
+
+    sizes: Sequence[Any]
+    strides: Sequence[Any]
+    requires_grad: bool
+
+    @classmethod
+    def of(cls, tensor: Any) -> "Layout":
+        return cls(tensor.shape, tensor.stride(), tensor.requires_grad)
 
 
 class _Number(NamedTuple):
@@ -80,21 +94,39 @@ def runs_its_body(*operands: Any) -> bool:
     return bool(tensors) and all(vars(it).get("constant") is not None for it in tensors)
 
 
-def calls_in(nodes: Sequence[Any], seen: Mapping[Any, Iterable[Modes]]) -> list[Call]:
+def layouts(*operands: Any) -> dict[int, Layout]:
+    return {id(it): Layout.of(it) for it in tree_leaves(operands) if backend.is_plain_tensor(it)}
+
+
+def calls_in(
+    nodes: Sequence[Any],
+    seen: Mapping[Any, Iterable[Modes]],
+    given: Mapping[Any, Mapping[int, Layout]],
+) -> list[Call]:
     """One of each kind. A model's layers mostly make the same. `seen` has the modes in which the
-    tracer ran each operator."""
+    tracer ran each operator, and `given` the `layouts` of each node's operands at that time."""
     is_trained = any(_differentiable(backend.example(it)) for it in nodes if it.op != "placeholder")
+    is_trained |= any(it.requires_grad for tensors in given.values() for it in tensors.values())
+    has_loop = any(_LOOP.search(str(it.target)) for it in nodes if it.op == "call_function")
     calls: dict[Call, None] = {}
     for node in (it for it in nodes if is_custom(it.target)):
         modes = [it._replace(is_inference=False) for it in seen.get(node.target, [Modes.now()])]
+        samples = [tensors := given.get(node, {})]
         if is_trained and node.graph is not nodes[0].graph:
             # A subgraph may be traced with no gradients, and differentiated later.
             modes += [it._replace(has_grad=True) for it in modes]
-        calls[Call(str(node.target), _arguments(node), tuple(dict.fromkeys(modes)))] = None
+            # What a loop carries may need a gradient from its second turn on.
+            trained = {at: it._replace(requires_grad=True) for at, it in tensors.items()}
+            samples += [trained] * has_loop
+        if is_trained:
+            # A backward pass is traced under the autocast of the whole call.
+            modes += [it._replace(autocast=Modes.now().autocast) for it in modes]
+        for it in samples:
+            calls[Call(str(node.target), _arguments(node, it), tuple(dict.fromkeys(modes)))] = None
     return list(calls)
 
 
-def _arguments(node: Any) -> bytes:
+def _arguments(node: Any, given: Mapping[int, Layout]) -> bytes:
     hints: dict[Any, int] = {}
     places: dict[int, int] = {}
 
@@ -114,9 +146,10 @@ def _arguments(node: Any) -> bytes:
             return value.node.hint
         if not backend.is_plain_tensor(value):
             raise Unknowable(f"{node.target} takes a {type(value).__name__}")
-        sizes, strides = ([*map(number, it)] for it in (value.shape, value.stride()))
+        layout = given.get(id(value)) or Layout.of(value)
+        sizes, strides = ([*map(number, it)] for it in (layout.sizes, layout.strides))
         place = places.setdefault(id(value), len(places))
-        return _Tensor(sizes, strides, value.dtype, value.device, value.requires_grad, place)
+        return _Tensor(sizes, strides, value.dtype, value.device, layout.requires_grad, place)
 
     def plain(value: Any) -> Any:
         if isinstance(value, torch.fx.Node):
@@ -223,7 +256,7 @@ def _is_kernel(frame: FrameType) -> bool:
 
 def _tensor(sizes: Any, strides: Any, dtype: Any, device: Any, requires_grad: bool) -> Any:
     tensor = torch.empty_strided(sizes, strides, dtype=dtype, device=device)
-    if not requires_grad:
+    if not (requires_grad and (dtype.is_floating_point or dtype.is_complex)):
         return tensor
     # Only what is no leaf may be written to.
     return tensor.requires_grad_().clone()

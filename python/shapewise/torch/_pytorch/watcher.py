@@ -216,6 +216,8 @@ def _step_for(code: CodeType, scope: dict[str, Any]) -> Step | None:
         return _finished
     if name == "run_node":
         return _computing
+    if name in ("ABCMeta.__instancecheck__", "ABCMeta.__subclasscheck__"):
+        return _judging
     first, last = observers.AT_START.get(name), observers.AT_END.get(name)
     if is_tracer and first is None:
         if (handler := acts.handler_in(code)) and (act := acts.objection_to(handler)):
@@ -242,11 +244,18 @@ def _finished(watcher: _Watcher, _: FrameType) -> None:
 
 def _computing(watcher: _Watcher, frame: FrameType) -> None:
     """A custom operator's fake kernel is asked again in another way."""
-    if operators.is_custom(target := getattr(frame.f_locals.get("node"), "target", None)):
+    at = frame.f_locals
+    if operators.is_custom(target := getattr(at.get("node"), "target", None)):
         watcher.trace.operators.setdefault(target, {}).setdefault(Modes.now())
-        if operators.runs_its_body(frame.f_locals["args"], frame.f_locals["kwargs"]):
+        watcher.trace.operands[at["node"]] = operators.layouts(at["args"], at["kwargs"])
+        if operators.runs_its_body(at["args"], at["kwargs"]):
             watcher.trace.refuse(f"has the tracer run {target} on constants")
         watcher.look_away(frame)
+
+
+def _judging(watcher: _Watcher, frame: FrameType) -> None:
+    if frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(_TRACER):
+        observers.judged(watcher.trace, frame.f_locals)
 
 
 def _importing(watcher: _Watcher, frame: FrameType) -> None:

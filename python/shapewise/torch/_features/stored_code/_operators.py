@@ -35,8 +35,10 @@ def check(stored: list[Operator]) -> None:
 def _digest(call: operators.Call) -> str:
     lines, reached, kernels, in_backward = operators.ask(call)
     # A gradient may have other strides than the sample, and lead into another branch.
-    sampled = [kernels[it] for it in in_backward if layers.is_of_program(it.co_filename)]
-    _reach.of(sampled, enters_packages=False).whole(f"the gradient of {call.name}")
+    own_formulas = [kernels[it] for it in in_backward if layers.is_of_program(it.co_filename)]
+    _reach.of(own_formulas, enters_packages=False, sampled=reached).whole(
+        f"the gradient of {call.name}"
+    )
     # What these read from outside the process shows in their answer.
     formulas = [it for operator in reached for it in declarations.formulas(operator)]
     is_asked = call.arguments is not None
@@ -45,7 +47,8 @@ def _digest(call: operators.Call) -> str:
     for operator in dict.fromkeys(reached):
         own = (it.value for it in extensions.found() if _is_for(it.operator, operator))
         unasked = () if is_asked else formulas
-        reach = _reach.of([*declarations.of(operator), *own, *unasked], differentiates=True)
+        rules = [*declarations.of(operator), *own, *unasked]
+        reach = _reach.of(rules, differentiates=True, sampled=reached)
         lines.append(reach.whole(f"a rule for {operator}"))
     return long_digest(lines)
 

@@ -201,6 +201,10 @@ def _of_types(trace: Trace) -> Iterator[_Pending]:
         if value is not NOTHING and _kinds.has_state(value):
             # An object that the tracer made has nothing but its class.
             yield _Pending("call", (isinstance, (value, judge), {}), change)
+    for kind, judge in trace.own_tests.values():
+        if not (_is_standard(kind) and _is_standard(judge)):
+            change = f"{kind.__name__} has joined or left {judge.__name__}"
+            yield _Pending("call", (issubclass, (kind, judge), {}), change)
 
 
 def _of_call(ask: str, call: Call) -> _Pending:

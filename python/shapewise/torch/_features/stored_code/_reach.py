@@ -14,7 +14,7 @@ import logging
 import re
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -77,22 +77,32 @@ class Reach(NamedTuple):
         return self.digest
 
 
-def of(value: Any, *, enters_packages: bool = True, differentiates: bool = False) -> Reach:
+def of(
+    value: Any,
+    *,
+    enters_packages: bool = True,
+    differentiates: bool = False,
+    sampled: Collection[Any] = (),
+) -> Reach:
     """A package's version stands for its code, and `enters_packages` follows that code to the
     settings and tables that it reads. `differentiates` is for code that runs before autograd, so
-    that the gradients of the operators that it names are compiled in."""
-    return _Walk(enters_packages, differentiates).reach(value)
+    that the gradients of the operators that it names are compiled in. `sampled` are the operators
+    whose kernels the caller has run."""
+    return _Walk(enters_packages, differentiates, sampled).reach(value)
 
 
 def of_pass(value: Any, *, differentiates: bool) -> Reach:
     """A pass can compute on real tensors, and read all that a graph's nodes have noted."""
-    walk = _Walk(enters_packages=True, differentiates=differentiates)
+    walk = _Walk(enters_packages=True, differentiates=differentiates, sampled=())
     reach = walk.reach(value)
     return reach._replace(unknown=reach.unknown or walk.beyond_the_graph())
 
 
 class _Walk:
-    def __init__(self, enters_packages: bool, differentiates: bool) -> None:
+    def __init__(
+        self, enters_packages: bool, differentiates: bool, sampled: Collection[Any]
+    ) -> None:
+        self._sampled = sampled
         self._trust, self._differentiates = Trust(enters_packages), differentiates
         self.parts: list[str] = []
         # Each object is kept, so that its address is not used again.
@@ -266,6 +276,9 @@ class _Walk:
         yield from (it.value for it in rules)
         if state.is_custom_operator(operator):
             yield from (*declarations.of(operator), *declarations.formulas(operator))
+            if not any(it in self._sampled for it in state.overloads(operator)):
+                for key in declarations.unshown_kernels(operator):
+                    self._trust.lacks(f"what the {key} kernel of {operator} does")
 
     def _function(self, function: FunctionType) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -415,7 +428,7 @@ class _Walk:
 
     def _unordered(self, members: Iterable[Any]) -> Iterator[str]:
         """The order of a set differs between processes, unless it has only numbers."""
-        how = self._trust.enters_packages, self._differentiates
+        how = self._trust.enters_packages, self._differentiates, self._sampled
         reaches = (_Walk(*how).reach(it, self._trust.author) for it in members)
         for reach in sorted(reaches, key=lambda it: it.digest):
             yield reach.digest

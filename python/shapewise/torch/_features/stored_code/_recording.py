@@ -6,7 +6,7 @@ import enum
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -102,7 +102,7 @@ class Recording:
             reason = f"loading would copy the {kind.__name__} in the metadata of its result"
             self.trace.refuse_as(reason, Cure.MoveOut)
         try:
-            self._calls = operators.calls_in(nodes, self.trace.operators)
+            self._calls = operators.calls_in(nodes, self.trace.operators, self.trace.operands)
         except operators.Unknowable as reason:
             self._calls = NotStorable(str(reason))
 
@@ -130,17 +130,7 @@ class Recording:
         # The tracer hashes each of these, and a class has its own entry in its description.
         read = {it: read[it] for it in read if not values.is_key_of_a_registry(it)}
         unsourced = self._add_held(read, values, traced)
-        for guard in trace.left_out:
-            # Any other is described whole. The environment differs in every process.
-            if guard.originating_source in read and _conditions.is_environment(
-                values, guard.originating_source
-            ):
-                known = guards.implied.setdefault(guard.originating_source, [])
-                known += [] if (check := frames.Check.of(guard)) in known else [check]
-        for source, key in (*trace.absent, *trace.rebuilt_dicts()):
-            if source in read:
-                known = guards.implied.setdefault(source, [])
-                known += [] if (check := _absence_of(key)) in known else [check]
+        _imply_guards(trace, guards, read, values)
         ran = [it.function.code for it in trace.calls]
         names = Names.of([*codes, *ran], trace.names, trace.unbound)
         facts = Facts(frame, guards, names, values)
@@ -251,6 +241,26 @@ class Recording:
                     is_new = all(value is not it for it in type(value)._member_map_.values())
                 unsourced[id(value)] = value, is_new or unsourced.get(id(value), (0, False))[1]
         return unsourced
+
+
+def _imply_guards(
+    trace: Trace, guards: frames.Guards, read: Collection[Any], values: sources.Values
+) -> None:
+    """Adds those that the trace has gone by, and that Dynamo does not check."""
+    left_out = (
+        (it.originating_source, it) for it in trace.left_out if it.originating_source in read
+    )
+    # Any other is described whole. The environment differs in every process.
+    unkept = [*(it for it in left_out if _conditions.is_environment(values, it[0])), *trace.tried]
+    checks = [(source, frames.Check.of(guard)) for source, guard in unkept]
+    for source, key in (*trace.absent, *trace.rebuilt_dicts()):
+        checks.append((source, _absence_of(key)))
+    for source, check in (it for it in checks if it[0] in read):
+        if check.kind == "TENSOR_MATCH" and source not in guards.layouts:
+            # Its sizes count too.
+            check = frames.Check("EQUALS_MATCH", {})
+        known = guards.implied.setdefault(source, [])
+        known += [] if check in known else [check]
 
 
 def _absence_of(key: Any) -> frames.Check:
