@@ -540,3 +540,13 @@ def parallel_loss():
         sharded = tensor.DTensor.from_local(torch.ones(4, 4), mesh, [tensor.Shard(1)])
         result = torch.compile(lambda x: torch.log_softmax(x, 1))(sharded)
         return result.placements == torch.log_softmax(sharded, 1).placements
+
+
+class Pinned(Wrapper):
+    rule = staticmethod(lambda it: it.inner * it.recipe)
+
+
+@case
+def metadata_of_a_tensor_with_a_guarded_address():
+    torch._dynamo.mark_static_address(pinned := Pinned(X.clone(), K), guard=True)
+    return gives(lambda x: x.neg(), X * K, pinned)

@@ -16,7 +16,9 @@ import weakref
 from unittest import mock
 
 import fold_cases  # noqa: F401
+import handler_cases  # noqa: F401
 import input_cases  # noqa: F401
+import object_cases  # noqa: F401
 import operator_cases  # noqa: F401
 import patch_cases  # noqa: F401
 import torch

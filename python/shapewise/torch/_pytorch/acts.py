@@ -47,7 +47,7 @@ GUARDED = """
     LocalGeneratorFunctionVariable LocalGeneratorObjectVariable LocalMapWrappedHigherOrderVariable
     MapHigherOrderVariable MapVariable MethodDescriptorVariable MethodWrapperVariable
     NameErrorVariable NamedTupleVariable NestedUserFunctionVariable NewGlobalVariable
-    NoneConstantVariable NullVariable NumpyDTypeVariable NumpyNdarrayVariable NumpyVariable
+    NoneConstantVariable NullVariable NumpyDTypeVariable NumpyNdarrayVariable
     OrderedDictItemsIterator OrderedSetClassVariable OutDtypeHigherOrderVariable
     PreserveVersionContextVariable PrintHigherOrderVariable ProfilerContextVariable
     ProfilerRecordFunctionContextVariable PyTreeGetNodeTypeFunctionVariable
@@ -95,7 +95,7 @@ GUARDED = """
     call_deepcopy call_delattr call_delitem call_divmod call_eval call_filter call_floordiv
     call_function call_getitem call_hex call_iadd call_iand call_ifloordiv call_ilshift call_imatmul
     call_imod call_imul call_index call_invert call_ior call_ipow call_irshift call_isub
-    call_itruediv call_ixor call_len call_length_hint call_locals call_lshift call_map call_matmul
+    call_itruediv call_ixor call_len call_length_hint call_lshift call_map call_matmul
     call_method call_mod call_mul call_neg call_next call_not_ call_oct call_or_ call_pos call_pow
     call_range call_repr call_reversed call_round call_rshift call_setitem call_slice call_sorted
     call_staticmethod call_sub call_super call_truediv call_type call_xor call_zip
@@ -176,14 +176,14 @@ RECORDED = """
     WorldMetaClassVariable WrapperUserFunctionVariable WrapperUserMethodVariable
     OptimizerCapturableVariable OptimizerVariable TensorSubclassVariable
     TensorWithTFOverrideVariable TritonKernelVariable ComptimeVariable
-    InvokeSubgraphHigherOrderVariable TreeMapOnlyFunctionVariable
+    InvokeSubgraphHigherOrderVariable TreeMapOnlyFunctionVariable NumpyVariable
 
     IMPORT_FROM IMPORT_NAME LOAD_ATTR LOAD_ATTR_SUPER LOAD_GLOBAL LOAD_METHOD LOAD_METHOD_SUPER
     LOAD_SUPER_ATTR
 
     wrap_module wrap_numpy_ndarray wrap_tensor wrap_user_defined
 
-    call_dir call_format call_hash call_id call_isinstance call_issubclass call_vars
+    call_dir call_format call_hash call_id call_isinstance call_issubclass call_locals call_vars
 
     method_attr_grad_fn method_const_data_ptr method_data_ptr method_set_ method_storage_offset
     method_untyped_storage method_as_subclass

@@ -35,3 +35,12 @@ class Constants:
                     return self._unused.pop(at).result
         self._made.append(_Made(call, function(*args, **kwargs)))
         return self._made[-1].result
+
+
+def snapshot(value: Any) -> Any:
+    """Equal for the same objects in the same containers."""
+    kind = next((it for it in (list, tuple, set, dict) if issubclass(type(value), it)), None)
+    if kind is None:
+        return id(value)
+    parts: Any = dict.items(value) if kind is dict else kind.__iter__(value)
+    return [*map(snapshot, parts)]

@@ -12,13 +12,13 @@ import json
 import re
 import sys
 from collections.abc import Callable, Mapping
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
 import torch._dynamo
 from torch._C._dynamo.guards import GlobalStateGuard
-from torch._dynamo import convert_frame, exc, guards, output_graph, source, utils
+from torch._dynamo import convert_frame, exc, guards, output_graph, source, symbolic_convert, utils
 from torch._dynamo.code_context import code_context
 from torch._dynamo.resume_execution import ContinueExecutionCache
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
@@ -35,6 +35,8 @@ AttributeSource, GlobalSource, TypeSource = (
     source.TypeSource,
 )
 _SIZE = re.compile(r"\.(size|stride|storage_offset)\(")
+_HANDED_ON = ("_checkpoint_context_fn", "_dynamo_bypassing_wrapper_fn")
+_OVERRIDES = ("backend", "inductor_config", "dynamo_config")
 _IS_2_16 = patching.Releases(16, 16).hold_here()
 
 
@@ -112,13 +114,19 @@ def code_in(result: Any) -> CodeType | None:
     return getattr(getattr(result, "guarded_code", None), "code", None)
 
 
-def checkpoint_policies(module: Any) -> list[Any]:
-    """The functions that choose what a checkpoint saves, and what each is bound to."""
-    found = [getattr(it, "meta", {}).get("_checkpoint_context_fn") for it in module.modules()]
+def handed_on(module: Any) -> list[Any]:
+    """The functions that a graph has for AOTAutograd to run, such as the one that chooses what a
+    checkpoint saves, and all that each is bound to."""
+    notes = (getattr(it, "meta", {}) for it in module.modules())
+    found = [it[name] for it in notes for name in _HANDED_ON if name in it]
     for it in found:
         if type(it) is functools.partial:
             found += [it.func, *it.args, *it.keywords.values()]
-    return [*filter(callable, found)]
+        elif type(it) is MethodType:
+            found += [it.__func__, it.__self__]
+        elif type(it) in (tuple, list, set, frozenset, dict):
+            found += [*it, *it.values()] if type(it) is dict else it
+    return found
 
 
 _numbers = itertools.count()
@@ -177,9 +185,22 @@ def _obstacle_in(output: Any) -> str | None:
         "it has hooks on saved tensors": output.saved_tensors_hooks_subgraph_names,
         "it passes objects such as streams on": _has_user_objects(output),
         "it has specializations that are compiled later": output.shape_env.specializations,
+        "it sets the data of an input that has a dynamic size": _has_unguarded_symbols(output),
         "it overrides the use of CUDA graphs": output.cudagraph_annotation,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
+
+
+def _has_unguarded_symbols(output: Any) -> bool:
+    """Dynamo writes guards on the symbols of only those tensors that it still tracks."""
+    tracked = {it.source for it in output.tracked_fakes}
+    layouts = output.input_source_to_sizes_strides.items()
+    untracked = (it for origin, it in layouts if not _is_within(origin, tracked))
+    return any(type(n) is not int for it in untracked for n in (*it["size"], *it["stride"]))
+
+
+def _is_within(origin: Any, origins: set[Source]) -> bool:
+    return origin in origins or (hasattr(origin, "base") and _is_within(origin.base, origins))
 
 
 def _has_user_objects(output: Any) -> bool:
@@ -198,6 +219,7 @@ def _annotation() -> Any:
 def obstacle_to(call: CompileCall) -> str | None:
     autograd = torch._dynamo.compiled_autograd
     forbidding = sys.modules.get("torch.compiler._no_compile")
+    overrides = (getattr(torch._dynamo.config, f"debug_{it}_override", "") for it in _OVERRIDES)
     sees_data = torch._functorch.config.fake_tensor_propagate_real_tensors
     bisector = sys.modules.get("torch._inductor.compiler_bisector")
     reasons = {
@@ -205,6 +227,7 @@ def obstacle_to(call: CompileCall) -> str | None:
         "the program has the tracer compute on real inputs": sees_data,
         "the program has forbidden compiles": forbidding and forbidding.is_compilation_forbidden(),
         "the compiler is being bisected": bisector and bisector.CompilerBisector.bisection_enabled,
+        "the program overrides the backend for some graphs": any(overrides),
         "the program filters its guards": call.arguments["hooks"].guard_filter_fn,
         "the program has a hook on bytecode": convert_frame._bytecode_hooks,
         "it is a graph of compiled autograd": autograd.in_compiled_autograd_region,
@@ -221,15 +244,25 @@ def rules_for(function: Any) -> list[Any]:
     if type(function) is FunctionType:
         # The rules for einops are made when the tracer first meets one of its functions.
         rules._maybe_init_lazy_module(function)
-    return [id(function) in table for table in tables]
+    found: list[Any] = [id(function) in table for table in tables]
+    if found[-1]:
+        found.append(getattr(_polyfill(function), "__torch_dynamo_can_constant_fold_through__", 0))
+    # The table takes long to make, and has the program's functions only if the program has made it.
+    if type(function) is FunctionType and layers.is_of_program(function.__code__.co_filename):
+        table = rules.get_torch_obj_rule_map
+        found.append(str(table().get(function) if table.cache_info().currsize else None))
+    return found
+
+
+def _polyfill(function: Any) -> Any:
+    return torch._dynamo.variables.PolyfilledFunctionVariable._get_polyfill_handlers().get(function)
 
 
 def stand_in(function: Any) -> Any:
     """What `substitute_in_graph` has the tracer follow in its place, if the program chose that."""
     if id(function) not in torch._dynamo.trace_rules._polyfilled_function_ids:
         return None
-    wrappers = torch._dynamo.variables.PolyfilledFunctionVariable._get_polyfill_handlers()
-    found = getattr(wrappers.get(function), "__torch_dynamo_polyfill__", None)
+    found = getattr(_polyfill(function), "__torch_dynamo_polyfill__", None)
     return found if layers.is_added(found) else None
 
 
@@ -262,6 +295,19 @@ def process_state() -> dict[str, Any]:
         "the stack of function modes": [type(it) for it in utils.get_torch_function_mode_stack()],
         "the graph's annotation": _annotation(),
     }
+
+
+def is_module_as_traced(name: str, module: ModuleType) -> bool:
+    """The tracer keeps the first module that it has had under a name, and from now on has one."""
+    return symbolic_convert._import_module(name) is module
+
+
+def switches() -> list[bool]:
+    """Those that compiled code may set only as it is compiled."""
+    return [
+        torch._C._autograd._saved_tensors_hooks_is_enabled(),
+        torch._C._functorch.get_inplace_requires_grad_allowed(),
+    ]
 
 
 def fresh_name(name: str) -> str:

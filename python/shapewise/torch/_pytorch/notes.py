@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from types import (
     BuiltinFunctionType,
+    CodeType,
     FunctionType,
     ModuleType,
 )
@@ -22,6 +23,7 @@ from torch._guards import Source, TracingContext
 from ..._native import Cure
 from . import optimizers, origins
 from .constants import Constants
+from .frames import Check
 from .modes import Modes
 from .operators import Layout
 
@@ -100,8 +102,8 @@ class Trace:
     first_seen: dict[Source, Glance] = dataclasses.field(default_factory=dict)
     # The guards that Dynamo has left out because they are on a part of Python's library.
     left_out: list[Any] = dataclasses.field(default_factory=list)
-    # The guards that it has tried on another source, and has not kept.
-    tried: list[tuple[Source, Any]] = dataclasses.field(default_factory=list)
+    # What it has gone by, and has set no guard for.
+    implied: list[tuple[Source, Check]] = dataclasses.field(default_factory=list)
     variables: list[Any] = dataclasses.field(default_factory=list)
     # Each dict that was asked for a key with no guard, and a constant key or `NOTHING`.
     absent: list[tuple[Source, Any]] = dataclasses.field(default_factory=list)
@@ -136,6 +138,14 @@ class Trace:
     )
     # The objects that the tracer compared or hashed with a method that is written in C.
     compared: list[Any] = dataclasses.field(default_factory=list)
+    # The `import` statements, each as its module, the names that it takes, and its level.
+    statements: dict[tuple[str, Any, int], None] = dataclasses.field(default_factory=dict)
+    # Every function that it began to inline, in any try and however that ended.
+    inlined: dict[int, CodeType] = dataclasses.field(default_factory=dict)
+    # The cells of the frame's own closure.
+    cells: tuple[Any, ...] = ()
+    # The functions and objects that it has handed to AOTAutograd, as a checkpoint's policy.
+    handed_on: list[Any] = dataclasses.field(default_factory=list)
     imported: set[str] = dataclasses.field(default_factory=set)
     # The modules and tensors whose addresses the tracer marked as static.
     marked: dict[Source, None] = dataclasses.field(default_factory=dict)
@@ -149,6 +159,11 @@ class Trace:
     iterated: list[list[Any]] = dataclasses.field(default_factory=list)
     # The optimizers whose weights it marked, each with the calls that made its state.
     optimizers: "dict[Source, list[optimizers.Start]]" = dataclasses.field(default_factory=dict)
+    # The addresses of those whose state the program's own code has read.
+    states_read: set[int] = dataclasses.field(default_factory=set)
+    goes_by_hashes: bool = False
+    has_computed: bool = False
+    has_caught: bool = False
 
     def refuse(self, act: str) -> None:
         self.refuse_as(f"it {act}{where()}", Cure.MoveOut)
@@ -173,9 +188,9 @@ class Trace:
                 yield it.source, NOTHING
 
     def has_read_sizes(self) -> bool:
-        return any(
-            map(_OF_SIZES.search, self.asked_of_torch.union(*self.asked_of_tensors.values()))
-        )
+        names = self.asked_of_torch.union(*self.asked_of_tensors.values())
+        # An operation may have raised for its sizes.
+        return any(map(_OF_SIZES.search, names)) or (self.has_computed and self.has_caught)
 
     def held(self) -> Iterator[Held]:
         for variable in self.variables:
@@ -202,6 +217,18 @@ def where() -> str:
     stack = TracingContext.extract_stack() if TracingContext.try_get() else []
     lines = [it for it in stack if not origins.is_of_releases(it.filename)] or stack
     return f", at {lines[-1].filename}:{lines[-1].lineno}" if lines else ""
+
+
+def is_in_programs_code() -> bool:
+    """Or in a package's, as against Python's and PyTorch's."""
+    stack = TracingContext.extract_stack()
+    return bool(stack) and not origins.is_of_releases(stack[-1].filename)
+
+
+def source_of(variable: Any) -> Source | None:
+    """Without building a lazy one."""
+    fields = vars(realized(variable))
+    return vars(fields["_cache"]).get("source") if "_cache" in fields else fields.get("source")
 
 
 def real(variable: Any) -> Any:

@@ -4,6 +4,7 @@
 function begins or ends. An observer only takes notes, and never makes the tracer do anything.
 """
 
+import inspect
 import re
 import sys
 import typing
@@ -21,8 +22,18 @@ from torch._dynamo.variables.torch import constant_fold_functions
 from torch.utils._pytree import tree_leaves
 
 from ..._native import Cure
-from . import acts, layers, operands, optimizers, origins, patching, python_uses, state
-from .notes import NOTHING, Glance, Trace, is_literal, real, realized
+from . import acts, layers, operands, optimizers, patching, python_uses, state
+from .frames import Check
+from .notes import (
+    NOTHING,
+    Glance,
+    Trace,
+    is_in_programs_code,
+    is_literal,
+    real,
+    realized,
+    source_of,
+)
 
 Locals = Mapping[str, Any]
 # An edit of a comment changes these, and so does a move to another folder.
@@ -33,6 +44,15 @@ _PURE_OR_KEYED = re.compile(
     r"^(broadcast_shapes|can_cast|sym_|wrapped_)|(sdp|sdp_reduction|fastpath)_(enabled|allowed)"
     r"|_available|_built"
 )
+# The tracer reads these attributes of these classes with no source.
+_TAKEN_APART = {
+    "constexpr": ["value"],
+    "DynamoConfigPatchProxy": ["changes"],
+    "ErrorOnGraphBreakDecoratorContextManager": ["error_on_graph_break"],
+    "record_function": ["name", "args"],
+}
+# The stand-ins whose real functions, which the tracer runs on constants, go by those alone.
+_PURE_FOLDS = re.compile(r"(builtins|_?operator|_?struct|typing)\.\w+|posix\.fspath|sys\.intern")
 _GUARDS_ABSENCE = patching.Releases(16, None).hold_here()
 
 
@@ -63,6 +83,8 @@ def _built(trace: Trace, at: Locals, variable: Any) -> None:
     is_context = issubclass(kind, variables.ctx_manager.ContextWrappingVariable)
     if is_context and kind is not variables.ctx_manager.AutocastModeVariable:
         trace.special[id(value)] = value
+    for name in _TAKEN_APART.get(type(value).__name__, ()):
+        trace.readings.append((getattr, (value, name), {}))
 
 
 def _peeked(trace: Trace, at: Locals) -> None:
@@ -110,12 +132,12 @@ def _guarding(trace: Trace, at: Locals) -> None:
 def looked_up(trace: Trace, at: Locals) -> None:
     """For every function of the tracer's that takes a variable and a `name`."""
     variable, name = at["obj" if "obj" in at else "self"], at["name"]
-    if type(name) is not str:
+    if not issubclass(type(name), str):
         # An attribute that is set matters only to the class, which may have a descriptor for it.
-        if type(name := real(name)) is str:
-            trace.names.add(name)
+        if issubclass(type(name := real(name)), str):
+            trace.names.add(str.__str__(name))
     elif issubclass(type(variable), variables.VariableTracker):
-        _ask(trace, realized(variable), name)
+        _ask(trace, realized(variable), str.__str__(name))
         operands.called(trace, at)
 
 
@@ -123,7 +145,13 @@ def _ask(trace: Trace, variable: Any, name: str) -> None:
     trace.names.add(name)
     # A method has the attributes of its function.
     variable = realized(vars(variable).get("im_func", variable))
+    if type(variable).__name__ == "WrapperUserMethodVariable":
+        variable = vars(variable).get("fn", variable)
     kind, value = type(variable), real(variable)
+    if "attr_to_trace" in vars(variable):
+        trace.ask(getattr(variable.wrapper_obj, variable.attr_to_trace), name)
+    if name == "state" and issubclass(type(value), torch.optim.Optimizer) and is_in_programs_code():
+        trace.states_read.add(id(value))
     if issubclass(kind, variables.TensorVariable):
         trace.asked_of_tensors.setdefault(variable.source, set()).add(name)
     elif value is not NOTHING:
@@ -135,8 +163,8 @@ def _ask(trace: Trace, variable: Any, name: str) -> None:
 
 
 def _asked_own(trace: Trace, at: Locals, name: Any) -> None:
-    if type(name) is str:
-        _ask(trace, at["self"].item, name)
+    if issubclass(type(name), str):
+        _ask(trace, at["self"].item, str.__str__(name))
 
 
 def _listed(trace: Trace, variable: Any) -> None:
@@ -178,7 +206,7 @@ def _matched_region(trace: Trace, at: Locals, _: Any) -> None:
     for origin, _, _, guard in at["condition"].guards if "guard" in at else ():
         if (moved := origin.clone(at["replacement_fn"])) != origin:
             trace.read[moved] = True
-            trace.tried.append((moved, guard))
+            trace.implied.append((moved, Check.of(guard)))
         if guard is at["guard"]:
             break
 
@@ -218,20 +246,32 @@ def _called_torch(trace: Trace, at: Locals, _: Any) -> None:
         given = (*at["args"], *at["kwargs"].values())
         if any(python_uses.node_of(it, with_sizes=False) is not None for it in given):
             trace.refuse(f"asks {function.__name__}() about a symbol")
-    if (at["args"] or at["kwargs"]) and any(function is it for it in _READERS):
-        args = tuple(map(real, at["args"]))
-        kwargs = {name: real(value) for name, value in at["kwargs"].items()}
-        if not any(it is NOTHING for it in (*args, *kwargs.values())):
-            trace.readings.append((function, args, kwargs))
+    if any(function is it for it in _READERS):
+        _note_reading(trace, function, at)
+
+
+def _called_numpy(trace: Trace, at: Locals, _: Any) -> None:
+    """NumPy asks a class for its `dtype`, and has a table of names."""
+    variable, stand_in = at["self"], at.get("func")
+    if getattr(stand_in, "__name__", None) in ("dtype", "iinfo", "finfo", "issubdtype"):
+        _note_reading(trace, variable.value, at)
+
+
+def _note_reading(trace: Trace, function: Any, at: Locals) -> None:
+    args = tuple(map(real, at["args"]))
+    kwargs = {name: real(value) for name, value in at["kwargs"].items()}
+    if (args or kwargs) and not any(it is NOTHING for it in (*args, *kwargs.values())):
+        trace.readings.append((function, args, kwargs))
 
 
 def _compared(trace: Trace, at: Locals) -> None:
     variable = at["self"]
     kind = type(variable.value)
-    method = next(vars(it)["__eq__"] for it in kind.__mro__ if "__eq__" in vars(it))
+    names = ("__eq__", at.get("op", "__hash__"))
+    methods = [inspect.getattr_static(kind, it) for it in names]
+    native = (it for it in methods if type(it) is WrapperDescriptorType)
     # The tracer has its own rules for the subclasses of Python's containers and numbers.
-    is_modelled = variable._base_methods is not None or method is object.__eq__
-    if type(method) is WrapperDescriptorType and not is_modelled:
+    if variable._base_methods is None and any(it.__objclass__ is not object for it in native):
         trace.compared += (it for it in map(real, (variable, at.get("other"))) if it is not NOTHING)
 
 
@@ -252,18 +292,41 @@ def _called_stand_in(trace: Trace, at: Locals) -> None:
     """Python's library reads the recursion limit only to bound a loop, as `inspect.unwrap` does."""
     operands.called(trace, at)
     function = at["self"].fn
-    is_of_process = getattr(function, "__module__", None) == "sys" and function is not sys.intern
-    if is_of_process and not origins.is_of_releases(at["tx"].f_code.co_filename):
-        trace.refuse(f"has the tracer run sys.{function.__name__}()")
-    stand_in = at["self"].polyfill_fn
-    if at["self"].can_constant_fold_through() and layers.is_added(stand_in):
-        trace.refuse(f"has the tracer run {function.__name__}() on constants")
+    name, path = f"{function.__module__}.{function.__name__}", at["tx"].f_code.co_filename
+    if function is sys.getrecursionlimit and path == inspect.__file__:
+        return
+    is_pure = _PURE_FOLDS.fullmatch(name) and not layers.is_added(at["self"].polyfill_fn)
+    is_run = at["self"].can_constant_fold_through() and not operands.has_tensor(at["args"])
+    if not is_pure and (is_run or name.startswith("sys.")):
+        trace.refuse(f"has the tracer run {name}()")
+
+
+def _mapped_tree(trace: Trace, at: Locals, _: Any) -> None:
+    if at.get("is_optree"):
+        trace.refuse("goes by optree's registry")
 
 
 def _imported(trace: Trace, at: Locals, _: Any) -> None:
+    if "module_name" in at:
+        trace.statements[at["inst"].argval, at["fromlist"], at["level"]] = None
     if "source" in at:
         module = at["module_name"].rstrip(".")
         trace.imported |= {module, *(f"{module}.{name}" for name in at["fromlist"] or ())}
+        if at["source"].global_name in at["self"].output.installed_globals:
+            trace.refuse(f"imports {module}, which has been replaced")
+
+
+def _inlined(trace: Trace, at: Locals) -> None:
+    trace.inlined[id(at["code"])] = at["code"]
+
+
+def _computed_lazily(trace: Trace, at: Locals) -> None:
+    """An integer that it has computed may be too large for a float or a text."""
+    kinds = [*map(python_uses.kind_of, given := [*map(realized, at["args"])])]
+    for it in given if int in kinds and len({*kinds}) > 1 else ():
+        for leaf in vars(vars(it).get("_cache", it)).get("lazy_vars", ()):
+            _peeked(trace, {"self": leaf})
+            trace.implied.append((source_of(leaf), Check("EQUALS_MATCH", {})))
 
 
 def _addressed(trace: Trace, at: Locals, answer: Any) -> None:
@@ -343,6 +406,11 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "generic_repr": lambda it, at: operands.printed(it, [at["obj"]]),
     "generic_str": lambda it, at: operands.printed(it, [at["obj"]]),
     "SetVariable.pop": operands.iterated,
+    "RangeVariable.sq_contains_impl": operands.sought_in_range,
+    "InliningInstructionTranslator.__init__": _inlined,
+    "InstructionTranslatorBase.PUSH_EXC_INFO": lambda it, _: setattr(it, "has_caught", True),
+    "BuiltinVariable.call_locals": lambda it, _: setattr(it, "goes_by_hashes", True),
+    "ComputedLazyConstantVariable.create": _computed_lazily,
     "ConstDictVariable.install_dict_contains_guard": _sought,
     "initialize_lazy_module": lambda it, _: it.refuse("initializes a lazy module"),
     "call_random_fn": lambda it, _: it.refuse("draws from Python's random generator"),
@@ -357,6 +425,9 @@ OF_SETS = ("tp_iter_impl", "unpack_var_sequence", "tp_repr_impl", "reconstruct")
 AT_START |= {f"{at}SetVariable.{it}": operands.iterated for at in ("Base", "") for it in OF_SETS}
 _HASH = "tp_hash_impl" if hasattr(variables.VariableTracker, "tp_hash_impl") else "hash_impl"
 AT_START |= {f"UserDefinedObjectVariable.{it}": _compared for it in ("tp_richcompare_impl", _HASH)}
+_SORT = getattr(
+    variables.ListVariable, "list_sort", variables.ListVariable.call_method
+).__qualname__
 # These get its result too, which is `None` if it raised.
 AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "VariableBuilder.__call__": _built,
@@ -371,6 +442,10 @@ AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "InstructionTranslatorBase.IMPORT_NAME": _imported,
     "OptimizerVariable.get_python_args": _starting,
     "OutputGraph.resolve_source_value": _resolved,
+    "NumpyVariable.call_function": _called_numpy,
+    "UserDefinedObjectVariable.call_tree_map_branch": _mapped_tree,
+    "UserDefinedObjectVariable.call_tree_map_with_path_branch": _mapped_tree,
+    _SORT: operands.sorted_by,
     "is_reusable": _matched_region,
     "InvokeSubgraphHigherOrderVariable._call_function": _entered_region,
 }

@@ -4,7 +4,9 @@ That is the order of a set, an address, which copies are one object, and what th
 shows. Any such call can, unless it is listed here. For the releases that store frames.
 """
 
+import collections
 import enum
+import functools
 import logging
 import operator
 import re
@@ -14,13 +16,16 @@ from typing import Any
 
 import torch
 from torch._dynamo import variables
+from torch.utils._ordered_set import OrderedSet
 
 from . import origins
-from .notes import NOTHING, Trace, is_literal, real, realized
+from .notes import NOTHING, Trace, is_literal, real, realized, source_of
 from .python_uses import kind_of
 
 #: Equal values of these may be one object in one process, and two in the next.
 COPIED = (tuple, str, bytes, int, float, complex, frozenset, range, slice, torch.device, MethodType)
+_MADE_ANEW = (tuple, frozenset, range, slice, functools.partial, torch.Tensor, MethodType)
+_DICTS = (dict, collections.OrderedDict, collections.defaultdict)
 _CONTAINERS: tuple[Any, ...] = (list, tuple, set, frozenset, dict)
 
 # The tracer goes on into these, or hands their arguments to another variable.
@@ -41,6 +46,8 @@ _COPY = re.compile(
     r"list|tuple|dict|extend|update|fromkeys|zip|enumerate|iter|next|reversed|map|filter|copy"
     r"|deepcopy|any|all|init|new"
 )
+# A `__hash__` may do these to hashes, and its result still looks like one.
+_MIXES = re.compile(r"[ir]?(xor|add|sub|mul)")
 _PRINT = re.compile(r"str|repr|ascii|format(_map)?")
 _CODE = re.compile(r"encode|decode|str|bytes|bytearray")
 _OWN_CODECS = re.compile(r"(?i)utf-?8|ascii|latin-?1|strict|ignore|replace|surrogate(escape|pass)")
@@ -49,9 +56,10 @@ _FIELD_WITH_A_PATH = re.compile(r"\{[^{}:!]*[.\[]")
 
 def called(trace: Trace, at: Mapping[str, Any]) -> None:
     """For each `call_function` and `call_method` of the tracer's."""
-    if not (given := [*at.get("args", ()), *at.get("kwargs", {}).values()]):
-        return
     callee = realized(at.get("self"))
+    if not (given := [*at.get("args", ()), *at.get("kwargs", {}).values()]):
+        _refuse_addresses(trace, [callee])
+        return
     function, kind = real(callee), type(callee).__name__
     is_stand_in = kind == "PolyfilledFunctionVariable"
     if _LEAD_ON.search(kind) or (is_stand_in and not callee.can_constant_fold_through()):
@@ -59,6 +67,12 @@ def called(trace: Trace, at: Mapping[str, Any]) -> None:
     # Some builtins have a class of variable to themselves.
     name = at.get("name") or getattr(function, "__name__", kind.removesuffix("BuiltinVariable"))
     name = str(name).strip("_").lower()
+    if any(_kind(it) is OrderedSet for it in (callee, *given)):
+        trace.iterated += map(members, filter(_is_set, (callee, *given)))
+    if name in ("extend", "fromkeys", "iadd"):
+        # These take a dict's keys with no guard.
+        sourced = (source_of(it) for it in given if _is_variable(it) and _kind(it) in _DICTS)
+        trace.absent += ((it, NOTHING) for it in sourced if it is not None)
     if name in ("is", "is_not", "id"):
         _identified(trace, at["tx"], given)
     elif not (_KEEP.fullmatch(name) or _is_set(callee)):
@@ -73,14 +87,30 @@ def _computed(trace: Trace, name: str, given: Sequence[Any], translator: Any) ->
         printed(trace, given)
     elif not _OF_SETS.fullmatch(name):
         trace.iterated += map(members, filter(_is_set, within))
-    if trace.addresses and not (is_copy or _is_hashing(translator)):
-        numbers = (it for it in map(_value, within) if type(it) is int)
-        if not trace.addresses.isdisjoint(numbers):
-            trace.refuse("computes with id() or hash(), which differ by process")
+    if not (is_copy or (_MIXES.fullmatch(name) and _is_hashing(translator))):
+        _refuse_addresses(trace, within)
     texts = [it if type(it) is str else "" for it in map(_value, given)]
     _require_plain_fields(trace, texts[:2] if name.startswith("format") else ())
     if _CODE.fullmatch(name) and not all(map(_OWN_CODECS.fullmatch, filter(None, texts[1:]))):
         trace.refuse("uses a codec that a program can register")
+
+
+def _refuse_addresses(trace: Trace, operands: Iterable[Any]) -> None:
+    numbers = (it for it in map(_value, operands) if type(it) is int)
+    if trace.addresses and not trace.addresses.isdisjoint(numbers):
+        trace.refuse("computes with id() or hash(), which differ by process")
+
+
+def sought_in_range(trace: Trace, at: Mapping[str, Any]) -> None:
+    _refuse_addresses(trace, filter(_is_variable, at.values()))
+
+
+def sorted_by(trace: Trace, at: Mapping[str, Any], _: Any) -> None:
+    _refuse_addresses(trace, _within(at.get("keys", ()), set()))
+
+
+def has_tensor(given: Iterable[Any]) -> bool:
+    return any(issubclass(_kind(it), torch.Tensor) for it in _within(given, set()))
 
 
 def formatted(trace: Trace, at: Mapping[str, Any]) -> None:
@@ -126,10 +156,10 @@ def members(holder: Any) -> list[Any]:
 
 
 def _whole(part: Any) -> Any:
-    if type(part) is variables.TupleVariable:
-        return tuple(map(_whole, part.items))
-    value = _value(part)
-    return NOTHING if issubclass(type(value), frozenset | torch.Tensor | MethodType) else value
+    if _kind(part) is tuple:
+        return tuple(map(_whole, _parts(part)))
+    is_made_anew = issubclass(_kind(part), _MADE_ANEW) and not issubclass(_kind(part), enum.Enum)
+    return NOTHING if is_made_anew else _value(part)
 
 
 def _identified(trace: Trace, translator: Any, given: Sequence[Any]) -> None:
@@ -160,8 +190,12 @@ def _is_variable(value: Any) -> bool:
     return issubclass(type(value), variables.VariableTracker)
 
 
-def _is_set(value: Any) -> bool:
-    return issubclass(kind_of(value) if _is_variable(value) else type(value), set | frozenset)
+def _kind(operand: Any) -> type:
+    return kind_of(operand) if _is_variable(operand) else type(operand)
+
+
+def _is_set(operand: Any) -> bool:
+    return issubclass(_kind(operand), set | frozenset)
 
 
 def _value(operand: Any) -> Any:
@@ -188,6 +222,8 @@ def _parts(operand: Any) -> Iterator[Any]:
     if type(items := own.get("items")) is dict:
         yield from map(operator.attrgetter("vt"), items)
         yield from () if _is_set(operand) else items.values()
+    elif "keywords" in own:
+        yield from (own["func"], *own["args"], *own["keywords"].values())
     elif _is_variable(own.get("dv_dict")):
         yield own["dv_dict"]
     else:

@@ -67,7 +67,7 @@ def can_start_again(optimizer: Any) -> bool:
 
 def prepare(optimizer: Any, starts: list[Start]) -> str:
     """Returns what the tracer would have got from the calls."""
-    with Modes.now().entered():
+    with Modes.now()._replace(is_inference=False).entered():
         results = [it for start in starts for it in start.make(optimizer)]
     weights, state = _weights(optimizer), _state(optimizer) if starts else []
     for tensor in (*weights, *state):

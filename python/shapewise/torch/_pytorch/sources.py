@@ -24,6 +24,11 @@ def is_argument(origin: Source) -> bool:
     return type(origin) is source.LocalSource and bool(origin.is_input)
 
 
+def holder_of(origin: Source) -> Source | None:
+    """The object of which it is an attribute."""
+    return origin.base if isinstance(origin, source.AttrSource) else None
+
+
 def global_of(origin: Source) -> str | None:
     """The global that a source starts at."""
     while isinstance(origin, torch._guards.ChainedSource):

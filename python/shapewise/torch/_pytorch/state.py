@@ -17,6 +17,7 @@ TRACERS_OWN_LOOKUPS = frozenset(
     _is_fsdp_managed_module _fsdp_use_orig_params _dynamo_marked_static torchdynamo_force_dynamic
     _torchdynamo_disable _torchdynamo_inline setup_context jvp vjp generate_vmap_rule backward vmap
     _fields _make _missing_ enter_result _dynamo_forbidden _dynamo_marked_constant
+    __torch_function__ __torch_dispatch__
     """.split()  # noqa: SIM905
 )
 _HOOK_OPTIONS = [f"_forward{it}hooks_with_kwargs" for it in ("_", "_pre_")]
@@ -103,6 +104,16 @@ def is_skipped(path: str) -> bool:
 
 def tree_registry() -> Any:
     return torch.utils._pytree.SUPPORTED_NODES
+
+
+def opacity_of(kind: type) -> list[Any]:
+    """What the program has declared with `register_custom_class`. The members come first."""
+    module = sys.modules.get("torch._library.opaque_object")
+    # PyTorch declares its own classes when it first needs to.
+    if module is None or kind.__module__.startswith("torch."):
+        return []
+    info = module._resolve_opaque_type_info(kind)
+    return [] if info is None else [info.members or {}, *vars(info).values()]
 
 
 def is_registry(value: Any) -> bool:

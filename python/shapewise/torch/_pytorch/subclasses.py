@@ -135,6 +135,16 @@ def metadata(tensor: Any) -> Any:
     return tensor.__tensor_flatten__()[1]
 
 
+def insides(tensor: Any) -> tuple[Any, list[Any]]:
+    """The metadata of a wrapper, and all else that the guards on one would expect."""
+    names, own = tensor.__tensor_flatten__()
+    held = [getattr(tensor, it) for it in names]
+    inner = [insides(it) for it in held if is_wrapper(it)]
+    spec = vars(type(tensor)).get("_op_dispatcher") and layout_of(tensor._spec)
+    found = [None if spec else own, *(it[0] for it in inner)]
+    return found, [spec, names, held, *(it[1] for it in inner)]
+
+
 def layout_of(spec: Any) -> list[Any]:
     """All that a guard expects of a DTensor's spec."""
     return [spec.mesh, repr(spec.placements), repr(spec.shard_order), spec.tensor_meta.dtype]

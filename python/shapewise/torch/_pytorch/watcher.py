@@ -23,6 +23,7 @@ from ... import _log
 from ..._native import Cure
 from . import (
     acts,
+    constants,
     effects,
     notes,
     observers,
@@ -173,10 +174,13 @@ def fold(original: Original, translator: Any, function: Any, *rest: Any) -> Any:
             return function(*args, **kwargs)
         with paused():
             result, modes, generator = NOTHING, Modes.now(), torch.get_rng_state()
+            given = constants.snapshot((args, kwargs))
             try:
                 result = watcher.trace.constants.result(function, args, kwargs)
             finally:
                 watcher.trace.folded.append(Call(function, args, kwargs, result, "", modes))
+            if given != constants.snapshot((args, kwargs)):
+                watcher.trace.refuse("has a constant that changes its arguments")
             if modes != Modes.now() or not torch.equal(generator, torch.get_rng_state()):
                 watcher.trace.refuse("has a constant that draws a number or sets a mode")
         return result
@@ -244,7 +248,7 @@ def _finished(watcher: _Watcher, _: FrameType) -> None:
 
 def _computing(watcher: _Watcher, frame: FrameType) -> None:
     """A custom operator's fake kernel is asked again in another way."""
-    at = frame.f_locals
+    at, watcher.trace.has_computed = frame.f_locals, True
     if operators.is_custom(target := getattr(at.get("node"), "target", None)):
         watcher.trace.operators.setdefault(target, {}).setdefault(Modes.now())
         watcher.trace.operands[at["node"]] = operators.layouts(at["args"], at["kwargs"])
@@ -295,6 +299,8 @@ def _ran(watcher: _Watcher, frame: FrameType) -> None:
 
     def ended(result: Any) -> None:
         result = result if code.co_code[frame.f_lasti] in _RETURNS else NOTHING
+        if result is NOTHING and code.co_name not in _PROBES:
+            trace.refuse(f"has the tracer run {name}, which raises")
         trace.calls.append(Call(function, args, kwargs, result, where, modes))
 
     if code.co_name not in _PROBES:

@@ -172,9 +172,12 @@ class Facts:
         value = self._values(source)
         _describe.refuse_if_unrepeatable(value)
         kind, checks = type(value), self._guards.on(source)
-        # Arithmetic on a constant needs no guard, but may overflow.
-        parts = [self.describer.instance(value), str(kind is int and value.bit_length() > 63)]
-        if not issubclass(kind, _NO_IDENTITY):
+        parts = [self.describer.instance(value), _kinds.magnitude(value)]
+        if (holder := sources.holder_of(source)) is not None:
+            # The tracer may have gone round a `__getattribute__` or a property.
+            kept = _kinds.stored_under(self._values(holder), source.member)
+            parts += (self.describer.loosely(it) for it in kept if it is not value)
+        if not issubclass(kind, _NO_IDENTITY) or _kinds.can_change(kind):
             self.places.setdefault(id(value), source)
             parts.append(self.describer.number(value))
         is_function = callable(value) and not issubclass(kind, torch.nn.Module)
@@ -261,8 +264,11 @@ class Facts:
         kind = check.kind
         if kind in _BY_VALUE:
             yield self.describer.exactly(value)
+            if issubclass(type(value), torch.Tensor) and subclasses.is_wrapper(value):
+                metadata, rest = subclasses.insides(value)
+                yield from (*self._metadata(metadata, source), self.describer.exactly(rest))
         elif kind in _BY_LENGTH:
-            yield str(len(value))
+            yield str(_kinds.length_of(value))
         elif kind in _BY_KEYS:
             if not issubclass(type(value), dict | types.MappingProxyType):
                 yield self.describer.exactly(list(value.keys()))
@@ -279,10 +285,7 @@ class Facts:
         elif kind == "TENSOR_MATCH":
             yield repr(state.tensor_traits(value))
         elif kind == "TENSOR_SUBCLASS_METADATA_MATCH":
-            yield self.describer.exactly(metadata := subclasses.metadata(value))
-            # The subclass's code runs untraced, so nothing that it reads there has a source.
-            subject = f"the metadata of {_reasons.name_of(source.name)}"
-            yield _reach.of(metadata, enters_packages=False).whole(subject)
+            yield from self._metadata(subclasses.metadata(value), source)
         elif kind == "DTENSOR_SPEC_MATCH":
             yield self.describer.exactly(subclasses.layout_of(value))
         elif kind == "OPAQUE_OBJ_GUARD_FN_MATCH":
@@ -292,6 +295,12 @@ class Facts:
             raise NotStorable(
                 f"its guard {kind} on {source.name} has no meaning in another process"
             )
+
+    def _metadata(self, metadata: Any, source: Any) -> Iterator[str]:
+        yield self.describer.exactly(metadata)
+        # The subclass's code runs untraced, so nothing that it reads there has a source.
+        subject = f"the metadata of {_reasons.name_of(source.name)}"
+        yield _reach.of(metadata, enters_packages=False).whole(subject)
 
     def _tensor(self, tensor: Any, layout: dict[str, Any]) -> str:
         if tensor.layout != torch.strided or tensor.is_nested:

@@ -10,6 +10,7 @@ import collections
 import contextvars
 import copyreg
 import dataclasses
+import decimal
 import enum
 import functools
 import importlib.metadata
@@ -34,11 +35,11 @@ from ._kinds import (
     ATOMS,
     CACHED,
     COLLECTIONS,
-    WRAPPERS,
     attributes,
     behind,
     beside_contents,
     can_change,
+    fields_of_wrapper,
     has_state,
     has_uuid,
     is_its_repr,
@@ -131,6 +132,13 @@ class Describer:
         if kind.__name__ == "ndarray":
             # The tracer makes it so.
             parts.append(str(value.flags.writeable))
+            # It gives up on an array that it cannot make a tensor of.
+            steps = (it < 0 or it % max(value.itemsize, 1) for it in value.strides)
+            parts.append(f"{value.dtype.str} {any(steps)}")
+        elif kind is types.GeneratorType:
+            parts.append(inspect.getgeneratorstate(value))
+        elif kind is dataclasses.Field:
+            parts.append(f"{value.name} {value._field_type}")
         return " ".join(parts)
 
     def _describe(self, value: Any, is_exact: bool) -> str:
@@ -183,7 +191,7 @@ class Describer:
             yield from map(self.loosely, odd_builtins(function))
         yield from map(self.loosely, (function.__defaults__, function.__kwdefaults__))
         # Dynamo's decorators leave their marks here.
-        marks = sorted(name for name in vars(function) if "dynamo" in name)
+        marks = sorted(name for name in vars(function) if "dynamo" in name or "script" in name)
         yield from (name for name in marks if vars(function)[name] is True)
         yield self.loosely(vars(function).get("_torchdynamo_inline"))
         for cell in function.__closure__ or ():
@@ -200,6 +208,10 @@ class Describer:
         if (node := state.tree_registry().get(kind)) is not None:
             # PyTorch's own entries for these come with its release.
             yield "" if kind in (tuple, list, dict) else self.loosely(tuple(node)[1:])
+        if opacity := state.opacity_of(kind):
+            yield self.loosely(opacity)
+            for name in opacity[0]:
+                _refuse_cached(kind, name, inspect.getattr_static(kind, name, None))
         if not can_change(kind):
             return
         yield from map(self.loosely, (type(kind), *kind.__bases__, *kind.__mro__[1:]))
@@ -215,12 +227,10 @@ class Describer:
             if (is_special or is_named) and not _NO_BEARING.fullmatch(name):
                 yield from (name, self.loosely(members[name]))
                 is_run = issubclass(kind, _RUN_NATIVELY) or name in _RUN_FOR_A_CLASS
-                if is_special and is_run and _has_cache(members[name]):
-                    raise NotStorable(
-                        f"{kind.__name__}.{name} has a cache, which hides its calls", Cure.MoveOut
-                    )
-        if "__annotations__" in self._names.mentioned:
-            yield self.loosely(members.get("__annotations__") or None)
+                if is_special and is_run:
+                    _refuse_cached(kind, name, members[name])
+        for name in sorted(self._names.mentioned & {"__annotations__", "__doc__"}):
+            yield self.loosely(members.get(name) or None)
         if issubclass(kind, enum.Enum):
             # A member that is looked up by its value has no source.
             yield self.loosely(list(kind._member_map_.items()))
@@ -228,6 +238,8 @@ class Describer:
             named = kind._member_map_
             by_value = kind._value2member_map_.items()
             yield self.exactly([(key, it._name_) for key, it in by_value if it._name_ in named])
+            others = (it for _, it in by_value if it._name_ not in named)
+            yield self.loosely([attributes(it) for it in others if not _is_plain_union(it)])
         yield self.loosely(copyreg.dispatch_table.get(kind))
 
     def _unnamed(self, value: Any, is_exact: bool) -> Iterator[str]:
@@ -241,8 +253,8 @@ class Describer:
             yield from map(self.loosely, beside_contents(value))
         if issubclass(kind, ATOMS):
             yield text_of_atom(value)
-        if kind in WRAPPERS:
-            yield from (self.loosely(getattr(value, name)) for name in WRAPPERS[kind])
+        if fields := fields_of_wrapper(value):
+            yield from map(self.loosely, fields)
             if kind is contextvars.ContextVar:
                 yield str(value_of(value) is not ...)
         elif issubclass(kind, _NATIVE):
@@ -270,6 +282,8 @@ class Describer:
             return
         elif is_its_repr(value):
             yield repr(value)
+            if issubclass(kind, decimal.Decimal):
+                yield repr(sorted(str(k) for k, it in decimal.getcontext().traps.items() if it))
         elif triton_kernels.is_kernel(value):
             # A question covers all that it can read.
             return
@@ -335,10 +349,17 @@ def _mark(value: Any) -> Any:
     return bool(value) if is_plain(value) else attributes(value).get("_torchdynamo_disable")
 
 
-def _has_cache(member: Any) -> bool:
+def _refuse_cached(kind: type, name: str, member: Any) -> None:
+    """For a method that the tracer runs in place of tracing it."""
     function = member.__func__ if type(member) in (staticmethod, classmethod) else member
     found = list(layers.of(function))
-    return any(type(it) is CACHED for it in found) and layers.is_added(found[-1])
+    if any(type(it) is CACHED for it in found) and layers.is_added(found[-1]):
+        reason = f"{kind.__name__}.{name} has a cache, which hides its calls"
+        raise NotStorable(reason, Cure.MoveOut)
+
+
+def _is_plain_union(member: enum.Enum) -> bool:
+    return isinstance(member, enum.Flag) and all(it.endswith("_") for it in attributes(member))
 
 
 def refuse_if_unrepeatable(value: Any) -> None:

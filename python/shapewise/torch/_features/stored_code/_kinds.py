@@ -89,7 +89,9 @@ def has_state(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, type):
         return can_change(value)
-    is_cached = issubclass(kind, tuple) or kind.__module__ == "typing"
+    if issubclass(kind, tuple):
+        return bool(kind.__dictoffset__)
+    is_cached = kind.__module__ == "typing" and kind.__name__ not in ("NewType", "TypeVar")
     return bool(kind.__dictoffset__ or can_change(kind)) and not is_cached
 
 
@@ -117,6 +119,38 @@ def members_of(collection: Any) -> list[Any]:
     """The same for one of `COLLECTIONS`."""
     kind: Any = next(it for it in COLLECTIONS if issubclass(type(collection), it))
     return list(kind.__iter__(collection) if can_change(type(collection)) else collection)
+
+
+def length_of(value: Any) -> int:
+    """Of what it holds, whatever a subclass makes of that."""
+    kind: Any = next((it for it in (dict, *COLLECTIONS) if issubclass(type(value), it)), None)
+    return len(value) if kind is None else int(kind.__len__(value))
+
+
+def fields_of_wrapper(value: Any) -> list[Any]:
+    """Of an instance of one of `WRAPPERS`. Any other value has none."""
+    base = next((it for it in type(value).__mro__ if it in WRAPPERS), object)
+    return [getattr(value, name) for name in WRAPPERS.get(base, ())]
+
+
+def stored_under(holder: Any, name: str) -> Iterator[Any]:
+    """What an object keeps under a name, whatever its class answers for that."""
+    kept = [*slots(holder)] if has_slots(type(holder)) else []
+    yield from (it for key, it in zip(kept[::2], kept[1::2], strict=True) if key == name)
+    if name in (members := attributes(holder)):
+        yield members[name]
+
+
+def magnitude(value: Any) -> str:
+    """The tracer makes a symbol only of a finite number, and arithmetic on a constant needs no
+    guard, but may overflow."""
+    kind = type(value)
+    if kind is int:
+        return str(value.bit_length() > 63)
+    if kind in (torch.Tensor, torch.nn.Parameter) and not value.dim() and value.is_cpu:
+        with torch.utils._python_dispatch._disable_current_modes():
+            return magnitude(value.item()) if value.dtype == torch.float64 else ""
+    return float.__repr__(value) if issubclass(kind, float) and not math.isfinite(value) else ""
 
 
 def behind(proxy: Any) -> Any:

@@ -119,6 +119,9 @@ class Candidate:
 
     def _add_aliases(self) -> None:
         aliases = {alias: self._scope[alias] for alias in self.head.conditions.aliases}
+        for alias, name in self.head.conditions.aliases.items():
+            if not frames.is_module_as_traced(name, aliases[alias]):
+                raise Mismatch(f"the module {name} has been replaced", 2)
         self._call.frame.globals.update(aliases)  # type: ignore[attr-defined]
 
     def install(

@@ -6,10 +6,21 @@ the conditions on sources have held, and of the objects that correspond to the f
 
 import builtins
 import enum
+import functools
+import inspect
+import itertools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, WrapperDescriptorType
+from types import (
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any, NamedTuple
 
 import torch
@@ -88,13 +99,16 @@ def record(
     """`unsourced` are the objects that the tracer read with no guard, each with whether it may
     have made that object itself. `untraced` are those whose code the compiler runs. Any of them
     that no source leads to was made by another."""
+    goes_by_hashes = trace.goes_by_hashes or any(it[1:] for it in trace.iterated)
     pending = [
         _Pending("builtins", (sorted(trace.unbound),), "a builtin that it uses has changed"),
         _Pending("inputs", (tensors[0], tuple(tensors[1])), _OTHER_INPUTS, "it has odd inputs"),
         *_of_attributes(trace, unsourced, name_of),
         *_of_types(trace),
         # A set that the traced code has made may have come out in the order of its hashes.
-        *(_Pending("seed", (), "PYTHONHASHSEED has changed") for it in trace.iterated if it[1:]),
+        *[_Pending("seed", (), "PYTHONHASHSEED has changed")] * goes_by_hashes,
+        _Pending("cells", (list(trace.cells),), "a variable of its closure is newly set, or gone"),
+        *(_Pending("import", it, f"the import of {it[0]} has changed") for it in trace.statements),
         *(_Pending("fold", it, f"{it[0].__name__}() has another result") for it in trace.readings),
         *(_of_call("call", it) for it in trace.calls),
         *(_of_call("constant", it) for it in trace.folded),
@@ -108,6 +122,7 @@ def record(
             _Pending("reach", (it,), f"{name_of(it)}, or what it reads, has changed")
             for it in untraced
         ),
+        *_of_handed_on(trace, name_of),
     ]
     questions: dict[str, Question] = {}
     # An answer may describe an object that another question is about.
@@ -179,9 +194,12 @@ def _of_attributes(
         names = sorted(trace.asked[address][1]) if address in trace.asked else []
         if names and (path := state.path_of_operators(value)):
             yield _Pending("operators", (path, names), f"torch.ops.{path} has other operators")
-        if is_fixed or state.is_operator(value) or state.is_placement(value):
+        is_operator = state.is_operator(value)
+        if is_fixed or state.is_operator_family(value) or state.is_placement(value):
             continue
-        is_unguarded, is_listed = address in unsourced, address in trace.listed
+        is_unguarded, is_listed = address in unsourced and not is_operator, address in trace.listed
+        if is_operator and not names:
+            continue
         refusal = None
         if is_unguarded:
             _describe.refuse_if_unrepeatable(value)
@@ -189,6 +207,15 @@ def _of_attributes(
                 refusal = f"it reads {name_of(value)}, which no guard or class leads to"
         change = f"{name_of(value)} has other attributes"
         yield _Pending("attributes", (value, names, is_unguarded, is_listed), change, refusal)
+
+
+def _of_handed_on(trace: Trace, name_of: Callable[[Any], str]) -> Iterator[_Pending]:
+    for it in trace.handed_on:
+        if (callable(it) or _kinds.has_state(it)) and not state.is_operator(it):
+            # The parts of the first two are among the others.
+            is_moot = type(it) in (functools.partial, MethodType) or _is_standard(it)
+            refusal = None if is_moot else f"it makes {name_of(it)}, which then runs untraced"
+            yield _Pending("reach", (it,), f"{name_of(it)}, or what it reads, has changed", refusal)
 
 
 def _of_types(trace: Trace) -> Iterator[_Pending]:
@@ -246,13 +273,17 @@ def _attributes(
             is_module = issubclass(kind, torch.nn.Module)
             parts.append(str(is_module and state.holders_of(value, name)))
         else:
-            parts.append(describer.loosely(found) if is_unguarded or is_function else "has")
+            is_code = callable(found) and not issubclass(type(found), torch.nn.Module)
+            is_shown = is_unguarded or is_function or is_code
+            parts.append(describer.loosely(found) if is_shown else "has")
     if is_listed:
         is_module = issubclass(kind, ModuleType)
         # Dynamo adds globals of its own.
-        parts.append(repr([it for it in own if not (is_module and it.startswith("__"))]))
+        is_added = re.compile(r"__.*(?<!__)").fullmatch
+        parts.append(repr([it for it in own if not (is_module and is_added(it))]))
         parts += _members_of(kind)
-    is_data = not (callable(value) or issubclass(kind, ModuleType) or kind in _kinds.WRAPPERS)
+    is_code = callable(value) and _is_standard_package(_package(kind))
+    is_data = not (is_code or issubclass(kind, ModuleType) or kind in _kinds.WRAPPERS)
     if is_unguarded and is_data:
         parts.append(describer.loosely({k: v for k, v in own.items() if k != "_inverted_"}))
     return parts
@@ -273,6 +304,8 @@ def _find(value: Any, name: str, own: Any) -> Any:
     lookup = None
     for base in type(value).__mro__:
         members = base.__dict__
+        if type(members.get(name)) is GetSetDescriptorType and base is not torch._C.TensorBase:
+            return _outcome(members[name].__get__, (value,), {}) is not NOTHING or NOTHING
         if name in members and type(members[name]) is not MemberDescriptorType:
             return NOTHING
         if lookup is None and type(members.get("__getattribute__")) is WrapperDescriptorType:
@@ -335,6 +368,21 @@ def _named_in_settings(describer: Describer) -> list[str]:
     return sorted(lines)
 
 
+def _cells(_: Describer, cells: list[Any]) -> list[str]:
+    return [str(_outcome(getattr, (it, "cell_contents"), {}) is NOTHING) for it in cells]
+
+
+def _import(_: Describer, module: str, names: Any, level: int) -> list[str]:
+    """A program makes an import fail by a `None` among the modules, or by a hook."""
+    parents = itertools.accumulate(module.split("."), "{}.{}".format)
+    paths = (*parents, *(f"{module}.{it}" for it in names or ()))
+    parts = [str(sys.modules.get(it, NOTHING) is None) for it in paths]
+    if not inspect.isbuiltin(hook := builtins.__import__):
+        found = NOTHING if level else _outcome(hook, (module, {}, None, names, 0), {})
+        parts.append(str(_kinds.attributes(found).get("__name__")))
+    return parts
+
+
 def _inputs(_: Describer, tensors: list[Any], needs: inputs.Needs) -> list[str]:
     return [repr(inputs.facts(tensors, needs))]
 
@@ -349,6 +397,8 @@ _ASKS: dict[str, Callable[..., list[str]]] = {
     "operators": lambda _, path, names: [repr(state.operators_in(path, names))],
     "reach": lambda _, value: [_reach.of(value, differentiates=True).digest],
     "inputs": _inputs,
+    "cells": _cells,
+    "import": _import,
     "named": _named_in_settings,
     "seed": lambda _: [os.environ.get("PYTHONHASHSEED", "")],
     "settings": _settings_now,

@@ -41,6 +41,7 @@ from ._bytecode import code_digest, nested
 from ._kinds import (
     CACHED,
     WRAPPERS,
+    fields_of_wrapper,
     has_slots,
     has_uuid,
     is_of_ranks,
@@ -214,7 +215,7 @@ class _Walk:
         elif kind is declarations.Hidden:
             self._trust.leaves_out(value.what)
         elif kind in WRAPPERS:
-            yield from (getattr(value, name) for name in WRAPPERS[kind])
+            yield from fields_of_wrapper(value)
             yield from [value_of(value)] if kind is contextvars.ContextVar else ()
             if kind is CACHED and self._trust.enters(
                 sys.modules.get(getattr(value, "__module__", ""))
@@ -409,7 +410,7 @@ class _Walk:
             self._trust.is_within_uuid = self._has_uuid = True
         yield kind
         package = kind.__module__.partition(".")[0].lstrip("_")
-        yield from slots(value)
+        yield from (*slots(value), *fields_of_wrapper(value))
         is_set = issubclass(kind, set | frozenset)
         if is_set and not all(type(it) in (int, float) for it in members_of(value)):
             yield from self._unordered(members_of(value))

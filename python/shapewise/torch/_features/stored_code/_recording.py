@@ -4,6 +4,7 @@ import collections
 import contextlib
 import enum
 import functools
+import re
 import sys
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -44,6 +45,8 @@ from ._bytecode import Names
 from ._conditions import Condition, Conditions, Facts
 from ._reasons import NotStorable
 
+_SHOWS_AN_ADDRESS = re.compile(r" at 0x[0-9a-f]{6}")
+
 
 class Recording:
     def __init__(
@@ -59,6 +62,7 @@ class Recording:
         self.imports = imports
         before_import = functools.partial(_before_import, weakref.ref(self))
         self.trace = Trace(before_import, weakref.WeakMethod(take_end), constants)
+        self.trace.cells, self._switches = tuple(frame.closure or ()), frames.switches()
         constants.rewind()
         self._graph: list[str] = []
         self._operations: set[str] = set()
@@ -91,7 +95,7 @@ class Recording:
     def _take_untraced(self, module: Any) -> None:
         nodes = [node for graph in sites.graphs(module) for node in graph.nodes]
         self._untraced = [*subclasses.classes_of(map(backend.example, nodes))]
-        self._untraced += frames.checkpoint_policies(module)
+        self.trace.handed_on = frames.handed_on(module)
         if any(getattr(backend.example(it), "is_nested", False) for it in nodes):
             # A table of the process's says which tensors of offsets stand for one size.
             self.trace.refuse_as("it makes a nested tensor", Cure.MoveOut)
@@ -120,7 +124,7 @@ class Recording:
     def conditions(self, traced: frames.Traced) -> tuple[Conditions, Facts]:
         """Raises `NotStorable` if they cannot say all that the trace depended on."""
         frame, trace, guards = self._frame, self.trace, traced.guards
-        codes = [frame.code, *traced.codes]
+        codes = [frame.code, *traced.codes, *trace.inlined.values()]
         _refuse_by_acts(trace, traced, codes)
         texts = (*self._graph, *guards.on_shapes)
         if any(str(it) in text for it in trace.addresses for text in texts):
@@ -130,6 +134,7 @@ class Recording:
         # The tracer hashes each of these, and a class has its own entry in its description.
         read = {it: read[it] for it in read if not values.is_key_of_a_registry(it)}
         unsourced = self._add_held(read, values, traced)
+        self._add_asked(read, values, traced)
         _imply_guards(trace, guards, read, values)
         ran = [it.function.code for it in trace.calls]
         names = Names.of([*codes, *ran], trace.names, trace.unbound)
@@ -157,7 +162,7 @@ class Recording:
         used = self._operations.union(*trace.asked_of_tensors.values())
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
         may_write = self._writes or _keys.graphs_that_wrote() > self._graphs_that_wrote
-        is_seen = may_write or self.meets_added_code or bool(untraced)
+        is_seen = may_write or self.meets_added_code or bool(untraced or trace.handed_on)
         needs = inputs.Needs.of(used, sees_offsets=is_seen)
         questions = _questions.record(
             trace,
@@ -169,7 +174,7 @@ class Recording:
         )
         if self.imports and self._graph:
             questions.append(_questions.of_settings())
-        _account_for_code(frame, traced, facts)
+        _account_for_code(frame, codes, facts)
         others = traced.installed - {traced.builtins_name, *trace.resumes}
         held = {
             name: _find(frame.globals[name], found, traced)
@@ -205,6 +210,15 @@ class Recording:
             if has_changed and not (_conditions.grows(value) or source.name.startswith(made)):
                 name = _reasons.name_of(source.name)
                 raise NotStorable(f"{name} changed while it was being compiled", Cure.MoveOut)
+        for source in (it for it, starts in self.trace.optimizers.items() if starts):
+            optimizer = found.get(source)
+            state = _kinds.attributes(optimizer).get("state", NOTHING)
+            names = (at.name for at, it in found.items() if it is state)
+            if (
+                any("state" not in it.rpartition(".")[2] for it in names)
+                or id(optimizer) in self.trace.states_read
+            ):
+                raise NotStorable("it reads an optimizer's state as that is made", Cure.MoveOut)
         for value, name in self.trace.lacked:
             if not lacks(value, name):
                 raise NotStorable(f"{name} was set while it was being compiled", Cure.MoveOut)
@@ -215,6 +229,20 @@ class Recording:
             return True
         is_added = root.startswith(("__builtins_dict", "___unnamed_scope"))
         return not is_added and root in self._frame.globals
+
+    def _add_asked(
+        self, read: dict[Any, bool], values: sources.Values, traced: frames.Traced
+    ) -> None:
+        """Adds the sources that were only asked for an attribute which their class lacks."""
+        asked = (*self.trace.asked_of_tensors.items(), *self.trace.asked_of_others.items())
+        for source, names in (it for it in asked if it[0] is not None and it[0] not in read):
+            is_known = sources.has_value(source) and self._stands(source, traced)
+            if is_known and values.exists(source) and names - {*dir(type(values(source)))}:
+                read[source] = False
+
+    def require_same_switches(self) -> None:
+        if frames.switches() != self._switches:
+            raise NotStorable("its compile leaves a switch of PyTorch's set", Cure.MoveOut)
 
     def _add_held(
         self, read: dict[Any, bool], values: sources.Values, traced: frames.Traced
@@ -251,8 +279,8 @@ def _imply_guards(
         (it.originating_source, it) for it in trace.left_out if it.originating_source in read
     )
     # Any other is described whole. The environment differs in every process.
-    unkept = [*(it for it in left_out if _conditions.is_environment(values, it[0])), *trace.tried]
-    checks = [(source, frames.Check.of(guard)) for source, guard in unkept]
+    kept = (it for it in left_out if _conditions.is_environment(values, it[0]))
+    checks = [*((source, frames.Check.of(guard)) for source, guard in kept), *trace.implied]
     for source, key in (*trace.absent, *trace.rebuilt_dicts()):
         checks.append((source, _absence_of(key)))
     for source, check in (it for it in checks if it[0] in read):
@@ -293,6 +321,9 @@ def _refuse_by_acts(trace: Trace, traced: frames.Traced, codes: list[CodeType]) 
             raise NotStorable(
                 f"{code.co_name} calls __hash__(), which differs by process", Cure.MoveOut
             )
+    texts = (it.value for it in trace.held() if type(it.value) is str and it.source is None)
+    if any(map(_SHOWS_AN_ADDRESS.search, texts)):
+        raise NotStorable("it makes a text that shows an address", Cure.MoveOut)
     # A set that the traced code builds has the order in which its members came. So only those that
     # were there before matter, and any set that has taken two of their members.
     literals = (it for code in codes for it in code.co_consts if type(it) is frozenset)
@@ -327,11 +358,11 @@ def _name_of(places: dict[int, Any], value: Any) -> str:
     return _reasons.name_of(places[id(value)].name)
 
 
-def _account_for_code(frame: Frame, traced: frames.Traced, facts: Facts) -> None:
+def _account_for_code(frame: Frame, codes: list[CodeType], facts: Facts) -> None:
     """Every function that was inlined must be one that the conditions would miss if it changed."""
     # Dynamo may inline an equal code object in the place of the one that it was given.
     covered = {*facts.describer.codes, *_bytecode.nested(frame.code)}
-    for code in {id(it): it for it in traced.codes}.values():
+    for code in {id(it): it for it in codes}.values():
         if not _bytecode.comes_with_releases(code) and code not in covered:
             raise NotStorable(f"it inlines {code.co_name}, which no guard or class leads to")
 

@@ -115,6 +115,9 @@ class Saver:
             raise NotStorable("its trace could not be read")
         if this.trace.unchecked is None:
             raise NotStorable("the uses of its symbols could not be checked")
+        self.recording.require_same_switches()
+        if _sets_in(code.co_consts) - _sets_in(frame.code.co_consts):
+            raise NotStorable("it keeps a set, whose order a copy may not have", Cure.MoveOut)
         # Dynamo's bytecode takes a module from the program's globals where it finds it there.
         loaded = frames.globals_loaded(code) - traced.installed - traced.imports.keys()
         for name in sorted(it for it in loaded if isinstance(frame.globals.get(it), ModuleType)):
@@ -194,3 +197,8 @@ class Saver:
         places, addresses = facts.describer.places, trace.addresses
         draft = _stored_frame.Draft(Program.loaded(), head, body, outline, added, places, addresses)
         return _Saved(draft, _stored_frame.generality(body), facts.describer.has_rank)
+
+
+def _sets_in(constants: tuple[Any, ...]) -> set[int]:
+    own = {id(it) for it in constants if type(it) is frozenset and len(it) > 1}
+    return own.union(*(_sets_in(it) for it in constants if type(it) is tuple))

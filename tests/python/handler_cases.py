@@ -1,0 +1,212 @@
+"""What single handlers of the tracer do beside its guards. Each case changes it by `K`."""
+
+import builtins
+import colorsys
+import functools
+import os
+import sys
+from unittest import mock
+
+import torch
+from switched import K, X, apart, case, cuts_to, gives, refused
+from torch.utils import checkpoint
+from torch.utils._ordered_set import OrderedSet
+
+LETTERS = list("abcdefgh")
+
+
+def is_as_eager(function):
+    return torch.compile(apart(lambda x: (x[:1], function())))(X)[1] == function()
+
+
+@refused
+def sort_by_hashes():
+    return is_as_eager(lambda: sorted(LETTERS, key=hash))
+
+
+@refused
+def method_of_a_hash():
+    return is_as_eager(lambda: hash("abc").bit_count())
+
+
+@refused
+def hash_in_a_range():
+    return is_as_eager(lambda: [hash(it) in range(1 << 63) for it in LETTERS])
+
+
+@refused
+def remainder_in_a_hash():
+    named = type("Named", (), {"__hash__": lambda _: hash("abc") % 1024})()
+    return is_as_eager(lambda: hash(named))
+
+
+@refused
+def ordered_set_of_a_set():
+    letters = set(LETTERS)
+    return torch.compile(lambda x: (x[:1], [*letters - OrderedSet("z")]))(X)[1] == [*letters]
+
+
+@refused
+def set_of_sizes():
+    pairs = {(it, torch.Size([1])) for it in LETTERS}
+    return is_as_eager(lambda: [it[0] for it in pairs])
+
+
+@refused
+def text_of_a_partial():
+    partial = functools.partial(is_as_eager, 1)
+    return is_as_eager(lambda: f"{partial}")
+
+
+@refused
+def set_in_a_function_that_raises():
+    def fill(found):
+        found += [it for it in {"a", "b", "c", "d", "e", "f", "g"}]
+        raise KeyError
+
+    def letters():
+        try:
+            fill(found := [])
+        except KeyError:
+            return found
+
+    return is_as_eager(letters)
+
+
+@refused
+def set_that_is_returned():
+    return torch.compile(lambda x: (x[:1], frozenset([7, 15])))(X)[1] == {7, 15}
+
+
+@refused
+def constant_that_changes_its_argument():
+    last = torch.compiler.assume_constant_result(lambda names: {"a": K, "b": 1}[names.pop()])
+    return cuts_to(lambda: last(["b", "a"]))
+
+
+@refused
+def stand_in_that_calls_its_argument():
+    with mock.patch.dict(os.environ, SIZE_OF_MINE=str(K)):
+        return cuts_to(lambda: int(torch.fx.node.map_aggregate(("SIZE_OF_MINE",), os.getenv)[0]))
+
+
+@refused
+def switch_that_a_compile_leaves_set():
+    functorch = torch._C._functorch
+    torch.compile(lambda x: (functorch.set_inplace_requires_grad_allowed(True), x[:1]))(X)
+    is_set = functorch.get_inplace_requires_grad_allowed()
+    functorch.set_inplace_requires_grad_allowed(False)
+    return is_set
+
+
+@refused
+def data_of_a_dynamic_input():
+    def replace(x, data):
+        size = 2 if len(x) > 4 else 3
+        x.data = data
+        return x[:size]
+
+    length = 6 if K == 2 else 4
+    return len(torch.compile(replace, dynamic=True)(torch.ones(length), torch.ones(length))) == K
+
+
+def has_colors():
+    try:
+        import colorsys  # noqa: F401
+    except ImportError:
+        return False
+    return True
+
+
+@case
+def import_that_is_blocked():
+    with mock.patch.dict(sys.modules, colorsys=colorsys if K == 2 else None):
+        return cuts_to(lambda: 3 - has_colors())
+
+
+@case
+def import_that_a_hook_refuses():
+    def hook(name, *rest, stock=builtins.__import__, **more):
+        if name == "colorsys" and K == 3:
+            raise ImportError
+        return stock(name, *rest, **more)
+
+    def cut(x):
+        try:
+            import colorsys  # noqa: F401
+        except ImportError:
+            return x[:3]
+        return x[:2]
+
+    with mock.patch("builtins.__import__", hook):
+        return gives(cut, X[:K])
+
+
+@case
+def operation_that_raised_for_its_sizes():
+    def pairs(x):
+        try:
+            return x.view(2, 2), torch.compiler.is_compiling()
+        except RuntimeError:
+            return None
+
+    return (torch.compile(pairs)(torch.ones(K + 1)) or [0, True])[1]
+
+
+def contexts_of(policies):
+    return checkpoint.create_selective_checkpoint_contexts(policies[0])
+
+
+def checkpointed(x, policy):
+    contexts = functools.partial(contexts_of, (policy,))
+    return checkpoint.checkpoint(lambda it: it[:], x, use_reentrant=False, context_fn=contexts)
+
+
+@case
+def policy_inside_a_tuple():
+    policy = lambda *_, **__: K == 2  # noqa: E731
+    return gives(lambda x: checkpointed(x, policy), X)
+
+
+@refused
+def policy_that_the_trace_makes():
+    return gives(lambda x: checkpointed(x, lambda *_, **__: K == 2), X)
+
+
+@case
+def member_of_an_opaque_class():
+    from torch._library import opaque_object as opaque
+
+    base = getattr(opaque, "CustomClassBase", None) or opaque.OpaqueBase
+    register = getattr(opaque, "register_custom_class", None) or opaque.register_opaque_type
+
+    class Sized(base):
+        def __init__(self, count):
+            self.count = count
+
+        def size(self):
+            return self.count
+
+    kinds = opaque.MemberType
+    members = {"size": kinds.USE_REAL if K == 2 else kinds.INLINED, "count": kinds.INLINED}
+    register(Sized, typ="symbolic", members=members)
+    cut = torch.compile(lambda x, it: x[: it.size()])
+    return [len(cut(X, Sized(count))) for count in (2, 3)] == [2, K]
+
+
+class Stepping(torch.optim.Adam):
+    def step(self):
+        for group in self.param_groups:
+            self._init_group(group, [], [], [], [], [], [])
+        return X[:1], len(self.state)
+
+
+@refused
+def state_of_an_optimizer_as_it_is_made():
+    weights = [torch.nn.Parameter(X.clone()) for _ in range(2)]
+    for weight in weights:
+        weight.grad = X.clone()
+    optimizer = Stepping([{"params": [it]} for it in weights])
+    if K == 3:
+        optimizer.step()
+    return torch.compile(optimizer.step)()[1] == K - 1

@@ -1,0 +1,263 @@
+"""What the tracer reads inside an object with no source. Each case changes it by `K`."""
+
+import collections
+import contextlib
+import dataclasses
+import decimal
+import enum
+import functools
+import logging
+import math
+import typing
+
+import numpy as np
+import torch
+import triton.language as tl
+from switched import K, X, apart, case, cuts_to, gives, refused
+
+Pair = collections.namedtuple("Pair", "size")
+
+
+def cuts_by_attribute(holder, name="size_of_mine"):
+    """For an attribute that only the second switch has."""
+
+    def size(x):
+        with contextlib.suppress(AttributeError):
+            return x[: getattr(holder(), name)]
+        return x[:2]
+
+    return gives(apart(size), X[:K])
+
+
+@case
+def truth_of_a_constexpr():
+    is_long = tl.constexpr(K == 3)
+    return cuts_to(lambda: 3 if is_long else 2)
+
+
+@case
+def items_past_an_overridden_length():
+    class Padded(list):
+        def __len__(self):
+            return 1
+
+    padded = Padded([1] * K)
+    return cuts_to(lambda: sum(it for it in padded))
+
+
+@case
+def attribute_that_a_tuple_lacked():
+    class Row(tuple):
+        pass
+
+    vars(row := Row()).update({"size_of_mine": 3} if K == 3 else {})
+    return cuts_by_attribute(lambda: row)
+
+
+@case
+def argument_that_was_a_global_tuple():
+    usual = FIRST if K == 2 else Pair(3)
+    return torch.compile(lambda x, it: (x[:1], it.size + 1, FIRST.size + 1))(X, usual)[1:] == (
+        K + 1,
+        3,
+    )
+
+
+FIRST = Pair(2)
+
+
+@case
+def attribute_that_an_operator_lacked():
+    operator = torch.ops.aten.erfinv.default
+    vars(operator).update({"size_of_mine": 3} if K == 3 else {})
+    return cuts_to(lambda: getattr(operator, "size_of_mine", 2))
+
+
+@case
+def attribute_that_a_base_lacked():
+    view = (base := X.clone())[1:]
+    vars(base).update({"size_of_mine": 3} if K == 3 else {})
+
+    def cut(x, view):
+        try:
+            return x[: view._base.size_of_mine]
+        except AttributeError:
+            return x[:2]
+
+    return gives(cut, X[:K], X, view)
+
+
+@case
+def field_in_c_that_was_unset():
+    error = BlockingIOError(*[0, "", 3] * (K == 3))
+    return cuts_by_attribute(lambda: error, "characters_written")
+
+
+@case
+def name_that_is_a_member_of_an_enum():
+    holder = type("Holder", (), {})()
+    vars(holder).update({"width": 3} if K == 3 else {})
+    name = enum.StrEnum("Name", {"IT": "wid" + "th".lower()}).IT
+    return cuts_to(lambda: holder.__dict__.get(name, 2))
+
+
+@case
+def attribute_of_a_union_of_flags():
+    flags = enum.Flag("Flags", "A B")
+    (flags.A | flags.B).width = K
+    return cuts_to(lambda: (flags.A | flags.B).width)
+
+
+@refused
+def error_that_a_method_raises():
+    class Odd(enum.Enum):
+        IT = 1
+
+        def __bool__(self):
+            raise (KeyError if K == 2 else ValueError)
+
+    def size():
+        try:
+            return int(bool(Odd.IT))
+        except KeyError:
+            return 2
+        except ValueError:
+            return 3
+
+    return cuts_to(size)
+
+
+@case
+def value_behind_a_getattribute():
+    class Clamped:
+        def __getattribute__(self, name):
+            value = object.__getattribute__(self, name)
+            return min(value, 2) if name == "size" else value
+
+    clamped = Clamped()
+    clamped.size = K
+    return cuts_to(lambda: object.__getattribute__(clamped, "size"))
+
+
+@case
+def docstring_of_an_enum():
+    kind = enum.Enum("Kind", "IT")
+    kind.__doc__ = "x" * K
+    return cuts_to(lambda: len(kind(1).__doc__))
+
+
+@case
+def traps_of_decimals():
+    one = decimal.Decimal(1)
+
+    def size():
+        try:
+            return 1 + (one < 1.5)
+        except TypeError:
+            return 3
+
+    with decimal.localcontext() as context:
+        context.traps[decimal.FloatOperation] = K == 3
+        return cuts_to(size)
+
+
+@case
+def function_in_a_subclass_of_property():
+    sizes = (lambda _: 2, lambda _: 3)
+
+    class Holder:
+        size = classmethod(type("Own", (property,), {})(sizes[K - 2]))
+
+    return cuts_to(lambda: Holder.size + 0 * (sizes[0](0) + sizes[1](0)))
+
+
+@case
+def symbol_that_turns_infinite():
+    cut = lambda x, bound: x[:2] if bound < math.inf else x[:3]  # noqa: E731
+    return gives(cut, X[:K], X, 2.0 if K == 2 else math.inf, dynamic=True)
+
+
+@case
+def patch_of_the_tracers_settings():
+    read = torch.compiler.disable(lambda: torch._dynamo.config.capture_scalar_outputs)
+
+    def within(x, patch):
+        with patch:
+            return x[:1], read()
+
+    patch = torch._dynamo.patch_dynamo_config(capture_scalar_outputs=K == 3)
+    return torch.compile(within)(X, patch)[1] == (K == 3)
+
+
+@case
+def array_that_was_no_tensor():
+    array = np.zeros(2, dtype=object if K == 2 else float)
+    is_traced = torch.compile(lambda x, it: (it[0], torch.compiler.is_compiling(), x[:1]))
+    return is_traced(X, array)[1] == (K == 3)
+
+
+@case
+def field_that_was_the_classes():
+    namespace = {"__annotations__": {"a": int, "b": int, "c": int if K == 3 else typing.ClassVar}}
+    kind = dataclasses.dataclass(init=False, repr=False, eq=False, match_args=False)(
+        type("Fields", (), namespace)
+    )
+    return cuts_to(lambda: len(dataclasses.fields(kind)))
+
+
+@case
+def dtype_of_a_class():
+    store = type("Store", (), {"dtype": np.dtype("int8" if K == 2 else "int16")})
+    return cuts_to(lambda: 1 + np.iinfo(store).bits // 8)
+
+
+@case
+def method_that_a_logger_was_given():
+    logger, lines = logging.Logger("own"), []
+    logger.addHandler(type("Handler", (logging.Handler,), {"emit": lines.append})())
+    logger.note = logger.debug if K == 2 else logger.warning
+    with torch._dynamo.config.patch(ignore_logging_functions={logging.Logger.debug}):
+        torch.compile(lambda x: (logger.note("it"), x[:1]))(X)
+    return len(lines) == K - 2
+
+
+@case
+def override_on_an_instance():
+    holder = type("Holder", (), {})()
+    vars(holder).update({"__torch_function__": print} if K == 3 else {})
+    return cuts_to(lambda: 2 + torch.overrides.is_tensor_like(holder))
+
+
+@case
+def attribute_of_a_cached_method():
+    class Holder:
+        method = functools.lru_cache(lambda self: None)
+
+    holder = Holder()
+    vars(Holder.method.__wrapped__).update({"mark": 1} if K == 3 else {})
+    return cuts_to(lambda: 2 + hasattr(holder.method, "mark"))
+
+
+@case
+def cell_that_was_empty():
+    def cut(x):
+        try:
+            return x[:size]
+        except NameError:
+            return x[:2]
+
+    if K == 3:
+        size = 3
+    return gives(cut, X[:K])
+
+
+@case
+def keys_that_are_large():
+    stamps = dict.fromkeys(range(1 << 40, (1 << 40) + K))
+    return cuts_to(lambda: len([*stamps]))
+
+
+@case
+def special_name_in_a_module():
+    vars(module := type(math)("made")).update({"__all__": []} if K == 3 else {})
+    return cuts_to(lambda: 2 + ("__all__" in dir(module)))
