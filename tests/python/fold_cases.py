@@ -331,7 +331,7 @@ def setting_that_names_one_of_two_twins():
     return [it.last for it in meters] == [K - 2, 3 - K]
 
 
-@case
+@refused
 def setting_that_a_callback_makes():
     def start(_):
         torch._dynamo.config.numpy_default_int = "int32" if K == 3 else "int64"

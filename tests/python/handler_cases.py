@@ -124,7 +124,7 @@ def import_that_is_blocked():
         return cuts_to(lambda: 3 - has_colors())
 
 
-@case
+@refused
 def import_that_a_hook_refuses():
     def hook(name, *rest, stock=builtins.__import__, **more):
         if name == "colorsys" and K == 3:

@@ -173,3 +173,27 @@ def overlap_that_an_operator_writes_to():
     whole = torch.ones(8)
     expected = (X >= 4 - K).float() * 2
     return gives(lambda a, b: (write(a), b * 2)[1], expected, whole[:4], whole[K : K + 4])
+
+
+@case
+def offset_that_rules_out_a_view():
+    def pairs(x):
+        try:
+            return torch.view_as_complex(x)
+        except RuntimeError:
+            return x[:1]
+
+    return torch.compile(pairs)(torch.ones(7)[K : K + 4].view(2, 2)).is_complex() == (K == 2)
+
+
+@case
+def view_that_rules_out_a_write():
+    def write(x, weight):
+        try:
+            return x.copy_(weight)[:3]
+        except RuntimeError:
+            return weight[:2]
+
+    rows = torch.zeros(2, 4)
+    row = rows.unbind()[0] if K == 2 else rows[0]
+    return len(torch.compile(write)(row, X.clone().requires_grad_())) == K

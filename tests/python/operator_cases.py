@@ -311,3 +311,32 @@ def formula_whose_input_is_then_detached():
     step = torch.compile(lambda x: (copy(state := x.clone()), state.detach_()))
     step(x := X.clone().requires_grad_())[0].backward(X)
     return torch.equal(x.grad, X * K)
+
+
+@refused
+def generator_that_a_graph_holds():
+    generator = torch.Generator()
+    draw = torch.compiler.allow_in_graph(lambda x: torch.rand(len(x), generator=generator))
+    expected = torch.rand(4, generator=generator.manual_seed(K))
+    generator.manual_seed(K)
+    return gives(lambda x: draw(x), expected)
+
+
+@refused
+def backward_pass_with_a_call_that_takes_no_tensor():
+    calls = []
+    count = lambda size: torch.full([size], float(calls.append(1) or len(calls)))  # noqa: E731
+    schema, fake = "(int size) -> Tensor", lambda size: torch.empty(size)
+    counted = torch.library.custom_op("cases::counted", count, mutates_args=(), schema=schema)
+    counted.register_fake(fake)
+
+    class Counting(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, slope: slope * counted(4))
+
+    step, x = torch.compile(lambda x: Counting.apply(x)), X.clone().requires_grad_()
+    for _ in range(2):
+        result = step(x)
+        with torch._dynamo.compiled_autograd._enable(lambda graph: graph):
+            result.backward(X)
+    return torch.equal(x.grad, X * 3)

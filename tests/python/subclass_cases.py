@@ -469,7 +469,8 @@ def file_that_pytorch_reads():
 def decomposition_under_a_subclass():
     from torch._inductor import decomposition
 
-    opaque = operator("opaque", CPU=torch.clone, Meta=torch.empty_like).default
+    opaque = operator("opaque", CPU=torch.clone).default
+    torch.library.register_fake(opaque, lambda x: torch.empty_like(x))
     decomposition.register_decomposition(opaque)(lambda x: x * K)
     decomposition.fast_random_decomps.cache_clear()
     return negates_by(lambda x: opaque(x.inner))

@@ -10,11 +10,10 @@ import gc, json, operator, sys, torch, torch._dynamo, weakref
 
 before = set(sys.modules)
 square, x = torch.compile(lambda x: x @ x), torch.eye(32)
-torch._dynamo.on_compile_start((starts := []).append)
 gc.disable()
 square(first := x.clone())
 first = weakref.ref(first)
-report = {"is_freed": first() is None, "starts": len(starts)}
+report = {"is_freed": first() is None}
 gc.enable()
 report["has_compiler"] = "torch._inductor.compile_fx" in sys.modules
 report["depth"] = sys.getrecursionlimit()
@@ -48,7 +47,7 @@ def test_a_load_leaves_what_a_compile_does_and_a_later_patch_misses_the_graph(pr
     assert "torch.nn.attention.flex_attention" in names
     report = run(project, *names, "torch.ops.quantized_decomposed.quantize_per_tensor")
     assert (report["has_compiler"], report["is_right"]) == (False, True)
-    assert (report["is_freed"], report["starts"], report["saved"]) == (True, 1, 1)
+    assert (report["is_freed"], report["saved"]) == (True, 1)
     # A build raises the recursion limit.
     assert report["depth"] >= 3000
 

@@ -51,21 +51,16 @@ def compile_frame(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     with compilation.identify(call, FEATURES) as this:
         if this is None:
             return call()
-        with this.within(lambda feature: feature.compiling()):
-            return _load_or_trace(this)
-
-
-def _load_or_trace(this: Compilation) -> Any:
-    this.each(lambda feature: feature.explain())
-    result = this.first(lambda feature: feature.load())
-    if result is None:
-        with progress.showing(this.title):
-            result = _trace(this)
-        result = _stand_in(this, result)
-    threads.offer(this.call, result)
-    this.commit(result)
-    this.each(lambda feature: feature.committed(result))
-    return result
+        this.each(lambda feature: feature.explain())
+        result = this.first(lambda feature: feature.load())
+        if result is None:
+            with progress.showing(this.title):
+                result = _trace(this)
+            result = _stand_in(this, result)
+        threads.offer(call, result)
+        this.commit(result)
+        this.each(lambda feature: feature.committed(result))
+        return result
 
 
 def _trace(this: Compilation) -> Any:

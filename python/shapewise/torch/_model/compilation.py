@@ -110,10 +110,6 @@ class Steps:
     def __init__(self, this: "Compilation") -> None:
         self.this = this
 
-    def compiling(self) -> AbstractContextManager[Any]:
-        """Surrounds all the other steps."""
-        return contextlib.nullcontext()
-
     def explain(self) -> None:
         """Before anything is loaded or traced."""
 

@@ -106,7 +106,10 @@ def writes_to_inputs() -> bool:
 
 
 def holds_programs_memory(module: Any) -> bool:
-    """Built code would go on reading that memory, where a cached graph has a copy of it."""
+    """Built code would go on reading that memory, where a cached graph has a copy of it. In the
+    place of an object such as a generator, it has `None`."""
+    if any(not isinstance(it, torch.Tensor | torch.fx.GraphModule) for _, it in _held(module)):
+        return True
     for node, tensor in _constants(module):
         is_made = all(it.target is torch.ops.aten.lift_fresh_copy.default for it in node.users)
         is_own = is_made and tensor.layout == torch.strided and tensor.untyped_storage().resizable()
@@ -160,9 +163,12 @@ def _is_frozen(tensor: Any) -> bool:
 
 
 def _constants(module: Any) -> Iterator[tuple[Any, Any]]:
+    return (it for it in _held(module) if torch.is_tensor(it[1]))
+
+
+def _held(module: Any) -> Iterator[tuple[Any, Any]]:
     for node in (it for it in _nodes(module) if it.op == "get_attr"):
-        if torch.is_tensor(value := operator.attrgetter(node.target)(node.graph.owning_module)):
-            yield node, value
+        yield node, operator.attrgetter(node.target)(node.graph.owning_module)
 
 
 def _bytes_of(storage: Any) -> str:

@@ -14,12 +14,13 @@ from typing import Any
 
 import torch
 import torch._inductor.config
+import torch._inductor.utils
 import torch.backends.opt_einsum
 import torch.utils.checkpoint
 from torch.nn.modules import module as nn_module
 
 from ... import _log
-from . import layers
+from . import layers, state
 
 #: Why a setting leaves compiled code as it is, with a pattern for the names of those that do.
 #: A variable of the environment is matched in lower case, and without its prefix.
@@ -99,6 +100,8 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name in list(os.environ):
         if (found := VARIABLE.fullmatch(name)) and not _is_left_out(name, (found[1] or "").lower()):
             yield f"the variable {name}", os.environ.get(name)
+    partitions = vars(torch._inductor.utils).get("_unstable_customized_partition_wrapper")
+    yield "the wrapper of partitions", getattr(partitions, "wrapper", None) is not None
     yield "Triton's libdevice", _libdevice(options)
 
 
@@ -133,6 +136,11 @@ def tracer_settings() -> Iterator[tuple[str, Any]]:
     yield "hooks on saved tensors", "allowed" if allowed else "forbidden"
     ignored = torch.utils.checkpoint.SAC_IGNORED_OPS
     yield "SAC_IGNORED_OPS", repr(sorted(it for it in map(str, ignored) if it.startswith("aten.")))
+    kept = (str(it) for it in torch.fx.node._side_effectful_functions if state.is_operator(it))
+    yield (
+        "the operators with side effects",
+        repr(sorted(it for it in kept if it.startswith("aten."))),
+    )
     yield "the default dtypes of NumPy's functions", _numpy_dtypes()
     yield "the current device", current_device()
     yield "the most digits of an integer", getattr(sys, "get_int_max_str_digits", int)()

@@ -1,6 +1,5 @@
 """Dynamo's compile of a frame."""
 
-import contextlib
 import dataclasses
 import functools
 import inspect
@@ -101,11 +100,6 @@ class CompileCall:
     def is_at_limit(self) -> bool:
         limits = torch._dynamo.cache_size.exceeds_recompile_limit
         return bool(limits(self.arguments["cache_size"], self.arguments["compile_id"])[0])
-
-    def with_callbacks(self) -> contextlib.AbstractContextManager[Any]:
-        """Runs those for a compile's start and end, which Dynamo's own compile then leaves out."""
-        callback, name = torch._dynamo.callback, str(self.arguments["compile_id"])
-        return callback.callback_handler.install_callbacks(callback.CallbackTrigger.DYNAMO, name)  # type: ignore[no-any-return]
 
     @property
     def backends(self) -> list[Any]:

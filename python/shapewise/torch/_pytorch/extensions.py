@@ -129,6 +129,7 @@ def found() -> Iterator[Extension]:
             for operator, it in scans.items(loaded[name], loaded[name], _is_added_rule):
                 is_late = kind == "lowering"
                 yield Extension(f"the {kind} of {operator}", it, operator, not is_late, is_late)
+    yield from _autograds_decompositions()
     yield from _layout_constraints()
     yield from _no_ops()
     yield from _python_kernels()
@@ -140,6 +141,14 @@ def found() -> Iterator[Extension]:
     yield from _registered()
     for name, passes in scans.modules("torch._inductor.fx_passes."):
         yield from _patterns(name, passes)
+
+
+def _autograds_decompositions() -> Iterator[Extension]:
+    own = getattr(sys.modules.get("torch._functorch.aot_autograd"), "__dict__", {})
+    # PyTorch ships the first of these empty.
+    found = [*own.get("aot_autograd_decompositions", {}).items()]
+    found += (it for it in own.get("rng_decompositions", {}).items() if is_added(it[1]))
+    return (Extension(f"the decomposition of {key}", it, key, True) for key, it in found)
 
 
 def _is_added_decomposition(operator: Any, function: Any) -> bool:

@@ -4,28 +4,30 @@ What Dynamo assumes without a guard differs from release to release, so this is 
 whose tracer has been read for it.
 """
 
+import collections
 import contextlib
 import dis
 import functools
+import gc
 import itertools
 import json
 import re
 import sys
 from collections.abc import Callable, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import torch
 import torch._dynamo
 from torch._C._dynamo.guards import GlobalStateGuard
-from torch._dynamo import convert_frame, exc, guards, output_graph, source, symbolic_convert, utils
+from torch._dynamo import convert_frame, exc, guards, output_graph, source, utils
 from torch._dynamo.code_context import code_context
 from torch._dynamo.resume_execution import ContinueExecutionCache
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
 from torch._guards import Guard, GuardsSet, Source
 from torch.fx.experimental.symbolic_shapes import ShapeGuardPythonPrinter
 
-from . import configuration, dynamo, layers, patching, state
+from . import configuration, dynamo, patching, state
 from .dynamo import CompileCall, Frame
 from .guards import RETIRED
 
@@ -119,14 +121,17 @@ def handed_on(module: Any) -> list[Any]:
     checkpoint saves, and all that each is bound to."""
     notes = (getattr(it, "meta", {}) for it in module.modules())
     found = [it[name] for it in notes for name in _HANDED_ON if name in it]
+    seen: dict[int, Any] = {}
     for it in found:
-        if type(it) is functools.partial:
-            found += [it.func, *it.args, *it.keywords.values()]
-        elif type(it) is MethodType:
-            found += [it.__func__, it.__self__]
-        elif type(it) in (tuple, list, set, frozenset, dict):
-            found += [*it, *it.values()] if type(it) is dict else it
-    return found
+        if id(it) not in seen:
+            seen[id(it)] = it
+            if type(it) is functools.partial:
+                found += [it.func, it.args, it.keywords]
+            elif type(it) is MethodType:
+                found += [it.__func__, it.__self__]
+            elif issubclass(type(it), tuple | list | set | frozenset | dict | collections.deque):
+                found += gc.get_referents(it)
+    return list(seen.values())
 
 
 _numbers = itertools.count()
@@ -217,9 +222,11 @@ def _annotation() -> Any:
 
 
 def obstacle_to(call: CompileCall) -> str | None:
-    autograd = torch._dynamo.compiled_autograd
+    autograd, handler = torch._dynamo.compiled_autograd, torch._dynamo.callback_handler
     forbidding = sys.modules.get("torch.compiler._no_compile")
     overrides = (getattr(torch._dynamo.config, f"debug_{it}_override", "") for it in _OVERRIDES)
+    wraps, name = "wrap_inductor_compiled_regions", getattr(call.backends[-1], "name", None)
+    is_wrapped = call.backend_options.get(wraps, getattr(torch._inductor.config, wraps, False))
     sees_data = torch._functorch.config.fake_tensor_propagate_real_tensors
     bisector = sys.modules.get("torch._inductor.compiler_bisector")
     reasons = {
@@ -228,42 +235,14 @@ def obstacle_to(call: CompileCall) -> str | None:
         "the program has forbidden compiles": forbidding and forbidding.is_compilation_forbidden(),
         "the compiler is being bisected": bisector and bisector.CompilerBisector.bisection_enabled,
         "the program overrides the backend for some graphs": any(overrides),
+        "it is wrapped as a region with a name": is_wrapped and name,
         "the program filters its guards": call.arguments["hooks"].guard_filter_fn,
+        "the program has callbacks on compiles": handler.start_callbacks or handler.end_callbacks,
         "the program has a hook on bytecode": convert_frame._bytecode_hooks,
         "it is a graph of compiled autograd": autograd.in_compiled_autograd_region,
         "the program has turned guards on modules off": not torch._dynamo.config.guard_nn_modules,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
-
-
-def rules_for(function: Any) -> list[Any]:
-    """What the program has told the tracer to do with it."""
-    rules = torch._dynamo.trace_rules
-    tables = [rules._allowed_callable_ids, rules._disallowed_callable_ids, rules._leaf_function_ids]
-    tables += [rules._nonstrict_trace_callable_ids, rules._polyfilled_function_ids]
-    if type(function) is FunctionType:
-        # The rules for einops are made when the tracer first meets one of its functions.
-        rules._maybe_init_lazy_module(function)
-    found: list[Any] = [id(function) in table for table in tables]
-    if found[-1]:
-        found.append(getattr(_polyfill(function), "__torch_dynamo_can_constant_fold_through__", 0))
-    # The table takes long to make, and has the program's functions only if the program has made it.
-    if type(function) is FunctionType and layers.is_of_program(function.__code__.co_filename):
-        table = rules.get_torch_obj_rule_map
-        found.append(str(table().get(function) if table.cache_info().currsize else None))
-    return found
-
-
-def _polyfill(function: Any) -> Any:
-    return torch._dynamo.variables.PolyfilledFunctionVariable._get_polyfill_handlers().get(function)
-
-
-def stand_in(function: Any) -> Any:
-    """What `substitute_in_graph` has the tracer follow in its place, if the program chose that."""
-    if id(function) not in torch._dynamo.trace_rules._polyfilled_function_ids:
-        return None
-    found = getattr(_polyfill(function), "__torch_dynamo_polyfill__", None)
-    return found if layers.is_added(found) else None
 
 
 def storage_of(tensor: Any) -> int:
@@ -295,11 +274,6 @@ def process_state() -> dict[str, Any]:
         "the stack of function modes": [type(it) for it in utils.get_torch_function_mode_stack()],
         "the graph's annotation": _annotation(),
     }
-
-
-def is_module_as_traced(name: str, module: ModuleType) -> bool:
-    """The tracer keeps the first module that it has had under a name, and from now on has one."""
-    return symbolic_convert._import_module(name) is module
 
 
 def switches() -> list[bool]:

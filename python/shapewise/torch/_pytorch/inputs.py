@@ -38,8 +38,15 @@ class Needs(NamedTuple):
         )
 
 
+def reinterprets(node: Any) -> bool:
+    """Whether it views a tensor as one of another dtype, which only some offsets allow."""
+    has_dtype = any(type(it) is torch.dtype for it in (*node.args, *node.kwargs.values()))
+    return "view_as_complex" in node.name or (has_dtype and "view" in node.name)
+
+
 def facts(tensors: Sequence[Any], needs: Sequence[Any]) -> list[Any]:
     attributes, sees_storage, sees_offsets = needs
+    is_under_ddp = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module() is not None
     found, firsts = [], dict[int, int]()
     plain = (it for it in tensors if not subclasses.is_wrapper(it))
     users = collections.Counter(it.untyped_storage()._cdata for it in plain if sees_offsets)
@@ -49,12 +56,15 @@ def facts(tensors: Sequence[Any], needs: Sequence[Any]) -> list[Any]:
         base = tensor._base
         own = [tensor.is_leaf, *(_attribute(tensor, name, places) for name in attributes)]
         found.append(own)
-        if tensor.requires_grad or sees_storage:
-            own.append(base is not None and _kind_of_view(tensor, base))
+        if tensor.requires_grad or sees_storage or sees_offsets:
+            own.append(_kind_of_view(tensor, base, sees_storage))
         if subclasses.is_wrapper(tensor):
             # The tensors that it holds are among the others.
             continue
         storage, offset = tensor.untyped_storage(), tensor.storage_offset() * tensor.element_size()
+        if is_under_ddp and tensor.requires_grad and isinstance(tensor, torch.nn.Parameter):
+            # Its optimizer cuts the graph by these.
+            own += [storage.nbytes(), bool(vars(tensor).get("_ddp_ignored"))]
         own.append(first := firsts.setdefault(storage._cdata, position))
         if sees_offsets:
             # AOTAutograd may write through `as_strided`.
@@ -65,10 +75,14 @@ def facts(tensors: Sequence[Any], needs: Sequence[Any]) -> list[Any]:
     return found
 
 
-def _kind_of_view(tensor: Any, base: Any) -> list[Any]:
+def _kind_of_view(tensor: Any, base: Any, sees_storage: bool) -> list[Any]:
     """Autograd allows a write only to some."""
-    origin = torch._C._autograd._get_creation_meta(tensor) if tensor.requires_grad else None
-    return [base.is_leaf, base.requires_grad, str(origin)]
+    if base is None:
+        return []
+    origin = torch._C._autograd._get_creation_meta(tensor)
+    is_plain = origin == torch._C._autograd.CreationMeta.DEFAULT and not base.requires_grad
+    is_told = sees_storage or tensor.requires_grad or not is_plain
+    return [base.is_leaf, base.requires_grad, str(origin)] if is_told else []
 
 
 def _layout(tensor: Any) -> list[Any]:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import re
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -28,6 +28,8 @@ from .modes import Modes
 from .operators import Layout
 
 NOTHING: Any = object()
+#: Those of one of Dynamo's functions, as an observer gets them.
+Locals = Mapping[str, Any]
 # The fields in which a variable has the real object that it stands for.
 _FIELDS = ("value", "fn", "fn_cls", "wrapper_obj", "descriptor", "cv_obj")
 _LASTING = (
@@ -138,8 +140,8 @@ class Trace:
     )
     # The objects that the tracer compared or hashed with a method that is written in C.
     compared: list[Any] = dataclasses.field(default_factory=list)
-    # The `import` statements, each as its module, the names that it takes, and its level.
-    statements: dict[tuple[str, Any, int], None] = dataclasses.field(default_factory=dict)
+    # The `import` statements, each as its module and the names that it takes.
+    statements: dict[tuple[str, Any], None] = dataclasses.field(default_factory=dict)
     # Every function that it began to inline, in any try and however that ended.
     inlined: dict[int, CodeType] = dataclasses.field(default_factory=dict)
     # The cells of the frame's own closure.

@@ -4,46 +4,36 @@
 function begins or ends. An observer only takes notes, and never makes the tracer do anything.
 """
 
+import builtins
 import inspect
-import re
 import sys
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from types import (
     CodeType,
     UnionType,
-    WrapperDescriptorType,
 )
 from typing import Any
 
 import torch
 from torch._dynamo import source, variables
-from torch._dynamo.variables.torch import constant_fold_functions
-from torch.utils._pytree import tree_leaves
 
 from ..._native import Cure
-from . import acts, layers, operands, optimizers, patching, python_uses, state
+from . import acts, folds, operands, optimizers, patching
 from .frames import Check
 from .notes import (
     NOTHING,
     Glance,
+    Locals,
     Trace,
     is_in_programs_code,
     is_literal,
     real,
     realized,
-    source_of,
 )
 
-Locals = Mapping[str, Any]
 # An edit of a comment changes these, and so does a move to another folder.
 _POSITIONS = {"co_filename", "co_firstlineno", "tb_lineno", "lineno", "filename", "line"}
-_WITHOUT_EFFECT = re.compile("_check|_assert|sym_constrain|_log_api|lazy_load|_saved_tensors_hooks")
-# These go by their arguments, by a setting or by the host.
-_PURE_OR_KEYED = re.compile(
-    r"^(broadcast_shapes|can_cast|sym_|wrapped_)|(sdp|sdp_reduction|fastpath)_(enabled|allowed)"
-    r"|_available|_built"
-)
 # The tracer reads these attributes of these classes with no source.
 _TAKEN_APART = {
     "constexpr": ["value"],
@@ -51,8 +41,6 @@ _TAKEN_APART = {
     "ErrorOnGraphBreakDecoratorContextManager": ["error_on_graph_break"],
     "record_function": ["name", "args"],
 }
-# The stand-ins whose real functions, which the tracer runs on constants, go by those alone.
-_PURE_FOLDS = re.compile(r"(builtins|_?operator|_?struct|typing)\.\w+|posix\.fspath|sys\.intern")
 _GUARDS_ABSENCE = patching.Releases(16, None).hold_here()
 
 
@@ -239,76 +227,11 @@ def _sought(trace: Trace, at: Locals) -> None:
         trace.absent.append((origin, NOTHING))
 
 
-def _called_torch(trace: Trace, at: Locals, _: Any) -> None:
-    function = at["self"].value
-    trace.asked_of_torch.add(str(getattr(function, "__name__", "")))
-    if python_uses.asks_about_symbols(function):
-        given = (*at["args"], *at["kwargs"].values())
-        if any(python_uses.node_of(it, with_sizes=False) is not None for it in given):
-            trace.refuse(f"asks {function.__name__}() about a symbol")
-    if any(function is it for it in _READERS):
-        _note_reading(trace, function, at)
-
-
-def _called_numpy(trace: Trace, at: Locals, _: Any) -> None:
-    """NumPy asks a class for its `dtype`, and has a table of names."""
-    variable, stand_in = at["self"], at.get("func")
-    if getattr(stand_in, "__name__", None) in ("dtype", "iinfo", "finfo", "issubdtype"):
-        _note_reading(trace, variable.value, at)
-
-
-def _note_reading(trace: Trace, function: Any, at: Locals) -> None:
-    args = tuple(map(real, at["args"]))
-    kwargs = {name: real(value) for name, value in at["kwargs"].items()}
-    if (args or kwargs) and not any(it is NOTHING for it in (*args, *kwargs.values())):
-        trace.readings.append((function, args, kwargs))
-
-
-def _compared(trace: Trace, at: Locals) -> None:
-    variable = at["self"]
-    kind = type(variable.value)
-    names = ("__eq__", at.get("op", "__hash__"))
-    methods = [inspect.getattr_static(kind, it) for it in names]
-    native = (it for it in methods if type(it) is WrapperDescriptorType)
-    # The tracer has its own rules for the subclasses of Python's containers and numbers.
-    if variable._base_methods is None and any(it.__objclass__ is not object for it in native):
-        trace.compared += (it for it in map(real, (variable, at.get("other"))) if it is not NOTHING)
-
-
-def _computed(trace: Trace, at: Locals) -> None:
-    """A call that has no tensor to work on reads or sets the process's state, and does so only
-    while it is traced."""
-    node, result = at["proxy"].node, at["example_value"]
-    if node.op != "call_function" or node.all_input_nodes or state.is_operator(node.target):
-        return
-    has_answer = any(type(it) in (bool, int, float, str) for it in tree_leaves(result))
-    is_reading = has_answer and not _PURE_OR_KEYED.search(node.name)
-    is_setting = result is None and not _WITHOUT_EFFECT.match(node.name)
-    if is_reading or is_setting or node.target is torch.seed:
-        trace.refuse(f"has the tracer run {node.name}()")
-
-
-def _called_stand_in(trace: Trace, at: Locals) -> None:
-    """Python's library reads the recursion limit only to bound a loop, as `inspect.unwrap` does."""
-    operands.called(trace, at)
-    function = at["self"].fn
-    name, path = f"{function.__module__}.{function.__name__}", at["tx"].f_code.co_filename
-    if function is sys.getrecursionlimit and path == inspect.__file__:
-        return
-    is_pure = _PURE_FOLDS.fullmatch(name) and not layers.is_added(at["self"].polyfill_fn)
-    is_run = at["self"].can_constant_fold_through() and not operands.has_tensor(at["args"])
-    if not is_pure and (is_run or name.startswith("sys.")):
-        trace.refuse(f"has the tracer run {name}()")
-
-
-def _mapped_tree(trace: Trace, at: Locals, _: Any) -> None:
-    if at.get("is_optree"):
-        trace.refuse("goes by optree's registry")
-
-
 def _imported(trace: Trace, at: Locals, _: Any) -> None:
     if "module_name" in at:
-        trace.statements[at["inst"].argval, at["fromlist"], at["level"]] = None
+        trace.statements[at["inst"].argval, at["fromlist"]] = None
+    if not inspect.isbuiltin(builtins.__import__):
+        trace.refuse("imports a module through a hook")
     if "source" in at:
         module = at["module_name"].rstrip(".")
         trace.imported |= {module, *(f"{module}.{name}" for name in at["fromlist"] or ())}
@@ -318,21 +241,6 @@ def _imported(trace: Trace, at: Locals, _: Any) -> None:
 
 def _inlined(trace: Trace, at: Locals) -> None:
     trace.inlined[id(at["code"])] = at["code"]
-
-
-def _computed_lazily(trace: Trace, at: Locals) -> None:
-    """An integer that it has computed may be too large for a float or a text."""
-    kinds = [*map(python_uses.kind_of, given := [*map(realized, at["args"])])]
-    for it in given if int in kinds and len({*kinds}) > 1 else ():
-        for leaf in vars(vars(it).get("_cache", it)).get("lazy_vars", ()):
-            _peeked(trace, {"self": leaf})
-            trace.implied.append((source_of(leaf), Check("EQUALS_MATCH", {})))
-
-
-def _addressed(trace: Trace, at: Locals, answer: Any) -> None:
-    # A small number is its own hash.
-    if answer is not None and abs(answer.value) > 1 << 20:
-        trace.addresses.add(answer.value)
 
 
 def _looked_up_resume(trace: Trace, at: Locals, _: Any) -> None:
@@ -381,9 +289,6 @@ def takes_a_name(code: CodeType) -> bool:
     return is_lookup and ("self" in parameters or "obj" in parameters)
 
 
-_PURE = (torch._assert, torch.is_complex, torch.is_floating_point, torch.promote_types)
-_READERS = [it for it in constant_fold_functions if it not in _PURE]
-
 # By the qualified name of Dynamo's function.
 AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "VariableTracker.__init__": _made,
@@ -401,8 +306,8 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "BuiltinVariable.call_dir": lambda it, at: _listed(it, at["arg"]),
     "SideEffectsProxyDict.__iter__": lambda it, at: _listed(it, at["self"].item),
     "StringFormatVariable.create": operands.formatted,
-    "PolyfilledFunctionVariable.call_function": _called_stand_in,
-    "handle_traced_output": _computed,
+    "PolyfilledFunctionVariable.call_function": folds.called_stand_in,
+    "handle_traced_output": folds.computed,
     "generic_repr": lambda it, at: operands.printed(it, [at["obj"]]),
     "generic_str": lambda it, at: operands.printed(it, [at["obj"]]),
     "SetVariable.pop": operands.iterated,
@@ -410,7 +315,7 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "InliningInstructionTranslator.__init__": _inlined,
     "InstructionTranslatorBase.PUSH_EXC_INFO": lambda it, _: setattr(it, "has_caught", True),
     "BuiltinVariable.call_locals": lambda it, _: setattr(it, "goes_by_hashes", True),
-    "ComputedLazyConstantVariable.create": _computed_lazily,
+    "ComputedLazyConstantVariable.create": folds.computed_lazily,
     "ConstDictVariable.install_dict_contains_guard": _sought,
     "initialize_lazy_module": lambda it, _: it.refuse("initializes a lazy module"),
     "call_random_fn": lambda it, _: it.refuse("draws from Python's random generator"),
@@ -424,10 +329,11 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
 OF_SETS = ("tp_iter_impl", "unpack_var_sequence", "tp_repr_impl", "reconstruct")
 AT_START |= {f"{at}SetVariable.{it}": operands.iterated for at in ("Base", "") for it in OF_SETS}
 _HASH = "tp_hash_impl" if hasattr(variables.VariableTracker, "tp_hash_impl") else "hash_impl"
-AT_START |= {f"UserDefinedObjectVariable.{it}": _compared for it in ("tp_richcompare_impl", _HASH)}
-_SORT = getattr(
-    variables.ListVariable, "list_sort", variables.ListVariable.call_method
-).__qualname__
+AT_START |= {
+    f"UserDefinedObjectVariable.{it}": folds.compared for it in ("tp_richcompare_impl", _HASH)
+}
+_LIST = variables.ListVariable
+_SORT = getattr(_LIST, "list_sort", _LIST.call_method).__qualname__
 # These get its result too, which is `None` if it raised.
 AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "VariableBuilder.__call__": _built,
@@ -435,16 +341,16 @@ AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "BuiltinVariable.call_isinstance": _tested_instance,
     "generic_issubclass": _tested_subclass,
     "ConstDictVariable.getitem_const_raise_exception_if_absent": _got_item,
-    "BuiltinVariable.call_id": _addressed,
+    "BuiltinVariable.call_id": folds.addressed,
     "ContinueExecutionCache.lookup": _looked_up_resume,
-    "generic_hash": _addressed,
-    "TorchInGraphFunctionVariable.call_function": _called_torch,
+    "generic_hash": folds.addressed,
+    "TorchInGraphFunctionVariable.call_function": folds.called_torch,
     "InstructionTranslatorBase.IMPORT_NAME": _imported,
     "OptimizerVariable.get_python_args": _starting,
     "OutputGraph.resolve_source_value": _resolved,
-    "NumpyVariable.call_function": _called_numpy,
-    "UserDefinedObjectVariable.call_tree_map_branch": _mapped_tree,
-    "UserDefinedObjectVariable.call_tree_map_with_path_branch": _mapped_tree,
+    "NumpyVariable.call_function": folds.called_numpy,
+    "UserDefinedObjectVariable.call_tree_map_branch": folds.mapped_tree,
+    "UserDefinedObjectVariable.call_tree_map_with_path_branch": folds.mapped_tree,
     _SORT: operands.sorted_by,
     "is_reusable": _matched_region,
     "InvokeSubgraphHigherOrderVariable._call_function": _entered_region,

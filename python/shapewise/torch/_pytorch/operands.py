@@ -10,7 +10,7 @@ import functools
 import logging
 import operator
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, MethodType, ModuleType, WrapperDescriptorType
 from typing import Any
 
@@ -19,7 +19,7 @@ from torch._dynamo import variables
 from torch.utils._ordered_set import OrderedSet
 
 from . import origins
-from .notes import NOTHING, Trace, is_literal, real, realized, source_of
+from .notes import NOTHING, Locals, Trace, is_literal, real, realized, source_of
 from .python_uses import kind_of
 
 #: Equal values of these may be one object in one process, and two in the next.
@@ -54,7 +54,7 @@ _OWN_CODECS = re.compile(r"(?i)utf-?8|ascii|latin-?1|strict|ignore|replace|surro
 _FIELD_WITH_A_PATH = re.compile(r"\{[^{}:!]*[.\[]")
 
 
-def called(trace: Trace, at: Mapping[str, Any]) -> None:
+def called(trace: Trace, at: Locals) -> None:
     """For each `call_function` and `call_method` of the tracer's."""
     callee = realized(at.get("self"))
     if not (given := [*at.get("args", ()), *at.get("kwargs", {}).values()]):
@@ -101,11 +101,11 @@ def _refuse_addresses(trace: Trace, operands: Iterable[Any]) -> None:
         trace.refuse("computes with id() or hash(), which differ by process")
 
 
-def sought_in_range(trace: Trace, at: Mapping[str, Any]) -> None:
+def sought_in_range(trace: Trace, at: Locals) -> None:
     _refuse_addresses(trace, filter(_is_variable, at.values()))
 
 
-def sorted_by(trace: Trace, at: Mapping[str, Any], _: Any) -> None:
+def sorted_by(trace: Trace, at: Locals, _: Any) -> None:
     _refuse_addresses(trace, _within(at.get("keys", ()), set()))
 
 
@@ -113,7 +113,7 @@ def has_tensor(given: Iterable[Any]) -> bool:
     return any(issubclass(_kind(it), torch.Tensor) for it in _within(given, set()))
 
 
-def formatted(trace: Trace, at: Mapping[str, Any]) -> None:
+def formatted(trace: Trace, at: Locals) -> None:
     printed(trace, [*at["sym_args"], *at["sym_kwargs"].values()])
     _require_plain_fields(trace, [at["format_string"]])
 
@@ -145,7 +145,7 @@ def _shows_its_address(value: Any) -> bool:
     return is_shown and kind is not int and " at 0x" in repr(value)
 
 
-def iterated(trace: Trace, at: Mapping[str, Any]) -> None:
+def iterated(trace: Trace, at: Locals) -> None:
     trace.iterated += map(members, filter(_is_set, [at["self"]]))
 
 

@@ -24,7 +24,7 @@ import torch
 import torch._inductor.config
 from torch.compiler._cache import CacheArtifactFactory, CacheArtifactManager
 
-from . import libraries, patching, startup, state
+from . import libraries, patching, retracing, startup, state
 from .patching import Feature, Original
 
 _GRAPH, _WRAPPERS, TUNING = "inductor", "aot_autograd", "autotune"
@@ -103,7 +103,7 @@ class Parts:
             keys = [
                 it.fx_graph_cache_info[0] for it in passes if hasattr(it, "fx_graph_cache_info")
             ]
-            if all(key in graphs for key in keys):
+            if all(key in graphs for key in keys) and retracing.keeps_meaning(entry):
                 return [*identity, *keys, _meaning(entry)]
         self.wrappers = None
         return identity
@@ -255,7 +255,8 @@ def load(parts: Parts, options: Mapping[str, Any]) -> Callable[..., Any]:
         return bundled(graph, *(getattr(stock, name) for name in names))
 
     is_plain = parts.runs_without_compiler and patching.is_on(Feature.FAST_START)
-    is_plain = is_plain and startup.is_compiler_unused()
+    policy = options.get("cudagraph_policy", getattr(torch._inductor.config, "cudagraph_policy", 0))
+    is_plain = is_plain and startup.is_compiler_unused() and not policy
     read = startup.read_plain_graph if is_plain else pickle.loads
     graphs = {key: read(it) for key, it in parts.graphs.items()}
     if not is_plain:

@@ -14,6 +14,7 @@ from .dynamo import Frame
 
 # Guards on the state of the process, and on shapes, whose sources have no value.
 _SOURCELESS = (source.GlobalStateSource, source.ShapeEnvSource)
+_ITEMS = (source.GetItemSource, source.DictGetItemSource)
 
 
 def has_value(origin: Source) -> bool:
@@ -24,9 +25,12 @@ def is_argument(origin: Source) -> bool:
     return type(origin) is source.LocalSource and bool(origin.is_input)
 
 
-def holder_of(origin: Source) -> Source | None:
-    """The object of which it is an attribute."""
-    return origin.base if isinstance(origin, source.AttrSource) else None
+def place_of(origin: Source) -> tuple[Source, Any] | None:
+    """The object of which it is an attribute or an item, and the name or the index."""
+    if isinstance(origin, source.AttrSource):
+        return origin.base, origin.member
+    is_item = type(origin) in _ITEMS and type(origin.index) in (int, str)
+    return (origin.base, origin.index) if is_item else None
 
 
 def global_of(origin: Source) -> str | None:

@@ -264,9 +264,10 @@ def is_operator(value: Any) -> bool:
     return issubclass(type(value), torch._ops.OperatorBase) or is_operator_family(value)
 
 
-def bucket_bytes(backends: list[Any]) -> int | None:
-    """The size at which DDP's optimizer cuts a graph, if that is among the backend's wrappers."""
-    return next((it.bucket_bytes_cap for it in backends if _is_of_ddp(it)), None)
+def bucket_bytes(backends: list[Any]) -> str | None:
+    """The sizes at which DDP's optimizer cuts a graph, if that is among the backend's wrappers."""
+    cutters = filter(_is_of_ddp, backends)
+    return next((f"{it.bucket_bytes_cap} after {it.first_bucket_cap}" for it in cutters), None)
 
 
 def pieces_of(compiled: Any) -> dict[str, tuple[Any, bool]] | None:

@@ -70,11 +70,6 @@ class StoredCode(Steps):
         this = self.this
         return this.settings.reuses_code and this.call.is_plain and not this.lockstep
 
-    def compiling(self) -> contextlib.AbstractContextManager[Any]:
-        """The program's callbacks may change what the conditions read."""
-        is_due = self._is_wanted and not self.this.call.is_at_limit
-        return self.this.call.with_callbacks() if is_due else contextlib.nullcontext()
-
     def explain(self) -> None:
         extensions.begin_compile()
         startup.import_compiler_if_patched()

@@ -23,7 +23,7 @@ import torch
 from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._model import causes
-from ..._pytorch import frames, notes, operands, sources, state, subclasses
+from ..._pytorch import frames, notes, operands, rules, sources, state, subclasses
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
@@ -173,10 +173,13 @@ class Facts:
         _describe.refuse_if_unrepeatable(value)
         kind, checks = type(value), self._guards.on(source)
         parts = [self.describer.instance(value), _kinds.magnitude(value)]
-        if (holder := sources.holder_of(source)) is not None:
-            # The tracer may have gone round a `__getattribute__` or a property.
-            kept = _kinds.stored_under(self._values(holder), source.member)
-            parts += (self.describer.loosely(it) for it in kept if it is not value)
+        if (place := sources.place_of(source)) is not None:
+            # The tracer may have gone round a property, a `__getattribute__` or a `__getitem__`.
+            for kept in _kinds.stored_under(self._values(place[0]), place[1]):
+                describe = (
+                    self.describer.exactly if torch.is_tensor(kept) else self.describer.loosely
+                )
+                parts += [] if kept is value else [describe(kept)]
         if not issubclass(kind, _NO_IDENTITY) or _kinds.can_change(kind):
             self.places.setdefault(id(value), source)
             parts.append(self.describer.number(value))
@@ -184,7 +187,7 @@ class Facts:
         if is_function or (is_folded and not checks) or issubclass(kind, _IS_ITS_IDENTITY):
             parts.append(self.describer.loosely(value))
         if is_function:
-            parts += (repr(frames.rules_for(value)), self.describer.loosely(frames.stand_in(value)))
+            parts += (repr(rules.of(value)), self.describer.loosely(rules.stand_in(value)))
         if issubclass(kind, (set, frozenset, bytes, *_kinds.COMPARED)):
             parts.append(self.describer.loosely(value))
         if state.is_registry(value):

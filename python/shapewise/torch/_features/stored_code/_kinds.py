@@ -133,8 +133,10 @@ def fields_of_wrapper(value: Any) -> list[Any]:
     return [getattr(value, name) for name in WRAPPERS.get(base, ())]
 
 
-def stored_under(holder: Any, name: str) -> Iterator[Any]:
-    """What an object keeps under a name, whatever its class answers for that."""
+def stored_under(holder: Any, name: str | int) -> Iterator[Any]:
+    """What an object keeps under a name or an index, whatever its class answers for that."""
+    if type(name) is int and issubclass(type(holder), tuple | list) and can_change(type(holder)):
+        yield from members_of(holder)[name:][:1]
     kept = [*slots(holder)] if has_slots(type(holder)) else []
     yield from (it for key, it in zip(kept[::2], kept[1::2], strict=True) if key == name)
     if name in (members := attributes(holder)):

@@ -11,7 +11,7 @@ import torch
 from ...._native import CodeId, Cure, FrameStateSizeEntry, Origin, Symbol
 from ..._model import timing
 from ..._model.compilation import Compilation, Graph
-from ..._pytorch import backend, carried, frames, inputs, optimizers
+from ..._pytorch import backend, carried, frames, inputs, optimizers, rules
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import CompileCall
 from ..._pytorch.modes import unseen
@@ -120,7 +120,7 @@ class Candidate:
     def _add_aliases(self) -> None:
         aliases = {alias: self._scope[alias] for alias in self.head.conditions.aliases}
         for alias, name in self.head.conditions.aliases.items():
-            if not frames.is_module_as_traced(name, aliases[alias]):
+            if not rules.is_module_as_traced(name, aliases[alias]):
                 raise Mismatch(f"the module {name} has been replaced", 2)
         self._call.frame.globals.update(aliases)  # type: ignore[attr-defined]
 

@@ -69,6 +69,7 @@ class Recording:
         self._writes, self._graphs_that_wrote = False, _keys.graphs_that_wrote()
         #: Whether the compiler may run a pass or the like on the graph.
         self.meets_added_code = False
+        self._reinterprets = False
         self._untraced: list[Any] = []
         self._calls: list[operators.Call] | NotStorable = []
 
@@ -88,6 +89,7 @@ class Recording:
             self._writes = writes.may_write(module, tensors)
             # Its gradient formula may write.
             self._writes |= any(operators.is_custom(it.target) for it in sites.calls(module))
+            self._reinterprets = any(map(inputs.reinterprets, sites.calls(module)))
             self.meets_added_code = _surroundings.adds_code(options)
             self._take_untraced(module)
             self._graph += _checker.storage_lines(module, self._writes)
@@ -163,6 +165,8 @@ class Recording:
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
         may_write = self._writes or _keys.graphs_that_wrote() > self._graphs_that_wrote
         is_seen = may_write or self.meets_added_code or bool(untraced or trace.handed_on)
+        # An operation may have raised for an input's place.
+        is_seen |= self._reinterprets or (trace.has_computed and trace.has_caught)
         needs = inputs.Needs.of(used, sees_offsets=is_seen)
         questions = _questions.record(
             trace,
@@ -213,11 +217,9 @@ class Recording:
         for source in (it for it, starts in self.trace.optimizers.items() if starts):
             optimizer = found.get(source)
             state = _kinds.attributes(optimizer).get("state", NOTHING)
-            names = (at.name for at, it in found.items() if it is state)
-            if (
-                any("state" not in it.rpartition(".")[2] for it in names)
-                or id(optimizer) in self.trace.states_read
-            ):
+            places = (sources.place_of(at) for at, it in found.items() if it is state)
+            has_alias = any(it is None or it[1] != "state" for it in places)
+            if has_alias or id(optimizer) in self.trace.states_read:
                 raise NotStorable("it reads an optimizer's state as that is made", Cure.MoveOut)
         for value, name in self.trace.lacked:
             if not lacks(value, name):
