@@ -120,8 +120,10 @@ def has_colors():
 
 @case
 def import_that_is_blocked():
-    with mock.patch.dict(sys.modules, colorsys=colorsys if K == 2 else None):
-        return cuts_to(lambda: 3 - has_colors())
+    sys.modules["colorsys"] = colorsys if K == 2 else None
+    is_right = cuts_to(lambda: 3 - has_colors())
+    sys.modules["colorsys"] = colorsys
+    return is_right
 
 
 @refused

@@ -62,6 +62,7 @@ UNGUARDED |= {"singleton_in_a_cache", "pass_that_an_import_sets", "state_that_py
 UNGUARDED |= {"slice_that_a_foreach_writes_to", "tangent_of_an_input", "branch_of_a_formula"}
 UNGUARDED |= {"objects_that_compare_in_c", "constant_that_counts", "constant_under_autocast"}
 UNGUARDED |= {"mark_on_a_method", "function_that_was_no_key", "global_that_was_never_used"}
+UNGUARDED |= {"argument_that_was_a_global_tuple", "keys_that_are_large", "truth_of_a_constexpr"}
 
 
 @pytest.mark.parametrize(
