@@ -258,6 +258,12 @@ def keys_that_are_large():
 
 
 @case
+def key_that_is_no_literal_and_was_absent():
+    sizes = collections.defaultdict(lambda: 2, {Pair: 3} if K == 3 else {})
+    return cuts_to(lambda: sizes.copy()[Pair])
+
+
+@case
 def special_name_in_a_module():
     vars(module := type(math)("made")).update({"__all__": []} if K == 3 else {})
     return cuts_to(lambda: 2 + ("__all__" in dir(module)))

@@ -134,7 +134,9 @@ class Layer(torch.nn.Linear):
 
 layer = Layer(32, 32, bias=False)
 start()
-torch.compile(torch.nn.parallel.DistributedDataParallel(layer))(torch.eye(32)).backward(torch.eye(32))
+# A wrapper that is collected before the backward pass would leave the other rank waiting.
+model = torch.nn.parallel.DistributedDataParallel(layer)
+torch.compile(model)(torch.eye(32)).backward(torch.eye(32))
 stop()
 by_rank = [None] * dist.get_world_size()
 dist.all_gather_object(by_rank, (differing([layer.weight.grad], [torch.eye(32)]), len(frames)))

@@ -1,5 +1,6 @@
 """What has been registered for a custom operator, as far as PyTorch hands that out."""
 
+import inspect
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -66,7 +67,10 @@ def formulas(target: Any) -> Iterator[Any]:
             yield from (definition._abstract_fn, definition._backward_fn)
             yield definition._setup_context_fn
         else:
-            yield getattr(simple_registry.singleton.find(it.name()).fake_impl.kernel, "func", None)
+            fake = getattr(simple_registry.singleton.find(it.name()).fake_impl.kernel, "func", None)
+            # PyTorch's wrapper notes that it has been called.
+            is_wrapped = "_check_pystubs_once" in getattr(fake, "__qualname__", "")
+            yield inspect.getclosurevars(fake).nonlocals["func"] if fake and is_wrapped else fake
 
 
 def unshown_kernels(target: Any) -> list[str]:

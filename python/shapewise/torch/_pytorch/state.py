@@ -68,6 +68,8 @@ def tensor_traits(tensor: Any) -> list[Any]:
     kind = [tensor.dtype, tensor.device, tensor.requires_grad, tensor.dim()]
     # `isinstance` goes by these for `nn.Buffer` and `nn.Parameter`.
     roles = [it for it in ("_is_buffer", "_is_param") if vars(tensor).get(it)]
+    if tensor.requires_grad and tensor.is_leaf:
+        kind.append(getattr(tensor, "grad_dtype", None))
     return [*kind, keys, marks, roles, is_aligned, _has_tangent(tensor), _has_odd_gradient(tensor)]
 
 

@@ -247,9 +247,8 @@ class Facts:
         if is_guarded or is_listed or (is_read and not _is_namespace(mapping)):
             keys = [key for key, _ in _kinds.items_of(mapping)]
             if not is_guarded:
-                # Any other key has a source, or is an address.
-                keys = [it for it in keys if _kinds.is_plain(it) or notes.is_literal(it)]
-                keys = [it for it in keys if is_listed or not _is_large(it)]
+                # Any other key has a source, if the trace has met it.
+                keys = [it if _kinds.is_plain(it) or notes.is_literal(it) else ... for it in keys]
                 if source.name.rpartition("[")[0].endswith(".param_groups"):
                     # Loading an optimizer's checkpoint puts these in another order.
                     keys.sort(key=repr)
@@ -337,12 +336,6 @@ def grows(value: Any) -> bool:
 
 def is_environment(values: Callable[[Any], Any], source: Any) -> bool:
     return source.name.endswith("._data") and values(source) is vars(os.environ).get("_data")
-
-
-def _is_large(key: Any) -> bool:
-    if type(key) is tuple:
-        return any(map(_is_large, key))
-    return type(key) is int and abs(key) >> 32 > 0
 
 
 def require_on_the_process(checks: list[Check]) -> None:
