@@ -267,3 +267,12 @@ def key_that_is_no_literal_and_was_absent():
 def special_name_in_a_module():
     vars(module := type(math)("made")).update({"__all__": []} if K == 3 else {})
     return cuts_to(lambda: 2 + ("__all__" in dir(module)))
+
+
+@case
+def setting_in_a_module_that_a_constant_returns():
+    backend = type(math)("backend")
+    backend.config = type("Config", (), {})()
+    backend.config.size = K
+    find = torch.compiler.assume_constant_result(lambda: backend)
+    return cuts_to(lambda: find().config.size)

@@ -340,3 +340,22 @@ def backward_pass_with_a_call_that_takes_no_tensor():
         with torch._dynamo.compiled_autograd._enable(lambda graph: graph):
             result.backward(X)
     return torch.equal(x.grad, X * 3)
+
+
+@case
+def formula_in_a_namespace_of_pytorchs():
+    schema = "(Tensor x) -> Tensor"
+    copy = torch.library.custom_op(
+        "inductor::mine", lambda x: x + 0, mutates_args=(), schema=schema
+    )
+    copy.register_fake(torch.empty_like)
+    copy.register_autograd(lambda _, slope: slope * K)
+    torch.compile(lambda x: copy(x))(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@refused
+def formula_of_a_primitive():
+    torch.library.register_autograd("prims::cbrt", lambda _, slope: slope * K)
+    torch.compile(lambda x: torch.ops.prims.cbrt(x))(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)

@@ -154,29 +154,28 @@ GUARDED_BEFORE_2_16 = """
 # These ask more. `observers.py` records the question, and it is asked again before a frame is used.
 RECORDED = """
     AutocastModeVariable AutogradFunctionContextVariable AutogradFunctionVariable BaseSetVariable
-    BaseUserFunctionVariable CallMethodVariable CollectionsNamedTupleFunction ConstDictVariable
-    ContextVarVariable CudagraphOverrideVariable CustomClassObjectVariable CustomClassVariable
-    DefaultDictVariable DictKeySetVariable DunderDictVariable DynamoConfigPatchVariable
-    ErrorOnGraphBreakVariable FSDPManagedNNModuleVariable FakeIdVariable FrameSummaryVariable
-    FrozenDataClassVariable FrozensetVariable FunctionWrapperVariable GenericContextWrappingVariable
-    GetAttrBuiltinVariable GetAttrVariable GetSetDescriptorVariable HasAttrBuiltinVariable
-    InspectVariable LoggingLoggerVariable LruCacheWrapperVariable MappingProxyVariable
-    MemberDescriptorVariable MutableMappingVariable NNModuleHooksDictVariable NullContextVariable
-    OrderedDictVariable OrderedSetVariable PolyfilledFunctionVariable PropertyVariable
-    PythonModuleVariable RecordFunctionVariable SetVariable SimpleNamespaceVariable
-    SkipFunctionVariable StringFormatVariable SuperVariable TensorVariable TorchFunctionModeVariable
-    TorchInGraphFunctionVariable TracebackVariable UnspecializedBuiltinNNModuleVariable
-    UnspecializedNNModuleVariable UntypedStorageVariable UserDefinedClassVariable
-    UserDefinedComplexVariable UserDefinedConstantVariable UserDefinedDefaultDictVariable
-    UserDefinedDequeVariable UserDefinedDictVariable UserDefinedExceptionClassVariable
-    UserDefinedExceptionObjectVariable UserDefinedFloatVariable UserDefinedFrozensetVariable
-    UserDefinedIntVariable UserDefinedListVariable UserDefinedObjectVariable
-    UserDefinedOrderedDictVariable UserDefinedSetVariable UserDefinedStrVariable
-    UserDefinedTupleVariable UserDefinedVariable UserFunctionVariable UserMethodVariable
-    WorldMetaClassVariable WrapperUserFunctionVariable WrapperUserMethodVariable
-    OptimizerCapturableVariable OptimizerVariable TensorSubclassVariable
-    TensorWithTFOverrideVariable TritonKernelVariable ComptimeVariable
-    InvokeSubgraphHigherOrderVariable TreeMapOnlyFunctionVariable NumpyVariable
+    BaseUserFunctionVariable CallMethodVariable CollectionsNamedTupleFunction ComptimeVariable
+    ConstDictVariable ContextVarVariable CudagraphOverrideVariable CustomClassObjectVariable
+    CustomClassVariable DefaultDictVariable DictKeySetVariable DunderDictVariable
+    DynamoConfigPatchVariable ErrorOnGraphBreakVariable FSDPManagedNNModuleVariable FakeIdVariable
+    FrameSummaryVariable FrozenDataClassVariable FrozensetVariable FunctionWrapperVariable
+    GenericContextWrappingVariable GetAttrBuiltinVariable GetAttrVariable GetSetDescriptorVariable
+    HasAttrBuiltinVariable InspectVariable InvokeSubgraphHigherOrderVariable LoggingLoggerVariable
+    LruCacheWrapperVariable MappingProxyVariable MemberDescriptorVariable MutableMappingVariable
+    NNModuleHooksDictVariable NullContextVariable NumpyVariable OptimizerCapturableVariable
+    OptimizerVariable OrderedDictVariable OrderedSetVariable PolyfilledFunctionVariable
+    PropertyVariable PythonModuleVariable RecordFunctionVariable SetVariable SimpleNamespaceVariable
+    SkipFunctionVariable StringFormatVariable SuperVariable TensorSubclassVariable TensorVariable
+    TensorWithTFOverrideVariable TorchFunctionModeVariable TorchInGraphFunctionVariable
+    TracebackVariable TreeMapOnlyFunctionVariable TritonKernelVariable
+    UnspecializedBuiltinNNModuleVariable UnspecializedNNModuleVariable UntypedStorageVariable
+    UserDefinedClassVariable UserDefinedComplexVariable UserDefinedConstantVariable
+    UserDefinedDefaultDictVariable UserDefinedDequeVariable UserDefinedDictVariable
+    UserDefinedExceptionClassVariable UserDefinedExceptionObjectVariable UserDefinedFloatVariable
+    UserDefinedFrozensetVariable UserDefinedIntVariable UserDefinedListVariable
+    UserDefinedObjectVariable UserDefinedOrderedDictVariable UserDefinedSetVariable
+    UserDefinedStrVariable UserDefinedTupleVariable UserDefinedVariable UserFunctionVariable
+    UserMethodVariable WorldMetaClassVariable WrapperUserFunctionVariable WrapperUserMethodVariable
 
     IMPORT_FROM IMPORT_NAME LOAD_ATTR LOAD_ATTR_SUPER LOAD_GLOBAL LOAD_METHOD LOAD_METHOD_SUPER
     LOAD_SUPER_ATTR
@@ -185,8 +184,8 @@ RECORDED = """
 
     call_dir call_format call_hash call_id call_isinstance call_issubclass call_locals call_vars
 
-    method_attr_grad_fn method_const_data_ptr method_data_ptr method_set_ method_storage_offset
-    method_untyped_storage method_as_subclass
+    method_as_subclass method_attr_grad_fn method_const_data_ptr method_data_ptr method_set_
+    method_storage_offset method_untyped_storage
 
     handle_constant_processgroup_functions handle_functorch_autograd_grad handle_is_tensor
     handle_wrap_triton

@@ -136,11 +136,8 @@ def tracer_settings() -> Iterator[tuple[str, Any]]:
     yield "hooks on saved tensors", "allowed" if allowed else "forbidden"
     ignored = torch.utils.checkpoint.SAC_IGNORED_OPS
     yield "SAC_IGNORED_OPS", repr(sorted(it for it in map(str, ignored) if it.startswith("aten.")))
-    kept = (str(it) for it in torch.fx.node._side_effectful_functions if state.is_operator(it))
-    yield (
-        "the operators with side effects",
-        repr(sorted(it for it in kept if it.startswith("aten."))),
-    )
+    kept = sorted(map(str, filter(state.is_operator, torch.fx.node._side_effectful_functions)))
+    yield "the operators with side effects", repr([it for it in kept if it.startswith("aten.")])
     yield "the default dtypes of NumPy's functions", _numpy_dtypes()
     yield "the current device", current_device()
     yield "the most digits of an integer", getattr(sys, "get_int_max_str_digits", int)()

@@ -37,10 +37,10 @@ class Constants:
         return self._made[-1].result
 
 
-def snapshot(value: Any) -> Any:
+def snapshot(value: Any, outer: tuple[int, ...] = ()) -> Any:
     """Equal for the same objects in the same containers."""
     kind = next((it for it in (list, tuple, set, dict) if issubclass(type(value), it)), None)
-    if kind is None:
+    if kind is None or id(value) in outer:
         return id(value)
     parts: Any = dict.items(value) if kind is dict else kind.__iter__(value)
-    return [*map(snapshot, parts)]
+    return [snapshot(it, (*outer, id(value))) for it in parts]

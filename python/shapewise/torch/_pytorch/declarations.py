@@ -78,10 +78,8 @@ def unshown_kernels(target: Any) -> list[str]:
     Composite kernels and gradient formulas are not among them."""
     found: list[str] = []
     for it in filter(extensions.is_added_operator, state.overloads(target)):
-        definition, entry = (
-            state.definition_of(it.name()),
-            simple_registry.singleton.find(it.name()),
-        )
+        definition = state.definition_of(it.name())
+        entry = simple_registry.singleton.find(it.name())
         shown = {"Meta"} if entry.fake_impl.kernel is not None else set()
         if definition is not None:
             shown |= {"ADInplaceOrView", "BackendSelect", "FuncTorchBatched"}

@@ -165,15 +165,9 @@ def is_added_operator(operator: Any) -> bool:
     if not state.is_custom_operator(operator):
         return False
     space = str(getattr(operator, "namespace", None) or str(operator).partition(".")[0])
-    return not _SHIPPED_SPACES.fullmatch(space) or _is_defined_by_others(operator)
-
-
-def _is_defined_by_others(operator: Any) -> bool:
-    name = state.overloads(operator)[0].name()
-    if (definition := state.definition_of(name)) is not None:
-        return is_added(definition._init_fn)
-    path = re.search(r"(?m)^debug: registered at (.*?\.py):", torch._C._dispatch_dump(name))
-    return path is not None and layers.is_added_file(path[1])
+    return not _SHIPPED_SPACES.fullmatch(space) or state.is_defined_by_others(
+        state.overloads(operator)[0].name()
+    )
 
 
 def rules_of(operator: Any) -> list[Extension]:

@@ -4,9 +4,7 @@ releases that store frames."""
 import inspect
 import re
 import sys
-from types import (
-    WrapperDescriptorType,
-)
+from types import WrapperDescriptorType
 from typing import Any
 
 import torch
@@ -15,14 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from . import layers, operands, python_uses, state
 from .frames import Check
-from .notes import (
-    NOTHING,
-    Locals,
-    Trace,
-    real,
-    realized,
-    source_of,
-)
+from .notes import NOTHING, Locals, Trace, real, realized, source_of
 
 _WITHOUT_EFFECT = re.compile("_check|_assert|sym_constrain|_log_api|lazy_load|_saved_tensors_hooks")
 # These go by their arguments, by a setting or by the host.

@@ -7,12 +7,7 @@ import inspect
 import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from types import (
-    BuiltinFunctionType,
-    CodeType,
-    FunctionType,
-    ModuleType,
-)
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import torch

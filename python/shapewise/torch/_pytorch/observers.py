@@ -9,10 +9,7 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable, Iterator
-from types import (
-    CodeType,
-    UnionType,
-)
+from types import CodeType, UnionType
 from typing import Any
 
 import torch
@@ -21,16 +18,7 @@ from torch._dynamo import source, variables
 from ..._native import Cure
 from . import acts, folds, operands, optimizers, patching
 from .frames import Check
-from .notes import (
-    NOTHING,
-    Glance,
-    Locals,
-    Trace,
-    is_in_programs_code,
-    is_literal,
-    real,
-    realized,
-)
+from .notes import NOTHING, Glance, Locals, Trace, is_in_programs_code, is_literal, real, realized
 
 # An edit of a comment changes these, and so does a move to another folder.
 _POSITIONS = {"co_filename", "co_firstlineno", "tb_lineno", "lineno", "filename", "line"}

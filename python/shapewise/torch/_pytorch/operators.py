@@ -108,6 +108,9 @@ def calls_in(
     is_trained = any(_differentiable(backend.example(it)) for it in nodes if it.op != "placeholder")
     is_trained |= any(it.requires_grad for tensors in given.values() for it in tensors.values())
     has_loop = any(_LOOP.search(str(it.target)) for it in nodes if it.op == "call_function")
+    for node in (it for it in nodes if str(it.target).startswith("prims.")):
+        if _differentiable(backend.example(node)):
+            raise Unknowable(f"the gradient formula of {node.target} may be the program's")
     calls: dict[Call, None] = {}
     for node in (it for it in nodes if is_custom(it.target)):
         modes = [it._replace(is_inference=False) for it in seen.get(node.target, [Modes.now()])]

@@ -2,12 +2,15 @@
 
 import copyreg
 import functools
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 import torch._dynamo
+
+from . import layers
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # The tracer looks these up in a real object or its class, whether or not the traced code does.
@@ -145,7 +148,16 @@ def foreign_operator(target: Any) -> str | None:
 
 
 def is_own_operator(name: str) -> bool:
-    return name.partition("::")[0] in _OWN_OPERATORS
+    return name.partition("::")[0] in _OWN_OPERATORS and not is_defined_by_others(name)
+
+
+def is_defined_by_others(name: str) -> bool:
+    """A program may define an operator in any namespace."""
+    if (definition := definition_of(name)) is not None:
+        return layers.is_added(definition._init_fn)
+    kernels = torch._C._dispatch_dump(name) if name in torch.library._defs else ""
+    path = re.search(r"(?m)^debug: registered at (.*?\.py):", kernels)
+    return path is not None and layers.is_added_file(path[1])
 
 
 def opaque_operator(target: Any) -> str | None:

@@ -86,7 +86,7 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         if state.skips_data():
             raise NotStorable("it is called under skip_data()")
         if aten.holds_programs_memory(module):
-            raise NotStorable("a constant shares its memory with the program")
+            raise NotStorable("it has a constant that the program can still change")
         parts = [_surroundings.of_aten_graph(aten.operators(module))]
         parts += aten.facts(module, inputs, sees_offsets=_surroundings.adds_code({}))
         parts.append(Describer().exactly(aten.annotations(module)))

@@ -150,8 +150,10 @@ def magnitude(value: Any) -> str:
     if kind is int:
         return str(value.bit_length() > 63)
     if kind in (torch.Tensor, torch.nn.Parameter) and not value.dim() and value.is_cpu:
+        # Its storage may have been freed.
+        is_read = value.dtype == torch.float64 and value.untyped_storage().nbytes()
         with torch.utils._python_dispatch._disable_current_modes():
-            return magnitude(value.item()) if value.dtype == torch.float64 else ""
+            return magnitude(value.item()) if is_read else ""
     return float.__repr__(value) if issubclass(kind, float) and not math.isfinite(value) else ""
 
 

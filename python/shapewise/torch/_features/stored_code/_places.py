@@ -2,10 +2,7 @@
 
 import enum
 import sys
-from types import (
-    FunctionType,
-    MethodType,
-)
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from ..._pytorch.notes import NOTHING

@@ -6,16 +6,12 @@ the conditions on sources have held, and of the objects that correspond to the f
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from types import (
-    FunctionType,
-    MethodType,
-    ModuleType,
-)
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import inputs, state
+from ..._pytorch import inputs, sources, state
 from ..._pytorch.constants import Constants
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING, Call, Trace
@@ -24,6 +20,7 @@ from . import _answers, _describe, _kinds, _places, _reach
 from ._describe import Describer
 from ._reasons import NotStorable
 
+_OTHER_INPUTS = "an input has another history, or lies elsewhere in its storage"
 _NAMED = (type, FunctionType, MethodType, ModuleType, tuple, list, dict)
 _FIXED = ("builtins", "torch", "typing")
 
@@ -78,6 +75,7 @@ def record(
     have made that object itself. `untraced` are those whose code the compiler runs. Any of them
     that no source leads to was made by another."""
     goes_by_hashes = trace.goes_by_hashes or any(it[1:] for it in trace.iterated)
+    unguarded = (it for it in trace.held() if not (it.source and sources.has_value(it.source)))
     pending = [
         _Pending("builtins", (sorted(trace.unbound),), "a builtin that it uses has changed"),
         _Pending("inputs", (tensors[0], tuple(tensors[1])), _OTHER_INPUTS, "it has odd inputs"),
@@ -93,7 +91,7 @@ def record(
         *(_Pending("value", (it,), f"{name_of(it)} has another value") for it in trace.compared),
         *(
             _Pending("contents", (it,), f"{name_of(it)} has another value")
-            for it in {id(it.value): it.value for it in trace.held() if it.source is None}.values()
+            for it in {id(it.value): it.value for it in unguarded}.values()
             if _kinds.is_opaque(it) and not issubclass(type(it), _NAMED)
         ),
         *(
@@ -140,9 +138,6 @@ def of_settings() -> Question:
     return Question("settings", (), long_digest(_answers.settings()), change)
 
 
-_OTHER_INPUTS = "an input has another history, or lies elsewhere in its storage"
-
-
 def _first_answer(pending: _Pending, about: tuple[Any, ...], describer: Describer) -> list[str]:
     about = _places.decode(about, describer)
     if pending.ask == "reach":
@@ -164,11 +159,10 @@ def _of_attributes(
         if names and (path := state.path_of_operators(value)):
             yield _Pending("operators", (path, names), f"torch.ops.{path} has other operators")
         is_operator = state.is_operator(value)
-        if is_fixed or state.is_operator_family(value) or state.is_placement(value):
+        is_moot = is_operator and (state.is_operator_family(value) or not names)
+        if is_fixed or is_moot or state.is_placement(value):
             continue
         is_unguarded, is_listed = address in unsourced and not is_operator, address in trace.listed
-        if is_operator and not names:
-            continue
         refusal = None
         if is_unguarded:
             _describe.refuse_if_unrepeatable(value)

@@ -31,16 +31,7 @@ from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes, unseen
 from ..._pytorch.notes import NOTHING, Glance, Trace, lacks
-from . import (
-    _bytecode,
-    _checker,
-    _conditions,
-    _keys,
-    _kinds,
-    _questions,
-    _reasons,
-    _surroundings,
-)
+from . import _bytecode, _checker, _conditions, _keys, _kinds, _questions, _reasons, _surroundings
 from ._bytecode import Names
 from ._conditions import Condition, Conditions, Facts
 from ._reasons import NotStorable
@@ -253,10 +244,12 @@ class Recording:
         Returns the objects that have no source, each with whether the tracer may have made it."""
         unsourced = {address: (it, False) for address, it in self.trace.special.items()}
         for value, source, is_new in self.trace.held():
-            if source is not None:
-                if issubclass(type(value), torch.nn.Module) and not sources.has_value(source):
+            if source is not None and not sources.has_value(source):
+                # A constant's result has led to it, and no guard does.
+                if issubclass(type(value), torch.nn.Module):
                     raise NotStorable("it has a module as a constant", Cure.MoveOut)
-                if not sources.has_value(source) or not self._stands(source, traced):
+            elif source is not None:
+                if not self._stands(source, traced):
                     continue
                 is_plain = _kinds.is_plain(value)
                 if source in read or not (is_plain or _kinds.has_state(value)):
