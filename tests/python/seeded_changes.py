@@ -66,10 +66,10 @@ CALLERS = {
 # For each kind of condition: a subject whose change only that kind catches, and how to remove it.
 STORED_CODE = "shapewise.torch._features.stored_code"
 REMOVED = {
-    "attribute_of_module_0": (f"{STORED_CODE}._questions._find", lambda *_: None),
+    "attribute_of_module_0": (f"{STORED_CODE}._answers._find", lambda *_: None),
     "order_of_dict_2": (f"{STORED_CODE}._conditions.Facts._keys", lambda *_: []),
     "type_registered_0": (f"{STORED_CODE}._questions._of_types", lambda *_: []),
-    "enum_lookup_3": (f"{STORED_CODE}._questions._result", lambda *_: []),
+    "enum_lookup_3": (f"{STORED_CODE}._answers.of_result", lambda *_: []),
     "storage_4": ("shapewise.torch._pytorch.inputs.facts", lambda *_: []),
 }
 
