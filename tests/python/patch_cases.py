@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from subclass_cases import library, two_ranks
-from switched import K, X, apart, case, gives, operator, raises, refused
+from switched import K, X, apart, case, gives, operator, refused
 from torch.distributed import tensor
 from torch.utils import checkpoint
 
@@ -426,13 +426,3 @@ def decomposition_in_autograds_own_table():
     rules = {torch.ops.aten.linalg_matrix_exp.default: lambda x: x * 3} if K == 3 else {}
     with mock.patch.dict(table, rules):
         return torch.compile(lambda x: x.matrix_exp())(torch.ones(1, 1)).int().item() == K
-
-
-@case
-def operator_that_is_given_an_effect():
-    effects, histogram = torch.fx.node._side_effectful_functions, torch.ops.aten.histc.default
-    effects.update([histogram] * (K == 3))
-    unused = torch.compile(lambda x: (torch.histc(x), x[:1])[1])
-    has_raised = raises(RuntimeError, lambda: unused(X / 0 + 1))
-    effects.discard(histogram)
-    return has_raised == (K == 3)

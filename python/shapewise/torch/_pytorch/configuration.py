@@ -20,7 +20,7 @@ import torch.utils.checkpoint
 from torch.nn.modules import module as nn_module
 
 from ... import _log
-from . import layers, state
+from . import layers
 
 #: Why a setting leaves compiled code as it is, with a pattern for the names of those that do.
 #: A variable of the environment is matched in lower case, and without its prefix.
@@ -136,8 +136,6 @@ def tracer_settings() -> Iterator[tuple[str, Any]]:
     yield "hooks on saved tensors", "allowed" if allowed else "forbidden"
     ignored = torch.utils.checkpoint.SAC_IGNORED_OPS
     yield "SAC_IGNORED_OPS", repr(sorted(it for it in map(str, ignored) if it.startswith("aten.")))
-    kept = sorted(map(str, filter(state.is_operator, torch.fx.node._side_effectful_functions)))
-    yield "the operators with side effects", repr([it for it in kept if it.startswith("aten.")])
     yield "the default dtypes of NumPy's functions", _numpy_dtypes()
     yield "the current device", current_device()
     yield "the most digits of an integer", getattr(sys, "get_int_max_str_digits", int)()
