@@ -23,6 +23,7 @@ from torch.fx.experimental.symbolic_shapes import (
 from torch.utils._python_dispatch import _disable_current_modes
 
 from . import patching
+from .options import setting
 from .traced import name_of, symbol_sources
 
 Compiler = Callable[[Any, Sequence[Any]], Callable[..., Any]]
@@ -165,27 +166,22 @@ def raises_on_recompile() -> bool:
 def options_for_loading(options: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that are read when code is loaded, as they are now."""
     name = "triton.cudagraphs"
-    return {name: options.get(name, torch._inductor.config.triton.cudagraphs)}
+    return {name: setting(options, name)}
 
 
 def wants_same_results(options: Mapping[str, Any]) -> bool:
     """Whether the program has asked for results that do not depend on timing or on the batch."""
-    config = torch._inductor.config
-    asked = (
-        options.get(it, getattr(config, it, False)) for it in ("deterministic", "batch_invariant")
-    )
+    asked = (setting(options, it) for it in ("deterministic", "batch_invariant"))
     return bool(torch.are_deterministic_algorithms_enabled() or any(asked))
 
 
 def records_device_graphs(options: Mapping[str, Any], device: Any) -> bool:
     """Whether calls warm up, record and replay CUDA graphs, by the path that led to them."""
-    is_on = options.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs)
-    return bool(is_on and device.type != "cpu")
+    return bool(setting(options, "triton.cudagraphs") and device.type != "cpu")
 
 
 def is_freezing(inductor: Inductor) -> bool:
-    freezing = inductor.options.get("freezing", torch._inductor.config.freezing)
-    return bool(freezing and not torch.is_grad_enabled())
+    return bool(setting(inductor.options, "freezing") and not torch.is_grad_enabled())
 
 
 def code_generator(device_type: str) -> str:

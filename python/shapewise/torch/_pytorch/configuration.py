@@ -21,6 +21,7 @@ from torch.nn.modules import module as nn_module
 
 from ... import _log
 from . import layers
+from .options import setting
 
 #: Why a setting leaves compiled code as it is, with a pattern for the names of those that do.
 #: A variable of the environment is matched in lower case, and without its prefix.
@@ -172,7 +173,7 @@ def shows_in_aten(title: str) -> bool:
 
 
 def has_early_pass(options: Mapping[str, Any]) -> bool:
-    return bool(options.get("pre_grad_custom_pass") or torch._inductor.config.pre_grad_custom_pass)
+    return bool(setting(options, "pre_grad_custom_pass"))
 
 
 def names_no_device() -> bool:
@@ -252,9 +253,9 @@ def _choose_attention_once() -> None:
 
 def _libdevice(options: Mapping[str, Any]) -> str:
     """The library of GPU mathematics that Triton links in, unless it is the one that it ships."""
-    path, config = os.environ.get("TRITON_LIBDEVICE_PATH"), torch._inductor.config
+    path = os.environ.get("TRITON_LIBDEVICE_PATH")
     names = ("eager_numerics.use_pytorch_libdevice", "emulate_precision_casts")
-    wants_toolkits = (options.get(it, it in config._config and getattr(config, it)) for it in names)
+    wants_toolkits = (setting(options, it) for it in names)
     if path is None and torch.cuda.is_initialized() and any(wants_toolkits):
         from torch.utils.cpp_extension import CUDA_HOME
 

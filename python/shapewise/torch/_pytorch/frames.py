@@ -1,35 +1,26 @@
-"""A compiled frame as Dynamo leaves it, and making one again in another process.
+"""A compiled frame as Dynamo leaves it.
 
 What Dynamo assumes without a guard differs from release to release, so this is used only on those
 whose tracer has been read for it.
 """
 
 import collections
-import contextlib
 import dis
 import functools
 import gc
-import itertools
-import json
 import re
-import sys
-from collections.abc import Callable, Mapping
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, MethodType
 from typing import Any, NamedTuple
 
 import torch
 import torch._dynamo
-from torch._C._dynamo.guards import GlobalStateGuard
-from torch._dynamo import convert_frame, exc, guards, output_graph, source, utils
-from torch._dynamo.code_context import code_context
-from torch._dynamo.resume_execution import ContinueExecutionCache
+from torch._dynamo import exc, guards, output_graph, source
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
-from torch._guards import Guard, GuardsSet, Source
+from torch._guards import Guard, Source
 from torch.fx.experimental.symbolic_shapes import ShapeGuardPythonPrinter
 
-from . import configuration, dynamo, patching, state
-from .dynamo import CompileCall, Frame
-from .guards import RETIRED
+from . import dynamo, patching
+from .dynamo import Frame
 
 AttributeSource, GlobalSource, TypeSource = (
     source.AttrSource,
@@ -38,8 +29,7 @@ AttributeSource, GlobalSource, TypeSource = (
 )
 _SIZE = re.compile(r"\.(size|stride|storage_offset)\(")
 _HANDED_ON = ("_checkpoint_context_fn", "_dynamo_bypassing_wrapper_fn")
-_OVERRIDES = ("backend", "inductor_config", "dynamo_config")
-_IS_2_16 = patching.Releases(16, 16).hold_here()
+IS_2_16 = patching.Releases(16, 16).hold_here()
 
 
 class Check(NamedTuple):
@@ -134,9 +124,6 @@ def handed_on(module: Any) -> list[Any]:
     return list(seen.values())
 
 
-_numbers = itertools.count()
-
-
 class Traced:
     """A trace as far as it has got. Must be made while Dynamo still has it."""
 
@@ -147,7 +134,7 @@ class Traced:
         self.builtins_name: str = output.name_of_builtins_dict_key_in_fglobals
         self.imports = {k: v for k, v in output.import_sources.items() if k not in self.installed}
         self.wrappers = Wrappers(
-            _IS_2_16 and bool(output.torch_function_mode_stack),
+            IS_2_16 and bool(output.torch_function_mode_stack),
             output.torch_function_subclass_inlined,
         )
         self.obstacle = _obstacle_in(output)
@@ -209,40 +196,8 @@ def _is_within(origin: Any, origins: set[Source]) -> bool:
 
 
 def _has_user_objects(output: Any) -> bool:
-    found = output.user_objects.needs_pre_graph_store if _IS_2_16 else output_graph.has_user_objects
+    found = output.user_objects.needs_pre_graph_store if IS_2_16 else output_graph.has_user_objects
     return bool(found())
-
-
-def _annotation() -> Any:
-    return (
-        torch.fx.traceback._get_current_annotation()
-        if _IS_2_16
-        else torch.fx.traceback.get_current_meta().get("custom")
-    )
-
-
-def obstacle_to(call: CompileCall) -> str | None:
-    autograd, handler = torch._dynamo.compiled_autograd, torch._dynamo.callback_handler
-    forbidding = sys.modules.get("torch.compiler._no_compile")
-    overrides = (getattr(torch._dynamo.config, f"debug_{it}_override", "") for it in _OVERRIDES)
-    wraps, name = "wrap_inductor_compiled_regions", getattr(call.backends[-1], "name", None)
-    is_wrapped = call.backend_options.get(wraps, getattr(torch._inductor.config, wraps, False))
-    sees_data = torch._functorch.config.fake_tensor_propagate_real_tensors
-    bisector = sys.modules.get("torch._inductor.compiler_bisector")
-    reasons = {
-        "it is called under skip_data()": state.skips_data(),
-        "the program has the tracer compute on real inputs": sees_data,
-        "the program has forbidden compiles": forbidding and forbidding.is_compilation_forbidden(),
-        "the compiler is being bisected": bisector and bisector.CompilerBisector.bisection_enabled,
-        "the program overrides the backend for some graphs": any(overrides),
-        "it is wrapped as a region with a name": is_wrapped and name,
-        "the program filters its guards": call.arguments["hooks"].guard_filter_fn,
-        "the program has callbacks on compiles": handler.start_callbacks or handler.end_callbacks,
-        "the program has a hook on bytecode": convert_frame._bytecode_hooks,
-        "it is a graph of compiled autograd": autograd.in_compiled_autograd_region,
-        "the program has turned guards on modules off": not torch._dynamo.config.guard_nn_modules,
-    }
-    return next((reason for reason, applies in reasons.items() if applies), None)
 
 
 def storage_of(tensor: Any) -> int:
@@ -254,145 +209,11 @@ def globals_loaded(code: CodeType) -> set[str]:
     return own.union(*(globals_loaded(it) for it in code.co_consts if isinstance(it, CodeType)))
 
 
-def process_state() -> dict[str, Any]:
-    """What the guards with no source expect, and what the guards on tensors are built under."""
-    hooks = torch._functorch._aot_autograd.utils
-    # Only C++ depends on the count of threads, and the graph's code says whether it has any.
-    modes = json.loads(GlobalStateGuard().__getstate__()) | {"num_threads": None}
-    named = {name: str(it) for name, it in state.global_state().items() if name != "threads"}
-    return named | {
-        "a setting of autocast or of precision": repr(modes),
-        "error_on_graph_break": utils._get_error_on_graph_break(),
-        "the dispatcher's state": [
-            torch._C._dispatch_tls_local_include_set().raw_repr(),
-            torch._C._dispatch_tls_local_exclude_set().raw_repr(),
-            torch.autograd.forward_ad._current_level,
-            torch._C._functorch.get_dynamic_layer_stack_depth(),
-            hooks.saved_tensors_hooks_are_inlineable(hooks.top_saved_tensors_hooks()),
-        ],
-        "the hooks on saved tensors": "on" if hooks.top_saved_tensors_hooks() else "off",
-        "the stack of function modes": [type(it) for it in utils.get_torch_function_mode_stack()],
-        "the graph's annotation": _annotation(),
-    }
-
-
-def switches() -> list[bool]:
-    """Those that compiled code may set only as it is compiled."""
-    return [
-        torch._C._autograd._saved_tensors_hooks_is_enabled(),
-        torch._C._functorch.get_inplace_requires_grad_allowed(),
-    ]
-
-
-def fresh_name(name: str) -> str:
-    """Dynamo and its users tell what a global is for by how its name starts."""
-    return f"{name}_stored_{next(_numbers)}"
-
-
 def builtins_of(frame: Frame) -> Any:
     return output_graph.get_builtins_dict(frame.globals)
-
-
-def resume_function(frame: Frame, name: str, arguments: tuple[Any, ...]) -> Any:
-    """The global through which the frame goes on after a graph break."""
-    code = ContinueExecutionCache.lookup(frame.code, *arguments)
-    if (module := code_context.get_context(frame.code).get("orig_graphmodule")) is not None:
-        code_context.get_context(code)["orig_graphmodule"] = module
-    scope: Any = frame.globals
-    if code.co_freevars:
-        # Dynamo would trace a function of ours that did this.
-        return functools.partial(FunctionType, code, scope, name, None)
-    return FunctionType(code, scope, name)
 
 
 def is_idle(function: Any) -> bool:
     """Whether this is the global for a graph that does nothing, which no backend has seen."""
     idle = getattr(output_graph, "noop_graph_call", None)
     return torch._dynamo.eval_frame.innermost_fn(function) is idle
-
-
-def graph_function(compiled: Callable[..., Any] | None, wrappers: Wrappers) -> Any:
-    """The global through which the frame calls its graph."""
-    graph = compiled or output_graph.noop_graph_call
-
-    if wrappers.function_modes:
-        graph = _under(utils.temporarily_clear_torch_function_mode_stack, graph)
-    if wrappers.subclass_overrides:
-        graph = _under(torch._C.DisableTorchFunctionSubclass, graph)
-    return torch._dynamo.disable(graph)
-
-
-def _under(context: Callable[[], Any], graph: Callable[..., Any]) -> Callable[..., Any]:
-    def run(*arguments: Any) -> Any:
-        with context():
-            return graph(*arguments)
-
-    return run
-
-
-def install(
-    call: CompileCall,
-    code: CodeType,
-    stored: Guards,
-    installed: Mapping[str, Any],
-    builtins: str,
-    is_wanted: Callable[[Any], bool] | None = None,
-    *,
-    is_trial: bool = False,
-) -> Any:
-    """Builds the guards on the values that are there now, with `is_wanted` as one more. If the call
-    passes them, this returns what Dynamo's compile would, and else `None`. A trial leaves no
-    trace, and returns `True` in that place."""
-    from torch._dynamo.types import GuardedCode, wrap_guarded_code
-    from torch.fx.experimental.symbolic_shapes import _ShapeGuardsHelper
-    from torch.utils._ordered_set import OrderedSet
-
-    frame, named = call.frame, call.arguments
-    rebuilt = [
-        Guard(origin, functools.partial(make, **check.options) if check.options else make)
-        for origin, checks in stored.checks.items()
-        for check in checks
-        for make in [getattr(guards.GuardBuilder, check.kind)]
-    ]
-    fields = output_graph.OutputGraphGuardsState.__dataclass_fields__
-    newer = {"compile_on_one_rank": configuration.names_no_device(), "fx_annotation": _annotation()}
-    guarded = output_graph.OutputGraphGuardsState(
-        local_scope=frame.locals,
-        global_scope=frame.globals,
-        torch_function_mode_stack=utils.get_torch_function_mode_stack(),
-        guard_on_key_order=set(stored.ordered),
-        input_source_to_sizes_strides=stored.layouts,
-        dual_level=torch.autograd.forward_ad._current_level,
-        functorch_layers=[],
-        current_device=torch.utils._device.CURRENT_DEVICE,
-        global_state_guard=GlobalStateGuard(),
-        _guards=GuardsSet(OrderedSet(rebuilt)),
-        _aotautograd_guards=stored.on_aliases,
-        skip_guards_check=True,
-        name_of_builtins_dict_key_in_fglobals=builtins,
-        **{name: it for name, it in newer.items() if name in fields},
-    )
-    shapes = _ShapeGuardsHelper(stored.on_shapes)
-    with contextlib.ExitStack() as undo:
-        cleanups = [utils.CleanupHook.create(frame.globals, *it) for it in installed.items()]
-        for cleanup in cleanups:
-            undo.callback(cleanup)
-        checker = guards.CheckFunctionManager(
-            frame.code,
-            output_graph.OutputGraphCommon(guarded),
-            named["cache_entries"],
-            named["hooks"].guard_fail_fn,
-            shape_code_parts=guards.ShapeCodeParts(shapes, shapes, None, True, []),
-        )
-        if not checker.guard_manager.check(frame.locals):
-            return None
-        if is_trial:
-            return True
-        undo.pop_all()
-    if is_wanted is not None:
-        checker.guard_manager.root.add_lambda_guard(is_wanted, [RETIRED], None)
-    utils.CleanupManager.instance[code] = cleanups
-    utils.orig_code_map[code] = frame.code
-    convert_frame.output_codes.add(code)
-    region = f"Torch-Compiled Region: {named['compile_id']}"
-    return wrap_guarded_code(GuardedCode(code, checker.guard_manager, named["compile_id"], region))

@@ -186,8 +186,11 @@ class Trace:
 
     def has_read_sizes(self) -> bool:
         names = self.asked_of_torch.union(*self.asked_of_tensors.values())
-        # An operation may have raised for its sizes.
-        return any(map(_OF_SIZES.search, names)) or (self.has_computed and self.has_caught)
+        return any(map(_OF_SIZES.search, names)) or self.may_have_caught_an_operation()
+
+    def may_have_caught_an_operation(self) -> bool:
+        """One can raise for its inputs' sizes or offsets."""
+        return self.has_computed and self.has_caught
 
     def held(self) -> Iterator[Held]:
         for variable in self.variables:

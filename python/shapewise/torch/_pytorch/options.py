@@ -1,4 +1,4 @@
-"""PyTorch's private names that the presets and the autotuner use.
+"""Inductor's options, and the other private names that the presets and the autotuner use.
 
 | Name | Releases |
 |---|---|
@@ -7,9 +7,17 @@
 | `torch.cuda._sleep` | 2.8 to 2.16 |
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 _CONFIG = "torch._inductor.config."
+
+
+def setting(options: Mapping[str, Any], name: str) -> Any:
+    """As a compile with those options has it. `None` in a release that lacks it."""
+    from torch._inductor import config
+
+    return options.get(name, getattr(config, name) if name in config._config else None)
 
 
 def current_name(option: str) -> str | None:

@@ -25,6 +25,7 @@ import torch._inductor.config
 from torch.compiler._cache import CacheArtifactFactory, CacheArtifactManager
 
 from . import libraries, patching, retracing, startup, state
+from .options import setting
 from .patching import Feature, Original
 
 _GRAPH, _WRAPPERS, TUNING = "inductor", "aot_autograd", "autotune"
@@ -255,8 +256,7 @@ def load(parts: Parts, options: Mapping[str, Any]) -> Callable[..., Any]:
         return bundled(graph, *(getattr(stock, name) for name in names))
 
     is_plain = parts.runs_without_compiler and patching.is_on(Feature.FAST_START)
-    policy = options.get("cudagraph_policy", getattr(torch._inductor.config, "cudagraph_policy", 0))
-    is_plain = is_plain and startup.is_compiler_unused() and not policy
+    is_plain &= startup.is_compiler_unused() and not setting(options, "cudagraph_policy")
     read = startup.read_plain_graph if is_plain else pickle.loads
     graphs = {key: read(it) for key, it in parts.graphs.items()}
     if not is_plain:

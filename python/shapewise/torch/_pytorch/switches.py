@@ -11,6 +11,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import builder
 
 from . import patching, settings
+from .options import setting
 from .traced import name_of
 
 # Under these, compiling calls collectives or reorders them. Those that a release lacks are off.
@@ -79,11 +80,11 @@ def lockstep_setting(backend_options: dict[str, Any]) -> str | None:
 
 def wants_device_graphs(backend: Any, backend_options: dict[str, Any]) -> bool:
     """CUDA graphs record once for each value of an integer input."""
-    is_on = backend_options.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs)
+    is_on = setting(backend_options, "triton.cudagraphs")
     return bool(is_on or getattr(backend, "compiler_name", None) == "cudagraphs")
 
 
 def rules_out_symbols(backend_options: dict[str, Any]) -> bool:
     """Unbacked symbols lack guards, and freezing compiles a module's weights in."""
-    is_freezing = backend_options.get("freezing", torch._inductor.config.freezing)
+    is_freezing = setting(backend_options, "freezing")
     return bool(is_freezing or torch._dynamo.config.automatic_dynamic_shapes_mark_as != "dynamic")

@@ -222,12 +222,12 @@ class StoredCode(Steps):
             raise NotStorable(f"that needs PyTorch {releases}", Cure.UseRelease)
         if sys.version_info < (3, 11):
             raise NotStorable("that needs Python 3.11 or later", Cure.UseRelease)
-        from ..._pytorch import frames
+        from ..._pytorch import circumstances
 
         call = self.this.call
         if (name := backend.name_of_backend(call.backends[-1])) is None:
             raise NotStorable("its backend is not Inductor", Cure.UseInductor)
-        if obstacle := frames.obstacle_to(call):
+        if obstacle := circumstances.obstacle_to(call):
             raise NotStorable(obstacle, Cure.TurnOff)
         more = {
             "--specialize": name,
@@ -235,4 +235,4 @@ class StoredCode(Steps):
             "DDP's bucket size": state.bucket_bytes(call.backends),
         }
         options = self.this.options | getattr(call.backends[-1], "kwargs", {})
-        return _surroundings.settings(frames.process_state() | more, options)
+        return _surroundings.settings(circumstances.process_state() | more, options)

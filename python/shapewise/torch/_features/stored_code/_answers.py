@@ -139,7 +139,7 @@ def of_result(
         own = _kinds.attributes(args[0])
         if result is own or result is own.get(args[1], NOTHING):
             return ["its own"]
-    return [describer.exactly(result) if is_exact else describer.loosely(result)]
+    return [describer.of(result, is_exact)]
 
 
 def _builtins(describer: Describer, names: list[str]) -> list[str]:

@@ -175,11 +175,8 @@ class Facts:
         parts = [self.describer.instance(value), _kinds.magnitude(value)]
         if (place := sources.place_of(source)) is not None:
             # The tracer may have gone round a property, a `__getattribute__` or a `__getitem__`.
-            for kept in _kinds.stored_under(self._values(place[0]), place[1]):
-                describe = (
-                    self.describer.exactly if torch.is_tensor(kept) else self.describer.loosely
-                )
-                parts += [] if kept is value else [describe(kept)]
+            kept = _kinds.stored_under(self._values(place[0]), place[1])
+            parts += (self.describer.of(it, torch.is_tensor(it)) for it in kept if it is not value)
         if not issubclass(kind, _NO_IDENTITY) or _kinds.can_change(kind):
             self.places.setdefault(id(value), source)
             parts.append(self.describer.number(value))

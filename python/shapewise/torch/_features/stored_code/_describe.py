@@ -99,11 +99,11 @@ class Describer:
 
     def exactly(self, value: Any) -> str:
         """For a value that was compiled in: an object's attributes count too."""
-        return self._describe(value, True)
+        return self.of(value, True)
 
     def loosely(self, value: Any) -> str:
         """For one that was only at hand: Dynamo reads an object's attributes through sources."""
-        return self._describe(value, False)
+        return self.of(value, False)
 
     def number(self, value: Any) -> str:
         if (place := self.places.setdefault(id(value), len(self.met))) == len(self.met):
@@ -118,7 +118,7 @@ class Describer:
     def instance(self, value: Any) -> str:
         """An object's class, and what Dynamo takes for granted about an object of that class."""
         kind = type(value)
-        parts = [self._describe(kind, False)]
+        parts = [self.of(kind, False)]
         if has_state(value):
             parts.append(self.number(value))
         if kind.__dictoffset__ and not issubclass(kind, type | ModuleType | torch.Tensor):
@@ -141,7 +141,7 @@ class Describer:
             parts.append(f"{value.name} {value._field_type}")
         return " ".join(parts)
 
-    def _describe(self, value: Any, is_exact: bool) -> str:
+    def of(self, value: Any, is_exact: bool) -> str:
         kind = type(value)
         if is_plain(value):
             # A container finds a NaN only by its identity.
@@ -244,7 +244,7 @@ class Describer:
 
     def _unnamed(self, value: Any, is_exact: bool) -> Iterator[str]:
         kind = type(value)
-        describe = functools.partial(self._describe, is_exact=is_exact)
+        describe = functools.partial(self.of, is_exact=is_exact)
         yield self.instance(value)
         if state.is_registry(value):
             # Each class's own entry is part of that class.
@@ -273,7 +273,7 @@ class Describer:
         elif issubclass(kind, set | frozenset):
             # The order of a set differs between processes, so no member may depend on another.
             apart = ((Describer(self._names), it) for it in members_of(value))
-            members = [(describer._describe(it, is_exact), describer) for describer, it in apart]
+            members = [(describer.of(it, is_exact), describer) for describer, it in apart]
             for digest, describer in sorted(members, key=lambda it: it[0]):
                 # Two functions or classes can be alike, and only one of them in the set.
                 named = (it for it in describer.met if issubclass(type(it), FunctionType | type))

@@ -137,8 +137,7 @@ def stored_under(holder: Any, name: str | int) -> Iterator[Any]:
     """What an object keeps under a name or an index, whatever its class answers for that."""
     if type(name) is int and issubclass(type(holder), tuple | list) and can_change(type(holder)):
         yield from members_of(holder)[name:][:1]
-    kept = [*slots(holder)] if has_slots(type(holder)) else []
-    yield from (it for key, it in zip(kept[::2], kept[1::2], strict=True) if key == name)
+    yield from (it for key, it in slots(holder) if key == name)
     if name in (members := attributes(holder)):
         yield members[name]
 
@@ -166,13 +165,13 @@ def has_slots(kind: type) -> bool:
     return any(vars(it).get("__slots__") for it in kind.__mro__)
 
 
-def slots(value: Any) -> Iterator[Any]:
+def slots(value: Any) -> Iterator[tuple[str, Any]]:
     """The name and the value of each that is set."""
-    for base in (it for it in type(value).__mro__ if "__slots__" in vars(it)):
+    for base in (it for it in type(value).__mro__ if vars(it).get("__slots__")):
         for name, slot in vars(base).items():
             with contextlib.suppress(AttributeError):
                 is_slot = type(slot) is types.MemberDescriptorType
-                yield from (name, slot.__get__(value)) if is_slot else ()
+                yield from [(name, slot.__get__(value))] if is_slot else ()
 
 
 def state_of(value: Any) -> Any:

@@ -5,11 +5,10 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import torch
-
 from ...._native import Lease, NoCode
 from ..._model import sites
 from ..._pytorch import distributed
+from ..._pytorch.options import setting
 from ._cache import Cache
 
 SECONDS_BETWEEN_LOOKS = 0.5
@@ -33,7 +32,7 @@ def longest_build(graph: Any, options: Mapping[str, Any]) -> float:
     """In seconds."""
     seconds = _SECONDS_PER_OPERATION * sum(1 for _ in sites.calls(graph))
     seconds *= _WITH_BACKWARD if sites.needs_grad(graph) else 1
-    is_tuned = options.get("max_autotune", torch._inductor.config.max_autotune)
+    is_tuned = setting(options, "max_autotune")
     return (_SECONDS_TO_START + seconds) * (_WITH_AUTOTUNING if is_tuned else 1)
 
 

@@ -11,7 +11,7 @@ import torch
 from ...._native import CodeId, Cure, FrameStateSizeEntry, Origin, Symbol
 from ..._model import timing
 from ..._model.compilation import Compilation, Graph
-from ..._pytorch import backend, carried, frames, inputs, optimizers, rules
+from ..._pytorch import backend, carried, frames, inputs, installing, optimizers, rules
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import CompileCall
 from ..._pytorch.modes import unseen
@@ -110,7 +110,7 @@ class Candidate:
         self._add_aliases()
         guards, added, code = conditions.guards, self._globals(), self._call.frame.code
         return bool(
-            frames.install(self._call, code, guards, added, conditions.builtins, is_trial=True)
+            installing.install(self._call, code, guards, added, conditions.builtins, is_trial=True)
         )
 
     def _globals(self) -> dict[str, Any]:
@@ -171,16 +171,16 @@ class Candidate:
                 graph.code = head.graph.load(this, function, body.compile_nanos, retrace)
                 graph.code = head.graph.holding(graph.code, self._scope.read)
                 this.wrap(graph)
-            added[body.graph_name] = frames.graph_function(graph.code, body.wrappers)
+            added[body.graph_name] = installing.graph_function(graph.code, body.wrappers)
         for name, (line, *rest) in body.resumes.items():
-            added[name] = frames.resume_function(frame, name, (line + moved, *rest))
+            added[name] = installing.resume_function(frame, name, (line + moved, *rest))
         self._add_aliases()
         code = body.code.replace(
             co_filename=frame.code.co_filename, co_firstlineno=body.code.co_firstlineno + moved
         )
         has_variants = head.graph and any(it.variants for it in head.graph.pieces.values())
         guards, builtins = head.conditions.guards, head.conditions.builtins
-        installed = frames.install(
+        installed = installing.install(
             call, code, guards, added, builtins, is_wanted if has_variants else None
         )
         if installed is None:

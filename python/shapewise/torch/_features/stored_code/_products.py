@@ -28,6 +28,7 @@ from ..._pytorch import (
     products,
     state,
 )
+from ..._pytorch.options import setting
 from ..._pytorch.patching import Feature
 from . import _leases, _tunings
 from ._bytecode import comes_with_releases
@@ -248,10 +249,9 @@ class Collector:
         if purpose is None:
             return compile()
         cache, of_backward = self._owner.cache(purpose), self._owner.cache_of_backward(purpose)
-        is_freezing = self._owner.options.get("freezing", torch._inductor.config.freezing)
         if self.held and configuration.has_early_pass(self._owner.options):
             foreign = "a pass can read the tensors that its graph holds", Cure.MoveOut
-        if is_freezing:
+        if setting(self._owner.options, "freezing"):
             foreign = "freezing compiles its weights in", Cure.TurnOff
         self.obstacle = self.obstacle or foreign
         wants_function = self._wants_functions and foreign is None

@@ -18,6 +18,7 @@ from ..._model import sites
 from ..._model.compilation import Compilation
 from ..._pytorch import (
     backend,
+    circumstances,
     frames,
     inputs,
     operands,
@@ -53,7 +54,7 @@ class Recording:
         self.imports = imports
         before_import = functools.partial(_before_import, weakref.ref(self))
         self.trace = Trace(before_import, weakref.WeakMethod(take_end), constants)
-        self.trace.cells, self._switches = tuple(frame.closure or ()), frames.switches()
+        self.trace.cells, self._switches = tuple(frame.closure or ()), circumstances.switches()
         constants.rewind()
         self._graph: list[str] = []
         self._operations: set[str] = set()
@@ -140,6 +141,7 @@ class Recording:
                 on_sources.append(_condition(facts, source, read.get(source, False)))
         found = {it.source: values(it.source) for it in on_sources}
         self._require_unchanged(found)
+        self._require_unread_state(found)
         unused = (it for it in trace.present if it not in found and not sources.is_argument(it))
         present = [it for it in unused if sources.has_value(it) and self._stands(it, traced)]
         if gone := next((it for it in present if not values.exists(it)), None):
@@ -156,8 +158,7 @@ class Recording:
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
         may_write = self._writes or _keys.graphs_that_wrote() > self._graphs_that_wrote
         is_seen = may_write or self.meets_added_code or bool(untraced or trace.handed_on)
-        # An operation may have raised for an input's place.
-        is_seen |= self._reinterprets or (trace.has_computed and trace.has_caught)
+        is_seen |= self._reinterprets or trace.may_have_caught_an_operation()
         needs = inputs.Needs.of(used, sees_offsets=is_seen)
         questions = _questions.record(
             trace,
@@ -205,6 +206,12 @@ class Recording:
             if has_changed and not (_conditions.grows(value) or source.name.startswith(made)):
                 name = _reasons.name_of(source.name)
                 raise NotStorable(f"{name} changed while it was being compiled", Cure.MoveOut)
+        for value, name in self.trace.lacked:
+            if not lacks(value, name):
+                raise NotStorable(f"{name} was set while it was being compiled", Cure.MoveOut)
+
+    def _require_unread_state(self, found: dict[Any, Any]) -> None:
+        """The trace has seen an optimizer's state before it was made, and a load sees it after."""
         for source in (it for it, starts in self.trace.optimizers.items() if starts):
             optimizer = found.get(source)
             state = _kinds.attributes(optimizer).get("state", NOTHING)
@@ -212,9 +219,6 @@ class Recording:
             has_alias = any(it is None or it[1] != "state" for it in places)
             if has_alias or id(optimizer) in self.trace.states_read:
                 raise NotStorable("it reads an optimizer's state as that is made", Cure.MoveOut)
-        for value, name in self.trace.lacked:
-            if not lacks(value, name):
-                raise NotStorable(f"{name} was set while it was being compiled", Cure.MoveOut)
 
     def _stands(self, source: Any, traced: frames.Traced) -> bool:
         """A try that Dynamo gave up may have read through globals that are gone."""
@@ -234,7 +238,7 @@ class Recording:
                 read[source] = False
 
     def require_same_switches(self) -> None:
-        if frames.switches() != self._switches:
+        if circumstances.switches() != self._switches:
             raise NotStorable("its compile leaves a switch of PyTorch's set", Cure.MoveOut)
 
     def _add_held(

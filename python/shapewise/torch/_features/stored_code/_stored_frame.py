@@ -20,7 +20,7 @@ from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._model.causes import Uncompiled
 from ..._model.sites import Site
-from ..._pytorch import frames, optimizers
+from ..._pytorch import frames, installing, optimizers
 from ._checker import Outline
 from ._conditions import Conditions
 from ._graph_code import GraphCode
@@ -203,7 +203,7 @@ class Packed:
         self.program: Program
         self.program, added, self._built, *parts = pickle.loads(content)
         self._head, self._body, self._outline = parts
-        self._names = [frames.fresh_name(name) for name in added]
+        self._names = [installing.fresh_name(name) for name in added]
 
     def head(self) -> Head:
         head: Head = self._read(self._head, [])
