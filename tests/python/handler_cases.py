@@ -8,7 +8,8 @@ import sys
 from unittest import mock
 
 import torch
-from switched import K, X, apart, case, cuts_to, gives, refused
+from switched import K, X, apart, case, cuts_to, gives, raises, refused
+from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 from torch.utils import checkpoint
 from torch.utils._ordered_set import OrderedSet
 
@@ -196,6 +197,12 @@ def member_of_an_opaque_class():
     return [len(cut(X, Sized(count))) for count in (2, 3)] == [2, K]
 
 
+class Starting(torch.optim.Adam):
+    def step(self):
+        self._init_group(self.param_groups[0], [], [], [], [], [], [])
+        return X[1:]
+
+
 class Stepping(torch.optim.Adam):
     def step(self):
         for group in self.param_groups:
@@ -212,3 +219,88 @@ def state_of_an_optimizer_as_it_is_made():
     if K == 3:
         optimizer.step()
     return torch.compile(optimizer.step)()[1] == K - 1
+
+
+@case
+def state_that_is_made_under_inference_mode():
+    (weight := torch.nn.Parameter(X.clone())).grad = X.clone()
+    optimizer = Starting([weight])
+    with torch.inference_mode(K == 2):
+        torch.compile(optimizer.step)()
+    # The tracer leaves that mode.
+    return not optimizer.state[weight]["exp_avg"].is_inference()
+
+
+@case
+def wrapper_that_bypasses_the_tracer():
+    def wrapper(function):
+        return lambda *args: tuple(it[:K] for it in function(*args))
+
+    return gives(lambda x: dynamo_bypassing_wrapper(wrapper, lambda it: it[1:], x), X[1 : K + 1])
+
+
+@case
+def context_that_forbids_a_graph_break():
+    def breaks(x, context):
+        with context:
+            torch._dynamo.graph_break()
+        return x[1:]
+
+    call = functools.partial(torch.compile(breaks), X, torch._dynamo.error_on_graph_break(K == 3))
+    return raises(torch._dynamo.exc.Unsupported, call) == (K == 3)
+
+
+@case
+def generator_that_has_started():
+    numbers = (it for it in (1, 2, 3))
+    first = next(numbers) + 1 if K == 2 else 1
+    return torch.compile(lambda x, it: (x[1:], next(it)))(X, numbers)[1] == first
+
+
+@case
+def product_that_overflows():
+    def power(x, number):
+        try:
+            number = number * number * number * number
+            return x[1:], number * number * number * number + 1.0
+        except OverflowError:
+            return x[1:], None
+
+    number = 2 if K == 2 else 10**20
+    return torch.compile(power)(X, number)[1] == power(X, number)[1]
+
+
+@case
+def rule_for_a_function_of_the_programs():
+    calls, rules = [], torch._dynamo.trace_rules.get_torch_obj_rule_map()
+
+    def counted(x):
+        calls.append(1)
+        return x[1:]
+
+    if K == 3:
+        rules[counted] = torch._dynamo.variables.TorchInGraphFunctionVariable
+    (compiled := torch.compile(lambda x: counted(x)))(X)
+    calls.clear()
+    compiled(X)
+    return len(calls) == (K == 2)
+
+
+@case
+def name_of_a_recorded_range():
+    def ranged(x, context):
+        with context:
+            return x[1:]
+
+    context = torch.profiler.record_function(f"range {K}")
+    with torch._dynamo.config.patch(capture_profiler_record_function=True):
+        (compiled := torch.compile(ranged))(X, context)
+        with torch.profiler.profile() as profile:
+            compiled(X, context)
+    return f"range {5 - K}" not in [it.name for it in profile.events()]
+
+
+@refused
+def region_with_a_name():
+    options = {"wrap_inductor_compiled_regions": True}
+    return gives(lambda x: x[:K], X[:K], name=f"region {K}", options=options)

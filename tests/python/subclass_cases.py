@@ -22,9 +22,9 @@ from unittest import mock
 import numpy as np
 import torch
 import torch.distributed as dist
+from rank_cases import two_ranks
 from switched import K, X, apart, case, gives, operator, refused
 from torch.distributed import tensor
-from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
@@ -522,25 +522,6 @@ def rule_for_one_of_atens_operators():
             rule = lambda kind, _, __, args, ___: kind(args[0].inner.neg())  # noqa: E731
             torch.library.register_torch_dispatch("aten::abs", Wrapper, rule, lib=rules)
         return torch.equal(torch.compile(lambda x: x.abs())(Wrapper(X)).inner, X * (5 - 2 * K))
-
-
-@contextlib.contextmanager
-def two_ranks():
-    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
-    try:
-        yield dist.init_device_mesh("cpu", (2,))
-    finally:
-        dist.destroy_process_group()
-
-
-@case
-def parallel_loss():
-    from torch.distributed.tensor.parallel import loss_parallel
-
-    with two_ranks() as mesh, loss_parallel() if K == 3 else contextlib.nullcontext():
-        sharded = tensor.DTensor.from_local(torch.ones(4, 4), mesh, [tensor.Shard(1)])
-        result = torch.compile(lambda x: torch.log_softmax(x, 1))(sharded)
-        return result.placements == torch.log_softmax(sharded, 1).placements
 
 
 class Pinned(Wrapper):

@@ -21,6 +21,7 @@ import input_cases  # noqa: F401
 import object_cases  # noqa: F401
 import operator_cases  # noqa: F401
 import patch_cases  # noqa: F401
+import rank_cases  # noqa: F401
 import torch
 import torch.distributed as dist
 from switched import K, X, apart, case, cuts_to, gives, main, operator, raises, refused

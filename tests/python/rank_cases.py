@@ -1,0 +1,61 @@
+"""What a compile learns from a job's ranks. Each case changes it by `K`."""
+
+import contextlib
+from unittest import mock
+
+import torch
+from switched import K, apart, case
+from torch import distributed as dist
+from torch.distributed import tensor
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+
+@contextlib.contextmanager
+def two_ranks():
+    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    try:
+        yield dist.init_device_mesh("cpu", (2,))
+    finally:
+        dist.destroy_process_group()
+
+
+@case
+def parallel_loss():
+    from torch.distributed.tensor.parallel import loss_parallel
+
+    with two_ranks() as mesh, loss_parallel() if K == 3 else contextlib.nullcontext():
+        sharded = tensor.DTensor.from_local(torch.ones(4, 4), mesh, [tensor.Shard(1)])
+        result = torch.compile(lambda x: torch.log_softmax(x, 1))(sharded)
+        return result.placements == torch.log_softmax(sharded, 1).placements
+
+
+@case
+def placement_of_a_tensor_with_a_guarded_address():
+    with two_ranks() as mesh:
+        local = torch.arange(8.0).view((2, 4) if K == 2 else (4, 2))
+        sharded = tensor.DTensor.from_local(local, mesh, [tensor.Shard(K - 2)])
+        torch._dynamo.mark_static_address(sharded, guard=True)
+        return torch.equal(torch.compile(lambda it: it.to_local()[1:])(sharded), local[1:])
+
+
+def is_cut(second, **options):
+    """Whether DDP's optimizer gives each weight a graph. One graph has gradients for both."""
+    net = type("Net", (torch.nn.Module,), {"forward": apart(lambda it, x: (x @ it.a, x @ it.b))})()
+    net.a, net.b = torch.nn.Parameter(torch.ones(512, 2)), torch.nn.Parameter(second)
+    with two_ranks():
+        wrapper = torch.nn.parallel.DistributedDataParallel(net, init_sync=False, **options)
+        with wrapper.no_sync():
+            torch.compile(wrapper)(torch.ones(2, 512))[0].sum().backward()
+    return net.b.grad is None
+
+
+@case
+def size_of_the_first_bucket():
+    with mock.patch.object(dist, "_DEFAULT_FIRST_BUCKET_BYTES", 1 << (20 if K == 2 else 23)):
+        return is_cut(torch.ones(512, 512), bucket_cap_mb=25) == (K == 2)
+
+
+@case
+def storage_of_a_weight_in_a_bucket():
+    flat = torch.ones(2048 if K == 2 else 512 * 1024)
+    return is_cut(flat[:2048].view(512, 4), bucket_cap_mb=1) == (K == 3)
