@@ -1,7 +1,9 @@
 """What single handlers of the tracer do beside its guards. Each case changes it by `K`."""
 
 import builtins
+import collections
 import colorsys
+import contextlib
 import functools
 import os
 import sys
@@ -10,6 +12,8 @@ from unittest import mock
 import torch
 from switched import K, X, apart, case, cuts_to, gives, raises, refused
 from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
+from torch._library import opaque_object as opaque
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import checkpoint
 from torch.utils._ordered_set import OrderedSet
 
@@ -176,14 +180,23 @@ def policy_that_the_trace_makes():
     return gives(lambda x: checkpointed(x, lambda *_, **__: K == 2), X)
 
 
+Opaque = getattr(opaque, "CustomClassBase", None) or opaque.OpaqueBase
+register = getattr(opaque, "register_custom_class", None) or opaque.register_opaque_type
+
+
+@refused
+def opaque_member_from_pythons_library():
+    class Options(Opaque):
+        def __init__(self):
+            self.get = collections.UserDict(count=K).get
+
+    register(Options, typ="symbolic", members={"get": opaque.MemberType.USE_REAL})
+    return gives(lambda x, it: x[: it.get("count")], X[:K], X, Options())
+
+
 @case
 def member_of_an_opaque_class():
-    from torch._library import opaque_object as opaque
-
-    base = getattr(opaque, "CustomClassBase", None) or opaque.OpaqueBase
-    register = getattr(opaque, "register_custom_class", None) or opaque.register_opaque_type
-
-    class Sized(base):
+    class Sized(Opaque):
         def __init__(self, count):
             self.count = count
 
@@ -304,3 +317,20 @@ def name_of_a_recorded_range():
 def region_with_a_name():
     options = {"wrap_inductor_compiled_regions": True}
     return gives(lambda x: x[:K], X[:K], name=f"region {K}", options=options)
+
+
+@case
+def override_of_cuda_graphs():
+    skips = torch._dynamo.utils.counters["inductor"]
+    before = skips["cudagraph_skips"]
+    with torch._dynamo.override_cudagraphs(fwd=True) if K == 3 else contextlib.nullcontext():
+        torch.compile(lambda x: x[1:])(X)
+    # Inductor counts one whenever it is asked for CUDA graphs on a CPU.
+    return (skips["cudagraph_skips"] > before) == (K == 3)
+
+
+@refused
+def guards_that_were_suppressed():
+    long = torch.compile(lambda x: (x[1:], 1 if len(x) > 2 else 0), dynamic=True)
+    with ShapeEnv().suppress_guards() if K == 2 else contextlib.nullcontext():
+        return long(torch.ones(K))[1] == K - 2

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import json
 import pkgutil
+import re
 import shutil
 from collections import OrderedDict, deque
 from pathlib import Path
@@ -82,6 +83,26 @@ def test_all_that_a_fake_tensor_takes_from_an_input_is_accounted_for():
     """
     fields = {it.name for it in dataclasses.fields(MetaTensorDesc)}
     assert fields <= {*compared.split(), *refused.split()}
+
+
+def test_all_that_a_triton_kernel_holds_is_accounted_for():
+    from triton.runtime import autotuner, jit
+
+    from shapewise.torch._pytorch import triton_kernels
+
+    follow_from_the_parts = """
+        _src arg_names base_fn signature params constexprs module used_global_vals hash _fn_name
+        pre_hook post_hook file_name starting_line_number def_file_line_number def_file_col_number
+    """
+    are_for_eager_launches = """
+        cache cache_results _do_bench bench_time best_config configs_timings nargs restore_copies
+        device_caches kernel compile ASTSource CompiledKernel launch_metadata pre_run_hooks _repr
+        version _hash_lock
+    """
+    kinds = [autotuner.Autotuner, autotuner.Heuristics, *jit.JITFunction.__mro__[:2]]
+    held = re.findall(r"self\.(?!__)(\w+)(?:: [^=]+)? = ", "".join(map(inspect.getsource, kinds)))
+    known = triton_kernels.PARTS + follow_from_the_parts + are_for_eager_launches
+    assert len(held) > 30 and {*held} <= {*known.split()}
 
 
 def search(project, seed, first, last, *parts):

@@ -13,7 +13,7 @@ from compiling import Graphs
 from harness import newer_for
 from outcomes import recompiles, why
 from torch import nn, ones
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from shapewise import CodeId, FrameStateSizeEntry, Profile, Session
 
@@ -265,6 +265,55 @@ def test_stored_code_has_no_symbol_that_tracing_would_pin(project, quick_inducto
     record = json.loads(project.shapewise("why", "--job", "job", "--json").stdout)
     assert (record["compiles"], record["loaded"]) == (1, 1)
     assert "n is pinned here, and was stored as a symbol" in str(record["stored_code"])
+
+
+UNGUARDED = {
+    "backed_size_oblivious": "fx.experimental._config.backed_size_oblivious = True",
+    "unbacked": "_dynamo.config.automatic_dynamic_shapes_mark_as = 'unbacked'",
+    "deferred": "_dynamo.config.prefer_deferred_runtime_asserts_over_guards = True",
+}
+
+
+@pytest.mark.needs_release("2.14")
+@pytest.mark.parametrize(
+    "name", [pytest.param(it, marks=[pytest.mark.slow] * (it != "unbacked")) for it in UNGUARDED]
+)
+def test_a_symbol_that_lacks_guards_serves_only_where_stock_has_it(project, quick_inductor, name):
+    project.write(
+        "job.py",
+        f"""
+        import sys, torch, torch._dynamo, torch.fx.experimental._config
+        torch.{UNGUARDED[name]}
+        @torch.compile
+        def squeezed(x):
+            return x.squeeze(0)
+        @torch.compile
+        def paired(x):
+            try:
+                return x.view(-1, 2)
+            except RuntimeError:
+                return x[:]
+        for function, step in ((squeezed, 0), (paired, {4 * (name == "deferred")})):
+            print(*(function(torch.ones(int(n) + step)).dim() for n in sys.argv[1:]))
+        """,
+    )
+    variables = {"flags": ["--reuse-code"]}
+    before = project.run("job.py", 4, 6, **variables).stdout
+    assert project.run("job.py", 1, **variables).stdout.split() == ["0", "1"]
+    assert project.run("job.py", 4, 6, **variables).stdout == before
+    assert why(project.store)["compiles"] == 0
+
+
+@pytest.mark.parametrize("ask", [guard_or_false, statically_known_true])
+def test_a_bound_of_a_count_that_depends_on_data_is_not_lost(ask):
+    def is_few(x):
+        return x + 1, ask(x.nonzero().size(0) <= 8)
+
+    for _ in range(2):
+        torch._dynamo.reset()
+        compiled = torch.compile(is_few, backend="eager", fullgraph=True)
+        assert compiled(ones(4))[1]
+        compiled(ones(5))
 
 
 def test_ranks_that_must_compile_alike_decide_alike_whatever_their_values(monkeypatch):

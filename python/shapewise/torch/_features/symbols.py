@@ -12,7 +12,7 @@ from typing import Any
 from ..._native import Attempt, Origin, UnlistedUse
 from .._model import causes, traces
 from .._model.compilation import Steps
-from .._pytorch import carried, patching, python_uses, symbols, traced
+from .._pytorch import carried, patching, python_uses, switches, symbols, traced
 from .._pytorch.patching import Feature, Original
 
 # Dynamo gives a frame up after 100. From here on, all our symbols are pinned at once.
@@ -52,6 +52,8 @@ class _Check:
         for needed in self.watcher.ranges.values():
             if is_ours(set(map(self._trace.origin, self.watcher.quantities(needed.node)))):
                 symbols.guard(needed)
+        if switches.leaves_symbols_unguarded():
+            self._unchecked |= self._trace.varied()
         self._trace.unchecked = self._unchecked
         origins = self._trace.take_symbols(self.watcher.free_quantities())
         if is_ours(origins) or remedied.is_past_limit:

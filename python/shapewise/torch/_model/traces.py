@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from ... import _log, _process
 from ..._native import Attempt, CodeId, Origin
-from .._pytorch import dynamo, patching, settings
+from .._pytorch import dynamo, patching, settings, switches
 from . import identities
 
 # An input's source, and a dimension if it is one of its sizes.
@@ -63,7 +63,7 @@ class Trace:
             self.attempt = Attempt(self.job.session, *self.records)
             # A graph with symbols has its backward pass compiled early.
             needed = (patching.Feature.SYMBOLS, patching.Feature.RETAINED_GRAPHS)
-            if not all(map(patching.is_on, needed)):
+            if not all(map(patching.is_on, needed)) or switches.leaves_symbols_unguarded():
                 self.pin_all()
         except Exception as error:
             leave_to_pytorch(self.code.co_name, error)
@@ -80,6 +80,14 @@ class Trace:
         if origin == Origin.Process or quantity not in self.carried:
             return origin
         return Origin.Shapewise if Trace._has_added_symbols else Origin.Process
+
+    def varied(self) -> set[Quantity]:
+        """The inputs' sizes and numbers that stock PyTorch has made dynamic by itself."""
+        found = {*self.carried}
+        for source, (_, sizes, _) in self.answers.items():
+            dimensions = range(len(sizes)) if type(sizes) is tuple else ()
+            found |= {(source, it) for it in (None, *dimensions)}
+        return {it for it in found if self.origin(it) == Origin.Process}
 
     def take_symbols(self, quantities: Iterable[Quantity]) -> set[Origin]:
         """Those of the frame's graph. Returns their origins."""

@@ -13,6 +13,7 @@ from . import state
 from .dynamo import CompileCall
 from .frames import IS_2_16
 from .options import setting
+from .switches import suppresses_guards
 
 _OVERRIDES = ("backend", "inductor_config", "dynamo_config")
 
@@ -43,6 +44,8 @@ def obstacle_to(call: CompileCall) -> str | None:
         "it is wrapped as a region with a name": is_wrapped and name,
         "the program filters its guards": call.arguments["hooks"].guard_filter_fn,
         "the program has callbacks on compiles": handler.start_callbacks or handler.end_callbacks,
+        "the program suppresses the guards on sizes": suppresses_guards(),
+        "the program overrides the use of CUDA graphs": utils._get_cudagraph_override(),
         "the program has a hook on bytecode": convert_frame._bytecode_hooks,
         "it is a graph of compiled autograd": autograd.in_compiled_autograd_region,
         "the program has turned guards on modules off": not torch._dynamo.config.guard_nn_modules,

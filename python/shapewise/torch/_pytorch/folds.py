@@ -4,7 +4,7 @@ releases that store frames."""
 import inspect
 import re
 import sys
-from types import WrapperDescriptorType
+from types import FunctionType, WrapperDescriptorType
 from typing import Any
 
 import torch
@@ -87,6 +87,14 @@ def called_stand_in(trace: Trace, at: Locals) -> None:
     is_run = at["self"].can_constant_fold_through() and not operands.has_tensor(at["args"])
     if not is_pure and (is_run or name.startswith("sys.")):
         trace.refuse(f"has the tracer run {name}()")
+
+
+def called_member(trace: Trace, at: Locals, _: Any) -> None:
+    """Of an opaque object. Only a method of the program's or a package's is seen as it runs."""
+    if "constant_val" in at and not type(at["real_obj"]).__module__.startswith("torch."):
+        function = getattr(at["method"], "__func__", at["method"])
+        if type(function) is not FunctionType or not layers.is_added(function):
+            trace.refuse(f"has the tracer run {at['name']}()")
 
 
 def mapped_tree(trace: Trace, at: Locals, _: Any) -> None:

@@ -237,7 +237,9 @@ def _looked_up_resume(trace: Trace, at: Locals, _: Any) -> None:
 
 
 def _resumed(trace: Trace, at: Locals) -> None:
-    trace.resumes[at["name"]] = trace.last_lookup
+    if not trace.last_lookup:
+        trace.refuse("breaks its graph inside a comprehension")
+    trace.resumes[at["name"]], trace.last_lookup = trace.last_lookup, ()
 
 
 def _ended(trace: Trace, at: Locals) -> None:
@@ -336,6 +338,7 @@ AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "InstructionTranslatorBase.IMPORT_NAME": _imported,
     "OptimizerVariable.get_python_args": _starting,
     "OutputGraph.resolve_source_value": _resolved,
+    "CustomClassObjectVariable.call_method": folds.called_member,
     "NumpyVariable.call_function": folds.called_numpy,
     "UserDefinedObjectVariable.call_tree_map_branch": folds.mapped_tree,
     "UserDefinedObjectVariable.call_tree_map_with_path_branch": folds.mapped_tree,

@@ -29,6 +29,8 @@ class Verdict(NamedTuple):
     is_opaque: bool = False
     # Whether it can read a tensor's sizes unseen, so that those count too.
     reads_sizes: bool = False
+    # The operands of which it tells the bounds, if they depend on a tensor's data.
+    bounded: Sequence[Any] = ()
 
 
 Rule = Callable[..., Verdict]
@@ -221,6 +223,7 @@ _HOLDING |= {"__getattr__", "__len__", "_asdict", "_replace"}
 _KEYED = {"get", "pop", "setdefault", "insert", "__getitem__", "__setitem__", "__contains__"}
 _ABOUT_SYMBOLS = {"statically_known_true", "statically_known_false", "has_static_value"}
 _ABOUT_SYMBOLS |= {"optimization_hint", "guarding_hint_or_throw"}
+_GUARDS_IF_IT_CAN = {"guard_or_false", "guard_or_true", "guard_size_oblivious"}
 _NOT_HOLDERS = (*_NUMBERS, complex, str, bytes, set, frozenset, enum.Enum)
 
 
@@ -232,6 +235,9 @@ def of_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Ve
         # Under `assume_constant_result` it runs once, on the real tensors.
         return Verdict([function, *args, *kwargs.values()], is_opaque=True, reads_sizes=True)
     value, owner = _callable_of(function), vars(function).get("obj")
+    if _is_a(function, "TorchInGraphFunctionVariable") and _goes_by_bounds(value):
+        given = [*args, *kwargs.values()]
+        return (_unlisted(*given) if asks_about_symbols(value) else LISTED)._replace(bounded=given)
     rule = _BUILTINS.get(value) if type(value) in (type, types.BuiltinFunctionType) else None
     if rule is not None and (rule is _listed or not kwargs):
         try:
@@ -253,6 +259,10 @@ def of_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Ve
 def asks_about_symbols(function: Any) -> bool:
     """Whether its answer for a symbol may differ from that for the symbol's value."""
     return getattr(function, "__name__", None) in _ABOUT_SYMBOLS
+
+
+def _goes_by_bounds(function: Any) -> bool:
+    return asks_about_symbols(function) or getattr(function, "__name__", None) in _GUARDS_IF_IT_CAN
 
 
 def may_make_iterator(function: Any) -> bool:

@@ -6,9 +6,11 @@ import torch
 import torch._dynamo
 import torch._functorch.config
 import torch._inductor.config
+import torch.fx.experimental._config
 from torch._dynamo.source import UnspecializedBuiltinNNModuleSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import builder
+from torch.fx.experimental.symbolic_shapes import TLS
 
 from . import patching, settings
 from .options import setting
@@ -85,6 +87,20 @@ def wants_device_graphs(backend: Any, backend_options: dict[str, Any]) -> bool:
 
 
 def rules_out_symbols(backend_options: dict[str, Any]) -> bool:
-    """Unbacked symbols lack guards, and freezing compiles a module's weights in."""
-    is_freezing = setting(backend_options, "freezing")
-    return bool(is_freezing or torch._dynamo.config.automatic_dynamic_shapes_mark_as != "dynamic")
+    """Freezing compiles a module's weights in."""
+    return bool(setting(backend_options, "freezing")) or leaves_symbols_unguarded()
+
+
+def leaves_symbols_unguarded() -> bool:
+    """Whether the tracer may assume a thing of a symbol, or assert it, where it would guard it."""
+    config = torch._dynamo.config
+    return bool(
+        config.automatic_dynamic_shapes_mark_as != "dynamic"
+        or config.prefer_deferred_runtime_asserts_over_guards
+        or torch.fx.experimental._config.backed_size_oblivious
+        or suppresses_guards()
+    )
+
+
+def suppresses_guards() -> bool:
+    return bool(getattr(TLS, "suppress_guards", False))

@@ -139,6 +139,11 @@ class Watcher:
                 self.uses.append(Use(node, self._stack(translator)))
             elif (generator := vars(part).get("inline_tracer")) is not None:
                 self._feeding.add(generator)
+        asked = (python_uses.node_of(it, with_sizes=False) for it in verdict.bounded)
+        if any(free_unbacked_symbols(graph_uses.value_of(it)) for it in asked if it is not None):
+            # The count of what `nonzero` finds has a bound only if the input's sizes are constants.
+            inputs = self.output.root_tracer.graph.find_nodes(op="placeholder")
+            self.uses += [Use(it, self._stack(translator)) for it in inputs]
 
     def _require(self, needed: Range, stack: Stack) -> None:
         value = needed.value

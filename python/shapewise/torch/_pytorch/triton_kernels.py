@@ -19,9 +19,11 @@ from .patching import Intended, Original
 # An argument of which Dynamo has no example, such as a tensor descriptor.
 UNKNOWN = object()
 
-_PARTS = """
+#: A test compares these with the attributes that the installed Triton sets.
+PARTS = """
     fn src do_not_specialize do_not_specialize_on_alignment debug noinline configs keys values
     reset_to_zero restore_value early_config_prune perf_model configs_top_k
+    user_defined_pre_hook user_defined_post_hook num_warmups num_reps use_cuda_graph
 """
 _SYMBOLS = {torch.SymInt: int, torch.SymBool: bool, torch.SymFloat: float}
 
@@ -82,7 +84,7 @@ def is_kernel(value: Any) -> bool:
 
 def parts_of(kernel: Any) -> list[Any]:
     """All of a kernel that bears on a graph, and none of its caches."""
-    return [getattr(kernel, name, None) for name in _PARTS.split()]
+    return [getattr(kernel, name, None) for name in PARTS.split()]
 
 
 def launch_in(node: Any) -> tuple[str, str] | None:
