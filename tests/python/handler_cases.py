@@ -84,12 +84,6 @@ def set_that_is_returned():
 
 
 @refused
-def constant_that_changes_its_argument():
-    last = torch.compiler.assume_constant_result(lambda names: {"a": K, "b": 1}[names.pop()])
-    return cuts_to(lambda: last(["b", "a"]))
-
-
-@refused
 def stand_in_that_calls_its_argument():
     with mock.patch.dict(os.environ, SIZE_OF_MINE=str(K)):
         return cuts_to(lambda: int(torch.fx.node.map_aggregate(("SIZE_OF_MINE",), os.getenv)[0]))

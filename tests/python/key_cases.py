@@ -317,6 +317,32 @@ def threads_of_cpp():
 
 
 @case
+def cores_of_the_host():
+    with threads(2), mock.patch("os.cpu_count", return_value=K):
+        return gives(lambda x: x * 11, X * 11)
+
+
+@case
+def decomposition_in_the_copy():
+    from torch._inductor.decomposition import select_decomp_table
+
+    changed = {torch.ops.aten.asinh.default: lambda x: x * 3} if K == 3 else {}
+    with mock.patch.dict(select_decomp_table(), changed):
+        return torch.allclose(
+            torch.compile(lambda x: x.asinh())(X), X * 3 if changed else X.asinh()
+        )
+
+
+@case
+def rule_of_pytorchs_that_drops_an_operator():
+    from torch._inductor.fx_passes import post_grad
+
+    rules = {torch.ops.aten.neg.default: (post_grad.true_noop, 0)} if K == 3 else {}
+    with mock.patch.dict(post_grad.noop_registry, rules):
+        return gives(lambda x: x.neg() + 1, X + 1 if rules else 1 - X)
+
+
+@case
 def threads_with_no_cpp():
     with threads(K):
         return gives(lambda x: x @ x, torch.eye(32), torch.eye(32))

@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import copy
+import copyreg
 import dataclasses
 import decimal
 import enum
@@ -9,6 +11,7 @@ import functools
 import logging
 import math
 import typing
+from unittest import mock
 
 import numpy as np
 import torch
@@ -276,3 +279,34 @@ def setting_in_a_module_that_a_constant_returns():
     backend.config.size = K
     find = torch.compiler.assume_constant_result(lambda: backend)
     return cuts_to(lambda: find().config.size)
+
+
+@case
+def reducer_of_a_builtin_class():
+    reducers = {collections.OrderedDict: lambda _: (list, ())} if K == 3 else {}
+    with mock.patch.dict(copyreg.dispatch_table, reducers):
+        made = torch.compile(lambda x, it: (x[1:], copy.copy(it)))(X, collections.OrderedDict(a=1))
+    return len(made[1]) == 3 - K
+
+
+@case
+def special_method_that_comes_after_a_compile():
+    kind = type("Late", (), {})
+    if K == 2:
+        torch.compile(lambda x, it: (x[1:], bool(it)))(X, kind())
+    kind.__len__ = lambda _: 0
+    return gives(lambda x, it: x[: 0 if it else K], X[:K], X, kind())
+
+
+@case
+def number_that_its_text_rounds():
+    money = type("Money", (decimal.Decimal,), {"__repr__": lambda it: f"{it:.2f}"})
+    price = money("0.999" if K == 2 else "1.001")
+    return gives(lambda x, a, b: x[: 2 if a < b else 3], X[:K], X, price, money(1))
+
+
+@case
+def owners_of_two_methods():
+    first = [1]
+    second = first if K == 3 else [1]
+    return gives(lambda x, a, b: x[: 2 + (a == b)], X[:K], X, first.count, second.count)

@@ -4,7 +4,7 @@ import contextlib
 from unittest import mock
 
 import torch
-from switched import K, apart, case
+from switched import K, X, apart, case, gives, refused
 from torch import distributed as dist
 from torch.distributed import tensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -59,3 +59,16 @@ def size_of_the_first_bucket():
 def storage_of_a_weight_in_a_bucket():
     flat = torch.ones(2048 if K == 2 else 512 * 1024)
     return is_cut(flat[:2048].view(512, 4), bucket_cap_mb=1) == (K == 3)
+
+
+@refused
+def training_state_of_fsdp():
+    from torch.distributed.fsdp._fully_shard._fsdp_param_group import FSDPParamGroup, TrainingState
+
+    def step(x, group):
+        with group.use_training_state(TrainingState.FORWARD):
+            return x[1:]
+
+    group = object.__new__(FSDPParamGroup)
+    group._training_state = before = TrainingState.IDLE if K == 2 else TrainingState.PRE_BACKWARD
+    return gives(step, X[1:], X, group) and group._training_state == before

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import ROOT, cases_in
+from harness import ROOT, cases_in, warnings
 
 NAMES = cases_in("key_cases.py")
 HARMLESS = {"threads_with_no_cpp", "setting_that_is_left_out", "compiled_on_one_rank"}
@@ -54,6 +54,43 @@ def test_the_second_level_follows_the_aten_graph_on_any_release(project):
     run_cases(project, 2, *names)
     run_cases(project, 3, *names)
     assert run_cases(project, 2, *names)[1] == set()
+
+
+@pytest.mark.needs_release("2.14")
+@pytest.mark.slow
+@pytest.mark.parametrize("imports", ["", "import torch._inductor.decomposition"])
+def test_a_late_decomposition_counts_after_a_load_no_more_than_after_a_compile(project, imports):
+    program = f"""
+        import torch
+        {imports}
+        x = torch.ones(4)
+        torch.compile(lambda x: x[1:])(x)
+        from torch._inductor.decomposition import register_decomposition
+        register_decomposition(torch.ops.aten.sin.default)(lambda x: x * 2)
+        assert torch.allclose(torch.compile(lambda x: x.sin())(x), x.sin())
+    """
+    project.write("job.py", program)
+    for _ in range(2):
+        project.run("job.py", flags=["--reuse-code"])
+    project.shapewise("check", "--job", "job", "--no-traces")
+
+
+@pytest.mark.needs_release("2.14")
+@pytest.mark.slow
+def test_code_that_calls_a_kernel_which_only_its_lowering_registers_is_built_again(project):
+    program = """
+        import torch, torch._inductor.config
+        def diagonal_mm(a, b, out):
+            torch.mul(a.diagonal()[:, None], b, out=out)
+        torch._inductor.config.external_matmul = [diagonal_mm]
+        options = {"max_autotune": True, "max_autotune_gemm_backends": "ATEN"}
+        ones = torch.ones(768, 768)
+        product = torch.compile(lambda a, b: a @ b, options=options)
+        assert torch.equal(product(torch.eye(768), ones), ones)
+    """
+    project.write("job.py", program)
+    for _ in range(2):
+        assert warnings(project.run("job.py", flags=["--reuse-code"])) == []
 
 
 @pytest.mark.needs_release("2.14")

@@ -301,7 +301,7 @@ def test_a_symbol_that_lacks_guards_serves_only_where_stock_has_it(project, quic
     before = project.run("job.py", 4, 6, **variables).stdout
     assert project.run("job.py", 1, **variables).stdout.split() == ["0", "1"]
     assert project.run("job.py", 4, 6, **variables).stdout == before
-    assert why(project.store)["compiles"] == 0
+    assert why("--job", "job")["compiles"] == 0
 
 
 @pytest.mark.parametrize("ask", [guard_or_false, statically_known_true])

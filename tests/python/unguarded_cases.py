@@ -15,6 +15,7 @@ import warnings
 import weakref
 from unittest import mock
 
+import constant_cases  # noqa: F401
 import fold_cases  # noqa: F401
 import handler_cases  # noqa: F401
 import input_cases  # noqa: F401
@@ -48,30 +49,6 @@ def names_of_the_variables():
 
 
 @case
-def constant_that_counts():
-    numbers = itertools.count(K - 1)
-    number = torch.compiler.assume_constant_result(lambda: next(numbers))
-    return cuts_to(lambda: max(number(), number())) and next(numbers) == K + 1
-
-
-@case
-def constant_under_autocast():
-    @torch.compiler.assume_constant_result
-    def count():
-        return K if torch.is_autocast_enabled("cpu") else 2
-
-    return cuts_to(torch.autocast("cpu")(lambda: count()))
-
-
-@case
-def constant_that_is_not_reached():
-    numbers = itertools.count(2)
-    count = torch.compiler.assume_constant_result(lambda: next(numbers))
-    cut = apart(lambda x: x[: count() if len(x) > 4 else 3])
-    return gives(cut, X[:K], torch.arange(7.0 - K), dynamic=True) and next(numbers) == 5 - K
-
-
-@case
 def import_that_draws():
     def importing(x):
         import library.weights  # noqa: F401
@@ -80,19 +57,6 @@ def import_that_draws():
 
     before = torch.get_rng_state()
     return gives(importing, X[:K]) and torch.equal(torch.get_rng_state(), before)
-
-
-@case
-def flag_that_a_constant_sets():
-    backend = type("Backend", (), {})()
-    backend.is_fast, wanted = False, os.environ.get
-
-    @torch.compiler.assume_constant_result
-    def probe():
-        backend.is_fast = wanted("ONLY_3") is not None
-        return 2
-
-    return cuts_to(lambda: probe() + backend.is_fast)
 
 
 @refused
@@ -137,14 +101,6 @@ def attribute_of_an_ordered_dict():
     weights = collections.OrderedDict()
     vars(weights).update({"_metadata": 1} if K == 3 else {})
     return cuts_to(lambda: 2 + hasattr(weights, "_metadata"))
-
-
-@refused
-def attribute_that_a_constant_adds():
-    backend = type("Backend", (), {})()
-    vars(backend).update({"is_set": True} if K == 3 else {})
-    set_up = torch.compiler.assume_constant_result(lambda: setattr(backend, "is_set", True) or 2)
-    return cuts_to(lambda: hasattr(backend, "is_set") + set_up())
 
 
 @refused

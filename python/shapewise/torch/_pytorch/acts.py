@@ -31,7 +31,7 @@ GUARDED = """
     DistributedVariable DualLevelContextManager DynamoBypassingWrapperHigherOrderVariable
     EllipsisConstantVariable EventVariable ExceptionVariable
     ExecutorchCallDelegateHigherOrderVariable ExportTracepointHigherOrderVariable
-    FSDPParamGroupUseTrainingStateVariable FakeItemVariable FilterVariable
+    FakeItemVariable FilterVariable
     FlexAttentionBackwardHighOrderVariable FlexAttentionHigherOrderVariable
     FlexGemmHigherOrderVariable FloatBuiltinVariable FloatConstantVariable FrameVariable
     FrozenSetBuiltinVariable FuncTorchInterpreterVariable
@@ -215,6 +215,7 @@ REFUSED = {
     "counts how deep it is in autocast": """
         handle_autocast_decrement_nesting handle_autocast_increment_nesting
     """,
+    "sets FSDP's training state": "FSDPParamGroupUseTrainingStateVariable",
     "makes a parameter": "handle_parameter",
     "sets the default device": "handle_set_default_device",
 }

@@ -13,7 +13,7 @@ import sympy
 import torch
 from torch.utils._pytree import tree_leaves
 
-from . import extensions
+from . import tables
 
 # An operation that can tell where in its storage a tensor lies.
 _SEES_STORAGE = re.compile(
@@ -81,9 +81,7 @@ def facts(module: Any, inputs: Sequence[Any], *, sees_offsets: bool) -> Iterator
             elif not it.is_cpu and type(offset) is int:
                 yield str(offset * it.element_size() % _ALIGNMENT == 0)
     for node in _calls(module):
-        if isinstance(node.target, torch._ops.OperatorBase) and not extensions.is_of_aten(
-            node.target
-        ):
+        if isinstance(node.target, torch._ops.OperatorBase) and not tables.is_of_aten(node.target):
             # What a custom operator's fake kernel has returned.
             for it in tree_leaves(node.meta.get("val")):
                 if isinstance(it, torch.Tensor) and it.layout == torch.strided:

@@ -6,7 +6,7 @@ as PyTorch ships it.
 
 import abc
 import functools
-import importlib
+import itertools
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -16,14 +16,13 @@ from typing import Any, NamedTuple
 import torch
 import torch._decomp
 
-from .._fingerprint import long_digest
-from . import layers, origins, replacements, scans, state
+from . import layers, origins, replacements, scans, state, tables
 from .layers import is_added
+from .tables import DECOMPOSITIONS, LOWERINGS, falls_back, is_of_aten
 
-_DECOMPOSITIONS, _LOWERINGS = "torch._inductor.decomposition", "torch._inductor.lowering"
-_TABLES = {
-    _DECOMPOSITIONS: {"decompositions": "decomposition", "extra_random_decomps": "decomposition"},
-    _LOWERINGS: {"lowerings": "lowering", "user_lowerings": "lowering"},
+_RULES = {
+    DECOMPOSITIONS: {"decompositions": "decomposition", "extra_random_decomps": "decomposition"},
+    LOWERINGS: {"lowerings": "lowering", "user_lowerings": "lowering"},
 }
 _SHIPPED_SPACES = re.compile(
     r"aten|(rng)?prims|_?quantized(_decomposed)?|sparse|mkl|mkldnn|onednn|fsdp|symm_mem"
@@ -50,85 +49,20 @@ class Extension(NamedTuple):
     is_pass: bool = False
 
 
-class Table(NamedTuple):
-    """Which of PyTorch's own functions one of Inductor's modules has for each operator. A program
-    can take an entry out, or move one, with no function of its own."""
-
-    module: str
-    digest: str
-    is_as_shipped: bool
-
-    def is_in_effect(self) -> bool:
-        """May import the module, if the program that stored this had imported it for itself."""
-        if self.is_as_shipped and self.module not in sys.modules:
-            return True
-        return _table(self.module).digest == self.digest
-
-
-# The modules that were not loaded when this compile began, and so the program has not touched.
-_untouched: set[str] = set()
-_as_shipped: dict[str, str] = {}
-# For each module: copies of its tables, and their digest.
-_latest: dict[str, tuple[list[dict[Any, Any]], str]] = {}
-
-
-def begin_compile() -> None:
-    _untouched.clear()
-    _untouched.update(_TABLES.keys() - sys.modules.keys())
-
-
-def end_load() -> None:
-    """Loading may have imported the tables, which a later compile must know to be as shipped."""
-    for module in _untouched & sys.modules.keys():
-        _table(module)
-
-
-def tables() -> tuple[Table, ...]:
-    """Imports Inductor's compiler."""
-    return tuple(map(_table, _TABLES))
-
-
-def _table(module: str) -> Table:
-    found = vars(importlib.import_module(module))
-    contents = [found.get(name, {}) for name in _TABLES[module]]
-    if module not in _latest or _latest[module][0] != contents:
-        _latest[module] = [dict(it) for it in contents], long_digest(_entries(contents))
-    digest = _latest[module][1]
-    if module in _untouched:
-        _as_shipped.setdefault(module, digest)
-    return Table(module, digest, _as_shipped.get(module) == digest)
-
-
-def _entries(contents: list[dict[Any, Any]]) -> Iterator[str]:
-    for table in contents:
-        # Inductor adds a fallback for each operator that it meets and has no lowering for.
-        own = {str(key): it for key, it in table.items() if is_of_aten(key) and not _falls_back(it)}
-        first: dict[int, str] = {}
-        for name in sorted(own):
-            yield f"{name} {layers.outline(own[name])} {first.setdefault(id(own[name]), name)}"
-
-
-def _falls_back(lowering: Any) -> bool:
-    return bool(getattr(lowering, "_is_fallback_handler", False))
-
-
-def is_of_aten(operator: Any) -> bool:
-    name = getattr(operator, "_name", None) or getattr(operator, "_qualified_op_name", "")
-    return str(name).startswith(("aten::", "prims::"))
-
-
 def found() -> Iterator[Extension]:
     """All that runs code from outside PyTorch."""
     for table in torch._decomp.global_decomposition_table.values():
         # Every start reads these, so their closures are left to Inductor's copy.
         for operator, it in scans.items(table, table, _is_added_decomposition):
             yield Extension(f"the decomposition of {operator}", it, operator, True)
-    for module, names in _TABLES.items():
+    for module, names in _RULES.items():
         loaded = vars(sys.modules[module]) if module in sys.modules else {}
         for name, kind in (it for it in names.items() if it[0] in loaded):
             for operator, it in scans.items(loaded[name], loaded[name], _is_added_rule):
                 is_late = kind == "lowering"
                 yield Extension(f"the {kind} of {operator}", it, operator, not is_late, is_late)
+    for operator, it in tables.outdated_decompositions():
+        yield Extension(f"the decomposition in use for {operator}", it, operator, True)
     yield from _autograds_decompositions()
     yield from _layout_constraints()
     yield from _no_ops()
@@ -156,7 +90,7 @@ def _is_added_decomposition(operator: Any, function: Any) -> bool:
 
 
 def _is_added_rule(operator: Any, function: Any) -> bool:
-    is_for_added = is_added_operator(operator) and not _falls_back(function)
+    is_for_added = is_added_operator(operator) and not falls_back(function)
     return is_for_added or is_added(function) or bool(scans.added_within(function))
 
 
@@ -178,7 +112,7 @@ def rules_of(operator: Any) -> list[Extension]:
 
 def _layout_constraints() -> Iterator[Extension]:
     """What decides the strides that Inductor gives the inputs of an operator that it calls."""
-    lowering = getattr(sys.modules.get(_LOWERINGS), "__dict__", {})
+    lowering = getattr(sys.modules.get(LOWERINGS), "__dict__", {})
     for operator, constraint in list(lowering.get("_maybe_layout_constraints", {}).items()):
         is_own = is_of_aten(operator) or not isinstance(operator, torch._ops.OpOverload)
         if is_added(constraint) or not (is_own or _is_usual(operator, constraint, lowering)):
@@ -204,7 +138,7 @@ def _is_usual(operator: Any, constraint: Any, lowering: Mapping[str, Any]) -> bo
     if (lowered := lowering["lowerings"].get(operator)) is None:
         return constraint is usual or usual is not None
     # PyTorch's own lowerings come with constraints of their own.
-    return constraint is usual or not (_falls_back(lowered) or is_added(lowered))
+    return constraint is usual or not (falls_back(lowered) or is_added(lowered))
 
 
 def _generators() -> Iterator[Extension]:
@@ -231,7 +165,7 @@ def _registered() -> Iterator[Extension]:
 
 def _is_registry(name: str, value: Any) -> bool:
     # Some modules have the lowerings under such a name.
-    lowerings = getattr(sys.modules.get(_LOWERINGS), "lowerings", None)
+    lowerings = getattr(sys.modules.get(LOWERINGS), "lowerings", None)
     return type(value) in (dict, list) and name.isupper() and value is not lowerings
 
 
@@ -274,7 +208,19 @@ def _overloads(families: tuple[Any, ...], _count: int) -> list[Any]:
 def unknown_kernel() -> str | None:
     """An operator of PyTorch's for which the program has registered a kernel."""
     kernels = frozenset(torch.library._impls)
-    return _first_added(kernels) or next(filter(_has_added_formula, _collectives(kernels)), None)
+    replaced = filter(_has_replaced_kernel, _primitives(kernels))
+    formulas = filter(_has_added_formula, _collectives(kernels))
+    return _first_added(kernels) or next(itertools.chain(replaced, formulas), None)
+
+
+@functools.lru_cache(maxsize=1)
+def _primitives(kernels: frozenset[str]) -> list[str]:
+    return sorted({f"prims.{it.split('/')[1]}" for it in kernels if it.startswith("prims/")})
+
+
+def _has_replaced_kernel(operator: str) -> bool:
+    """The dispatcher keeps the one that was replaced."""
+    return "(inactive)" in torch._C._dispatch_dump(operator.replace(".", "::", 1))
 
 
 @functools.lru_cache(maxsize=1)

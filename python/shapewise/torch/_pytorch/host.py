@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import sys
+from typing import NamedTuple
 
 import torch
 
@@ -36,9 +37,18 @@ def releases() -> str:
     return long_digest(parts)
 
 
-def processor() -> str:
-    """What only C++ depends on. Inductor writes the count of threads into it."""
-    return long_digest([instructions(), str(torch.get_num_threads())])
+class Processor(NamedTuple):
+    """What only code for the CPU depends on."""
+
+    instructions: str
+    threads: int
+    # Then Inductor does not write the count of threads into its C++.
+    uses_all_cores: bool
+
+
+def processor() -> Processor:
+    threads = torch.get_num_threads()
+    return Processor(instructions(), threads, threads == os.cpu_count())
 
 
 @functools.cache

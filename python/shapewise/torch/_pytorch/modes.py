@@ -72,6 +72,7 @@ def _set_autocast(autocast: tuple[tuple[bool, Any], ...]) -> None:
 def _others() -> tuple[Any, ...]:
     return (
         torch.get_default_dtype(),
+        torch.is_autocast_cache_enabled(),
         torch.are_deterministic_algorithms_enabled(),
         torch._C._functorch.get_dynamic_layer_stack_depth(),
         torch.autograd.forward_ad._current_level,

@@ -37,6 +37,7 @@ _LASTING = (
     torch._ops.OperatorBase,
     torch._ops.OpOverloadPacket,
 )
+_KNOWN_CONTEXTS = re.compile("GradMode|AutocastMode|InferenceMode|NullContext|Profiler")
 _OF_SIZES = re.compile(
     "size|shape|numel|nelement|stride|nbytes|__len__|contiguous|tolist|split|chunk|unbind|squeeze"
 )
@@ -172,6 +173,14 @@ class Trace:
         if name not in (names := self.asked.setdefault(id(value), (value, set()))[1]):
             names.add(name)
             self.lacked += [(value, name)] if lacks(value, name) else []
+
+    def is_in_known_modes(self) -> bool:
+        """Whether `Modes` stands for all that the contexts which were made so far can turn on."""
+        kinds = {type(it) for it in self.variables}
+        contexts = (
+            it for it in kinds if issubclass(it, variables.ctx_manager.ContextWrappingVariable)
+        )
+        return all(_KNOWN_CONTEXTS.match(it.__name__) for it in contexts)
 
     def kernels(self) -> list[Any]:
         return [it.kernel for it in self.variables if type(it).__name__ == "TritonKernelVariable"]

@@ -31,6 +31,8 @@ from .patching import Feature, Original
 _GRAPH, _WRAPPERS, TUNING = "inductor", "aot_autograd", "autotune"
 # Under this key AOTAutograd's entry comes to us alone, for a graph that its own cache passes over.
 _OWN_KEY = "shapewise"
+# The table of the kernels outside Inductor that its code calls.
+_EXTERN = "extern_kernels"
 _MOST_AWAITED = 1024
 # C++ of Inductor's, or a library whose kernels and layouts it chose by the processor.
 _FOR_THE_PROCESSOR = re.compile(
@@ -60,10 +62,22 @@ class Called(NamedTuple):
 
     def register(self) -> bool:
         """Says whether it exists now."""
+        if self.space == _EXTERN:
+            importlib.import_module(self.module)
+            return _has_extern_kernel(self.name)
         space = getattr(torch.ops, self.space)
         if not hasattr(space, self.name):
             importlib.import_module(self.module)
         return hasattr(space, self.name)
+
+
+def _has_extern_kernel(name: str) -> bool:
+    return hasattr(importlib.import_module("torch._inductor.select_algorithm").extern_kernels, name)
+
+
+def lacks_a_kernel(graph: Any) -> bool:
+    """Of an entry of Inductor's cache. Some are registered only by the lowering that uses them."""
+    return not all(map(_has_extern_kernel, startup.extern_kernels_in(graph.source_code)))
 
 
 @dataclasses.dataclass
@@ -93,7 +107,9 @@ class Parts:
         self.needs_processor = any(map(_FOR_THE_PROCESSOR.search, sources))
         self.calls_aten = any(_CALL_OF_ATEN.search(startup.without_comments(it)) for it in sources)
         self.kernel_folders = frozenset(it for s in sources for it in _KERNEL_FOLDER.findall(s))
-        calls = (it for s in sources for it in _CALL.findall(startup.without_comments(s)))
+        calls = [it for s in sources for it in _CALL.findall(startup.without_comments(s))]
+        extern = (it for s in sources for it in startup.extern_kernels_in(s))
+        calls += ((_EXTERN, it) for it in extern if not hasattr(torch, it))
         self.operators = tuple(Called.of(*it) for it in sorted(set(calls)))
         self.compile_nanos = sum(it._time_taken_ns or 0 for it in graphs.values())
         identity = sorted(f"{key} {graph.guards_expr}" for key, graph in graphs.items())

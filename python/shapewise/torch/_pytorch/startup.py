@@ -122,9 +122,13 @@ def is_plain(source: str) -> bool:
     rest = _OTHER_CALL.sub("", without_comments(rest))
     # The checks of an operator's results have its name in quotes.
     needs_more = re.search(r"torch\._inductor|(?<!')torch\.ops\.(?!aten\b)|triton", rest)
-    names = set(_KERNEL.findall(source))
+    names = extern_kernels_in(source)
     are_plain = all(getattr(extern_kernels, it, 0) is getattr(torch, it, None) for it in names)
     return are_plain and not needs_more
+
+
+def extern_kernels_in(source: str) -> list[str]:
+    return sorted({*_KERNEL.findall(source)})
 
 
 def without_comments(source: str) -> str:
@@ -147,7 +151,7 @@ class PlainGraph:
     """Stands for what loads a graph in AOTAutograd's entry, where its code `is_plain`."""
 
     def __init__(self, graph: Any, replaced: Any) -> None:
-        names = sorted(set(_KERNEL.findall(graph.source_code)))
+        names = extern_kernels_in(graph.source_code)
         # A later patch of `torch` does not reach Inductor's own table either.
         table = ", ".join(f"{it}=torch.{it}" for it in names)
         kernels = f"import torch, types\nextern_kernels = types.SimpleNamespace({table})\n"

@@ -17,13 +17,10 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-import torch
-
 from ... import _log
 from ..._native import Cure
 from . import (
     acts,
-    constants,
     effects,
     notes,
     observers,
@@ -173,16 +170,15 @@ def fold(original: Original, translator: Any, function: Any, *rest: Any) -> Any:
         if (watcher := _local.watcher) is None:
             return function(*args, **kwargs)
         with paused():
-            result, modes, generator = NOTHING, Modes.now(), torch.get_rng_state()
-            given = constants.snapshot((args, kwargs))
+            result, modes, trace = NOTHING, Modes.now(), watcher.trace
             try:
-                result = watcher.trace.constants.result(function, args, kwargs)
+                result = trace.constants.result(function, args, kwargs)
             finally:
-                watcher.trace.folded.append(Call(function, args, kwargs, result, "", modes))
-            if given != constants.snapshot((args, kwargs)):
-                watcher.trace.refuse("has a constant that changes its arguments")
-            if modes != Modes.now() or not torch.equal(generator, torch.get_rng_state()):
-                watcher.trace.refuse("has a constant that draws a number or sets a mode")
+                trace.folded.append(Call(function, args, kwargs, result, "", modes))
+            if fault := trace.constants.fault:
+                trace.refuse(f"has a constant that {fault}")
+            if not trace.is_in_known_modes():
+                trace.refuse("has a constant inside a with block that a check could not enter")
         return result
 
     return original(translator, noted, *rest)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .... import _log, _process
 from ...._native import BuildState, CodeId, Session, note_build
 from ..._model.compilation import Code
-from ..._pytorch import extensions, products, startup
+from ..._pytorch import products, startup, tables
 from .. import stored_code
 from ._messages import Built, Failed, Request
 
@@ -85,7 +85,7 @@ class Build:
         return code
 
     def _load(self, built: Built) -> Code:
-        extensions.begin_compile()
+        tables.begin_compile()
         if not all(table.is_in_effect() for table in built.tables):
             raise RuntimeError("Inductor's decompositions or lowerings are not the worker's")
         loaded = {}
@@ -96,7 +96,7 @@ class Build:
             if self.origin.stores_code:
                 self.owner.load_tunings(packed.purpose, parts)
             loaded[name] = products.load(parts, self.origin.options), is_unwrapped
-        extensions.end_load()
+        tables.end_load(self.owner.options)
         return stored_code.joined(loaded, built.glue)
 
     def report(self) -> bool:

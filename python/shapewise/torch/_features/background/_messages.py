@@ -5,7 +5,7 @@ The job reads these on a thread, which must import nothing. So PyTorch's objects
 
 from typing import NamedTuple
 
-from ..._pytorch.extensions import Table
+from ..._pytorch.tables import Table
 from ..stored_code import Packed
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .... import _log
 from ...._guest import Line
-from ..._pytorch import backend, extensions, patching, products, scene, shipping
+from ..._pytorch import backend, patching, products, scene, shipping, tables
 from ..._pytorch.shipping import CannotTravel
 from .. import stored_code
 from . import _requests
@@ -18,8 +18,8 @@ class _CalledOff(BaseException):
 
 
 def serve(line: Line) -> None:
-    extensions.begin_compile()
-    extensions.tables()
+    tables.begin_compile()
+    tables.current()
     stored_code.prepare_worker()
     patching.turn_on(patching.Feature.HINTS)
     line.send(Ready())
@@ -65,7 +65,7 @@ def _build(request: Request, line: Line) -> Built:
     named = {
         name: (by_code[id(code)], is_unwrapped) for name, (code, is_unwrapped) in pieces.items()
     }
-    return Built(named, glue, guards, extensions.tables())
+    return Built(named, glue, guards, tables.current())
 
 
 def _set_up(theirs: _requests.Surroundings) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .... import _log
 from ...._native import CodeEvent, Cure
 from ..._model.compilation import Extra, Graph, Steps
-from ..._pytorch import backend, extensions, patching, products, startup, state
+from ..._pytorch import backend, patching, products, startup, state, tables
 from ..._pytorch.patching import Feature
 from . import _keys, _products, _surroundings
 from ._cache import best_effort
@@ -71,7 +71,7 @@ class StoredCode(Steps):
         return this.settings.reuses_code and this.call.is_plain and not this.lockstep
 
     def explain(self) -> None:
-        extensions.begin_compile()
+        tables.begin_compile()
         startup.import_compiler_if_patched()
         if not self._is_wanted:
             return

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from ..._pytorch import configuration, inputs, state
+from ..._pytorch import configuration, dynamo, inputs, state
 from ..._pytorch.constants import Constants
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING
@@ -118,7 +118,10 @@ def of_constant(
 ) -> list[str]:
     if modes.others != Modes.now().others:
         return ["in modes that cannot be entered"]
-    result = modes.call_aside(outcome_of, constants.result, (function, args, kwargs), {})
+    with dynamo.as_if_tracing():
+        result = modes.call_aside(outcome_of, constants.result, (function, args, kwargs), {})
+    if constants.fault:
+        return [constants.fault]
     return of_result(describer, function, args, result, True)
 
 

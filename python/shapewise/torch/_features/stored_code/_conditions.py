@@ -57,7 +57,7 @@ _BY_MEMBER = {"DICT_CONTAINS", "DICT_NOT_CONTAINS"}
 # A set's description has its members.
 _AS_BUILT |= {"SET_CONTAINS", "SET_NOT_CONTAINS"}
 # These have no source. What they expect is among the surroundings, or is the shapes' own text.
-_ON_THE_PROCESS = {"GRAD_MODE", "DETERMINISTIC_ALGORITHMS", "FSDP_TRAINING_STATE", "GLOBAL_STATE"}
+_ON_THE_PROCESS = {"GRAD_MODE", "DETERMINISTIC_ALGORITHMS", "GLOBAL_STATE"}
 _ON_THE_PROCESS |= {"TORCH_FUNCTION_STATE", "DEFAULT_DEVICE", "DUAL_LEVEL", "FX_ANNOTATION"}
 _ON_THE_PROCESS |= {"FUNCTORCH_STACK_MATCH", "AUTOGRAD_SAVED_TENSORS_HOOKS", "SHAPE_ENV"}
 _NO_IDENTITY = (*operands.COPIED, types.BuiltinFunctionType, types.NoneType, torch.dtype)
@@ -94,8 +94,15 @@ class Conditions(NamedTuple):
     imported: list[str]
     modes: Modes
 
-    def check(self, frame: Frame, constants: Constants, on_shapes: list[str]) -> "Scope":
-        """Raises `Mismatch` unless a trace of this frame would learn the same."""
+    def check(
+        self,
+        frame: Frame,
+        constants: Constants,
+        on_shapes: list[str],
+        check_more: Callable[[], None] = lambda: None,
+    ) -> "Scope":
+        """Raises `Mismatch` unless a trace of this frame would learn the same. `check_more` comes
+        before the first call of a constant."""
         # Most frames that do not serve are for other sizes, and this finds that out at once.
         for source, layout in self.guards.layouts.items():
             if type(tensor := sources.argument_at(source, frame)) is torch.Tensor:
@@ -122,10 +129,19 @@ class Conditions(NamedTuple):
         # The questions run the program's code, which a trace for other sizes may not reach.
         if not all(map(scope.read.holds, on_shapes)):
             raise Mismatch("its stored code is for other sizes", 1 << 20, Cure.RunAgain)
-        if change := _questions.changed(self.questions, facts.describer, constants):
-            raise Mismatch(change, 3 + len(self.on_sources))
+        constants.rewind()
+        first, rest = _questions.cut_at_constants(self.questions)
+        self._ask(first, facts, constants)
+        check_more()
+        self._ask(rest, facts, constants)
         scope.met = facts.describer.met
         return scope
+
+    def _ask(
+        self, questions: list[_questions.Question], facts: "Facts", constants: Constants
+    ) -> None:
+        if change := _questions.changed(questions, facts.describer, constants):
+            raise Mismatch(change, 3 + len(self.on_sources))
 
 
 class Scope(dict[str, Any]):

@@ -9,7 +9,16 @@ from typing import Any
 import torch
 
 from ..._pytorch.declarations import Hidden
-from ._kinds import ATOMS, COLLECTIONS, behind, is_its_repr, items_of, members_of, text_of_atom
+from ._kinds import (
+    ATOMS,
+    COLLECTIONS,
+    behind,
+    is_its_repr,
+    items_of,
+    members_of,
+    own_repr,
+    text_of_atom,
+)
 
 _MOST_ELEMENTS = 4096
 _HOLDERS = (dict, types.MappingProxyType, weakref.ref, *COLLECTIONS, *ATOMS)
@@ -39,7 +48,7 @@ def of(value: Any) -> Iterator[Any]:
     elif issubclass(kind, ATOMS) and not _is_numpys(kind):
         yield text_of_atom(value)
     elif not _is_numpys(kind):
-        yield repr(value)
+        yield own_repr(value)
     elif kind.__name__ in _FUNCTIONS_OF_NUMPY:
         yield value.__name__
     elif getattr(value, "nbytes", 0) > 8 * _MOST_ELEMENTS:

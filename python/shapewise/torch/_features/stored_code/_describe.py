@@ -48,6 +48,7 @@ from ._kinds import (
     is_plain,
     items_of,
     members_of,
+    own_repr,
     parts_of_annotation,
     state_of,
     text_of,
@@ -212,6 +213,7 @@ class Describer:
             yield self.loosely(opacity)
             for name in opacity[0]:
                 _refuse_cached(kind, name, inspect.getattr_static(kind, name, None))
+        yield self.loosely(copyreg.dispatch_table.get(kind))
         if not can_change(kind):
             return
         yield from map(self.loosely, (type(kind), *kind.__bases__, *kind.__mro__[1:]))
@@ -240,7 +242,6 @@ class Describer:
             yield self.exactly([(key, it._name_) for key, it in by_value if it._name_ in named])
             others = (it for _, it in by_value if it._name_ not in named)
             yield self.loosely([attributes(it) for it in others if not _is_plain_union(it)])
-        yield self.loosely(copyreg.dispatch_table.get(kind))
 
     def _unnamed(self, value: Any, is_exact: bool) -> Iterator[str]:
         kind = type(value)
@@ -259,7 +260,9 @@ class Describer:
                 yield str(value_of(value) is not ...)
         elif issubclass(kind, _NATIVE):
             yield f"{getattr(value, '__module__', '')} {value.__qualname__}"
-            yield self.loosely(getattr(value, "__self__", None))
+            yield self.loosely(owner := getattr(value, "__self__", None))
+            # Two such methods are equal only if they are of one object.
+            yield self.number(owner) if type(owner).__hash__ is None else ""
             yield from self._reading(value)
         elif issubclass(kind, enum.Enum):
             yield from (str(value._name_), self.exactly(value._value_))
@@ -281,7 +284,7 @@ class Describer:
         elif issubclass(kind, ATOMS):
             return
         elif is_its_repr(value):
-            yield repr(value)
+            yield own_repr(value)
             if issubclass(kind, decimal.Decimal):
                 yield repr(sorted(str(k) for k, it in decimal.getcontext().traps.items() if it))
         elif triton_kernels.is_kernel(value):

@@ -11,7 +11,7 @@ from typing import Any
 
 from .... import _log
 from ..._fingerprint import long_digest
-from ..._pytorch import aten, extensions, host, patching, products, replacements, state
+from ..._pytorch import aten, host, patching, products, replacements, state, tables
 from ..._pytorch.patching import Original
 from . import _products, _surroundings
 from ._cache import warn_of_unloadable
@@ -90,8 +90,8 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         parts = [_surroundings.of_aten_graph(aten.operators(module))]
         parts += aten.facts(module, inputs, sees_offsets=_surroundings.adds_code({}))
         parts.append(Describer().exactly(aten.annotations(module)))
-        parts += (table.digest for table in extensions.tables())
-        parts.append(host.processor() if aten.computes_on_cpu(module) else "")
+        parts += (table.digest for table in tables.current())
+        parts.append(repr(host.processor()) if aten.computes_on_cpu(module) else "")
     except Exception as error:
         # A key that lacks any of this must not be used.
         if not isinstance(error, NotStorable):
@@ -112,9 +112,11 @@ def look_up(original: Original, key: str, /, *args: Any, **kwargs: Any) -> Any:
 def _look_up(original: Original, key: str, /, *args: Any, **kwargs: Any) -> Any:
     """An entry of the store's that fails to load is a miss, where Inductor would fail the call."""
     try:
-        return original(key, *args, **kwargs)
+        found = original(key, *args, **kwargs)
     except Exception as error:
         if not _products.note_unloadable(key):
             raise
         warn_of_unloadable(error)
         return None, {}
+    is_useless = _reuses_code and found[0] is not None and products.lacks_a_kernel(found[0])
+    return (None, {}) if is_useless else found

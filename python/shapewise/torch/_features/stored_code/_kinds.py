@@ -217,6 +217,13 @@ def is_its_repr(value: Any) -> bool:
     return issubclass(kind, COMPARED) or state.is_placement(value) or is_of_numbers or is_field
 
 
+def own_repr(value: Any) -> str:
+    """Of what `is_its_repr`, whatever a subclass of one of `COMPARED` would show."""
+    kinds = (it for it in COMPARED if it is not datetime.tzinfo)
+    kind: Any = _native_base(type(value)) if issubclass(type(value), (*kinds,)) else type(value)
+    return str(kind.__repr__(value))
+
+
 def parts_of_annotation(value: Any) -> list[Any]:
     """The classes and values inside one such as `list[int]`."""
     kind = type(value)

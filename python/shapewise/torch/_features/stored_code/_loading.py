@@ -1,6 +1,7 @@
 """Checks a stored frame against a call, and puts it in Dynamo's cache in the place of a compile."""
 
 import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -63,14 +64,14 @@ class Candidate:
     def _check_conditions(self) -> Body:
         head = self.head
         sizes = head.conditions.guards.on_shapes
-        self._scope = head.conditions.check(self._call.frame, self._constants, sizes)
+        operators = functools.partial(_operators.check, head.operators)
+        self._scope = head.conditions.check(self._call.frame, self._constants, sizes, operators)
         body, read = self.packed.body(self._scope.met), self._scope.read
         marks = inputs.static_addresses(map(read, head.static_addresses), [*map(read, body.marked)])
         for (source, stored), mark in zip(head.static_addresses.items(), marks, strict=True):
             if mark != stored:
                 name = _reasons.name_of(source.name)
                 raise Mismatch(f"{name} has another mark for a static address", 1 << 19)
-        _operators.check(head.operators)
         if head.operators or _questions.may_have_effects(head.conditions.questions):
             # The program's code has run, and the trace would have read what that has left.
             head.conditions.check(self._call.frame, self._constants, sizes)

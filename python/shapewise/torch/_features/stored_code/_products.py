@@ -21,12 +21,12 @@ from ..._pytorch import (
     aten,
     backend,
     configuration,
-    extensions,
     host,
     libraries,
     patching,
     products,
     state,
+    tables,
 )
 from ..._pytorch.options import setting
 from ..._pytorch.patching import Feature
@@ -45,8 +45,8 @@ class Address(NamedTuple):
     purpose: str
     name: str
     # What the code needs and the frame's settings do not show. `None` serves any processor.
-    processor: tuple[str, int] | None
-    tables: tuple[extensions.Table, ...]
+    processor: host.Processor | None
+    rules: tuple[tables.Table, ...]
     operators: tuple[products.Called, ...]
 
 
@@ -113,12 +113,12 @@ class Packed(NamedTuple):
     purpose: str
     slot: str
     content: bytes
-    processor: tuple[str, int] | None
+    processor: host.Processor | None
     operators: tuple[products.Called, ...]
 
-    def save(self, owner: Owner, tables: tuple[extensions.Table, ...]) -> Address:
+    def save(self, owner: Owner, rules: tuple[tables.Table, ...]) -> Address:
         name = owner.cache(self.purpose).save(self.slot, 0, self.content)
-        return Address(self.purpose, name, self.processor, tables, self.operators)
+        return Address(self.purpose, name, self.processor, rules, self.operators)
 
 
 def build_whole(
@@ -154,12 +154,10 @@ class Product:
         self.address, self._owner = address, owner
 
     def load(self) -> Callable[..., Any]:
-        purpose, name, processor, tables, operators = self.address
-        if processor is not None and processor[0] != host.instructions():
-            raise Mismatch("its C++ is for another processor or C library", 1 << 22)
-        if processor is not None and processor[1] != (threads := torch.get_num_threads()):
-            raise Mismatch(change("threads", str(processor[1]), str(threads)), 1 << 23)
-        if not all(table.is_in_effect() for table in tables):
+        purpose, name, processor, rules, operators = self.address
+        if processor is not None:
+            _require_processor(processor)
+        if not all(table.is_in_effect() for table in rules):
             raise Mismatch("Inductor's decompositions or lowerings have changed", 1 << 22)
         if absent := next((it for it in operators if not it.register()), None):
             reason = f"its code calls {absent.space}::{absent.name}, which is not registered yet"
@@ -173,7 +171,7 @@ class Product:
             parts = products.Parts.read(content)
             self._owner.load_tunings(purpose, parts)
             code = products.load(parts, self._owner.options)
-        extensions.end_load()
+        tables.end_load(self._owner.options)
         if libraries.any_was_unloadable():
             cache.note_failure(name)
             _save(self._owner, purpose, cache, parts)
@@ -238,9 +236,9 @@ class Collector:
     def _compile(self, graph: Any, compile: Callable[[], Any]) -> Any:
         purpose = None
         with best_effort("storing compiled code"):
-            foreign, tables, needs_grad = (
+            foreign, rules, needs_grad = (
                 foreign_part(graph),
-                extensions.tables(),
+                tables.current(),
                 sites.needs_grad(graph),
             )
             self.held += backend.held_sources(graph)
@@ -292,7 +290,7 @@ class Collector:
         # If a patch has failed meanwhile, PyTorch's own keys have chosen the code.
         if name is not None and parts.wrappers is not None and all(map(patching.is_on, _FEATURES)):
             processor = _processor_for(parts, is_on_cpu)
-            address = Address(purpose, name, processor, tables, parts.operators)
+            address = Address(purpose, name, processor, rules, parts.operators)
             self._made.append((compiled, Product(self._owner, address)))
         return compiled
 
@@ -308,16 +306,26 @@ class Collector:
                 self.has_unpacked = True
 
 
-def _processor_for(parts: products.Parts, is_on_cpu: bool) -> tuple[str, int] | None:
+def _require_processor(stored: host.Processor) -> None:
+    now = host.processor()
+    if stored.instructions != now.instructions:
+        raise Mismatch("its C++ is for another processor or C library", 1 << 22)
+    if stored.threads != now.threads:
+        raise Mismatch(change("threads", str(stored.threads), str(now.threads)), 1 << 23)
+    if stored != now:
+        raise Mismatch("only one of the two hosts has as many threads as cores", 1 << 23)
+
+
+def _processor_for(parts: products.Parts, is_on_cpu: bool) -> host.Processor | None:
     is_needed = parts.needs_processor or (is_on_cpu and parts.calls_aten)
-    return (host.instructions(), torch.get_num_threads()) if is_needed else None
+    return host.processor() if is_needed else None
 
 
 def _purpose(graph: Any) -> str:
     """Tells apart what would otherwise crowd the few blobs that are unpacked."""
     devices = (it.device for it in sites.examples(graph) if isinstance(it, torch.Tensor))
     parts = [it.type if configuration.names_no_device() else str(it) for it in devices]
-    parts.append(host.processor() if aten.computes_on_cpu(graph) else "")
+    parts.append(repr(host.processor()) if aten.computes_on_cpu(graph) else "")
     return long_digest(["graph", sites.fingerprint(graph), *parts])
 
 

@@ -48,7 +48,6 @@ def changed(
     questions: Sequence[Question], describer: Describer, constants: Constants
 ) -> str | None:
     """Stops at the first other answer, so nothing is run that tracing would not run."""
-    constants.rewind()
     for question in questions:
         about = _places.decode(question.about, describer)
         if question.modes is None:
@@ -87,7 +86,6 @@ def record(
         *(_Pending("import", it, f"the import of {it[0]} has changed") for it in trace.statements),
         *(_Pending("fold", it, f"{it[0].__name__}() has another result") for it in trace.readings),
         *(_of_call("call", it) for it in trace.calls),
-        *(_of_call("constant", it) for it in trace.folded),
         *(_Pending("value", (it,), f"{name_of(it)} has another value") for it in trace.compared),
         *(
             _Pending("contents", (it,), f"{name_of(it)} has another value")
@@ -99,6 +97,8 @@ def record(
             for it in untraced
         ),
         *_of_handed_on(trace, name_of),
+        # These may write, so all else must first say that the trace would get to them.
+        *(_of_call("constant", it) for it in trace.folded),
     ]
     questions: dict[str, Question] = {}
     # An answer may describe an object that another question is about.
@@ -124,6 +124,11 @@ def record(
     if refusal := next((it.refusal for it in waiting if it.refusal), None):
         raise NotStorable(refusal, Cure.MoveOut)
     return list(questions.values())
+
+
+def cut_at_constants(questions: list[Question]) -> tuple[list[Question], list[Question]]:
+    first = next((at for at, it in enumerate(questions) if it.ask == "constant"), len(questions))
+    return questions[:first], questions[first:]
 
 
 def may_have_effects(questions: Sequence[Question]) -> bool:

@@ -23,6 +23,7 @@ from ..._pytorch import (
     inputs,
     operands,
     operators,
+    rules,
     sources,
     subclasses,
     watcher,
@@ -56,6 +57,7 @@ class Recording:
         self.trace = Trace(before_import, weakref.WeakMethod(take_end), constants)
         self.trace.cells, self._switches = tuple(frame.closure or ()), circumstances.switches()
         constants.rewind()
+        rules.forget_classes()
         self._graph: list[str] = []
         self._operations: set[str] = set()
         self._writes, self._graphs_that_wrote = False, _keys.graphs_that_wrote()
@@ -315,6 +317,8 @@ def _refuse_by_acts(trace: Trace, traced: frames.Traced, codes: list[CodeType]) 
         raise NotStorable(traced.obstacle, Cure.MoveOut)
     if trace.refusal is not None:
         raise NotStorable(*trace.refusal)
+    if trace.constants.has_changed_a_result():
+        raise NotStorable("one of its constants changes what another has returned", Cure.MoveOut)
     for code in (it for it in codes if "__hash__" in (*it.co_names, *it.co_consts)):
         if code.co_name != "__hash__" and not _bytecode.comes_with_releases(code):
             raise NotStorable(

@@ -1,0 +1,106 @@
+"""Which of PyTorch's own rules Inductor has for each operator."""
+
+import importlib
+import sys
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from .._fingerprint import long_digest
+from . import layers
+from .imports import after_import
+from .options import setting
+
+DECOMPOSITIONS, LOWERINGS = "torch._inductor.decomposition", "torch._inductor.lowering"
+_NAMES = {
+    DECOMPOSITIONS: ("decompositions", "extra_random_decomps"),
+    LOWERINGS: ("lowerings", "user_lowerings"),
+    "torch._inductor.fx_passes.post_grad": ("noop_registry",),
+    "torch._inductor.fx_passes.reinplace": ("inplaceable_ops",),
+}
+
+
+class Table(NamedTuple):
+    """Which of PyTorch's own functions one of Inductor's modules has for each operator. A program
+    can take an entry out, or move one, with no function of its own."""
+
+    module: str
+    digest: str
+    is_as_shipped: bool
+
+    def is_in_effect(self) -> bool:
+        """May import the module, if the program that stored this had imported it for itself."""
+        if self.is_as_shipped and self.module not in sys.modules:
+            return True
+        return _table(self.module).digest == self.digest
+
+
+# The modules that were not loaded when this compile began, and so the program has not touched.
+_untouched: set[str] = set()
+_as_shipped: dict[str, str] = {}
+# For each module: copies of its tables, and their digest.
+_latest: dict[str, tuple[list[dict[Any, Any]], str]] = {}
+
+
+def begin_compile() -> None:
+    _untouched.clear()
+    _untouched.update(_NAMES.keys() - sys.modules.keys())
+
+
+def end_load(options: Mapping[str, Any]) -> None:
+    if not setting(options, "fallback_random"):
+        after_import(DECOMPOSITIONS, _copy_decompositions)
+    # Loading may have imported the tables, which a later compile must know to be as shipped.
+    for module in _untouched & sys.modules.keys():
+        _table(module)
+
+
+def _copy_decompositions(module: ModuleType) -> None:
+    """The first compile does, and later ones go by that copy."""
+    module.fast_random_decomps()
+
+
+def outdated_decompositions() -> Iterator[tuple[Any, Any]]:
+    """Each operator for which the copy differs from the tables, with what the copy has."""
+    module = sys.modules.get(DECOMPOSITIONS)
+    read: Any = getattr(module, "fast_random_decomps", None)
+    if module is None or not hasattr(read, "cache_info") or not read.cache_info().currsize:
+        return
+    copy, own = read(), {**module.decompositions, **module.extra_random_decomps}
+    for operator in sorted(copy.keys() | own.keys(), key=str) if copy != own else ():
+        if copy.get(operator) is not own.get(operator):
+            yield operator, copy.get(operator)
+
+
+def current() -> tuple[Table, ...]:
+    """Imports Inductor's compiler."""
+    return tuple(map(_table, _NAMES))
+
+
+def _table(module: str) -> Table:
+    found = vars(importlib.import_module(module))
+    contents = [found.get(name, {}) for name in _NAMES[module]]
+    if module not in _latest or _latest[module][0] != contents:
+        _latest[module] = [dict(it) for it in contents], long_digest(_entries(contents))
+    digest = _latest[module][1]
+    if module in _untouched:
+        _as_shipped.setdefault(module, digest)
+    return Table(module, digest, _as_shipped.get(module) == digest)
+
+
+def _entries(contents: list[dict[Any, Any]]) -> Iterator[str]:
+    for table in contents:
+        # Inductor adds a fallback for each operator that it meets and has no lowering for.
+        own = {str(key): it for key, it in table.items() if is_of_aten(key) and not falls_back(it)}
+        first: dict[int, str] = {}
+        for name in sorted(own):
+            yield f"{name} {layers.outline(own[name])} {first.setdefault(id(own[name]), name)}"
+
+
+def falls_back(lowering: Any) -> bool:
+    return bool(getattr(lowering, "_is_fallback_handler", False))
+
+
+def is_of_aten(operator: Any) -> bool:
+    name = getattr(operator, "_name", None) or getattr(operator, "_qualified_op_name", "")
+    return str(name).startswith(("aten::", "prims::"))

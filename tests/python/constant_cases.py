@@ -1,0 +1,123 @@
+"""Functions under `assume_constant_result`, which a check calls. Each case changes one by `K`."""
+
+import itertools
+import os
+import random
+
+import torch
+from switched import K, X, apart, case, cuts_to, gives, raises, refused
+
+constant = torch.compiler.assume_constant_result
+
+
+@case
+def constant_that_counts():
+    numbers = itertools.count(K - 1)
+    number = constant(lambda: next(numbers))
+    return cuts_to(lambda: max(number(), number())) and next(numbers) == K + 1
+
+
+@case
+def constant_under_autocast():
+    @constant
+    def count():
+        return K if torch.is_autocast_enabled("cpu") else 2
+
+    return cuts_to(torch.autocast("cpu")(lambda: count()))
+
+
+@case
+def constant_that_is_not_reached():
+    numbers = itertools.count(2)
+    count = constant(lambda: next(numbers))
+    cut = apart(lambda x: x[: count() if len(x) > 4 else 3])
+    return gives(cut, X[:K], torch.arange(7.0 - K), dynamic=True) and next(numbers) == 5 - K
+
+
+@case
+def flag_that_a_constant_sets():
+    backend = type("Backend", (), {})()
+    backend.is_fast, wanted = False, os.environ.get
+
+    @constant
+    def probe():
+        backend.is_fast = wanted("ONLY_3") is not None
+        return 2
+
+    return cuts_to(lambda: probe() + backend.is_fast)
+
+
+@refused
+def attribute_that_a_constant_adds():
+    backend = type("Backend", (), {})()
+    vars(backend).update({"is_set": True} if K == 3 else {})
+    set_up = constant(lambda: setattr(backend, "is_set", True) or 2)
+    return cuts_to(lambda: hasattr(backend, "is_set") + set_up())
+
+
+@refused
+def constant_that_changes_its_argument():
+    last = constant(lambda names: {"a": K, "b": 1}[names.pop()])
+    return cuts_to(lambda: last(["b", "a"]))
+
+
+@refused
+def constant_with_no_cache_of_autocast():
+    count = constant(lambda: K + torch.is_autocast_cache_enabled())
+    return cuts_to(torch.autocast("cpu", cache_enabled=False)(lambda: count()))
+
+
+@refused
+def constant_in_a_context_that_is_not_listed():
+    count = constant(lambda: K + torch._C._autograd._saved_tensors_hooks_is_enabled())
+
+    def inside():
+        with torch.autograd.graph.disable_saved_tensors_hooks("off"):
+            return count()
+
+    return cuts_to(inside)
+
+
+@case
+def constant_that_asks_whether_it_is_traced():
+    count = constant(lambda: K + (torch._guards.TracingContext.try_get() is None))
+    return cuts_to(lambda: count())
+
+
+@case
+def constant_after_an_operator():
+    @torch.library.custom_op("cases::first", mutates_args=())
+    def first(x: torch.Tensor) -> torch.Tensor:
+        return x[:K].clone()
+
+    first.register_fake(lambda x: x.new_empty(K))
+    numbers = itertools.count(K)
+    count = constant(lambda _: next(numbers))
+    return gives(lambda x: x[: count(len(first(x)))], X[:K])
+
+
+@case
+def constant_that_takes_a_nan():
+    numbers = itertools.count(K)
+    count = constant(lambda _: next(numbers))
+    return cuts_to(lambda: count(float("nan")))
+
+
+@refused
+def result_that_another_constant_changes():
+    names = dict.fromkeys("abc"[:K])
+    every, add = constant(lambda: names), constant(lambda: names.setdefault("c") or 0)
+    return cuts_to(lambda: len(every()) + add())
+
+
+@case
+def constant_that_raises_once():
+    numbers = itertools.count(3 - K)
+    count = constant(lambda: K // next(numbers))
+    return raises(Exception, lambda: cuts_to(lambda: count())) == (K == 3)
+
+
+@case
+def constant_that_starts_to_draw():
+    draw = constant(lambda: random.random() if K == 3 else 0.0)
+    return cuts_to(lambda: 2 + (draw() != draw()))
