@@ -59,9 +59,19 @@ def imports_in(code: CodeType, scope: Mapping[str, Any]) -> Iterator[str]:
         yield name
 
 
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """From Python 3.13, one can stand for two that each name a variable."""
+    for it in dis.get_instructions(code):
+        if len(parts := re.findall("(?:LOAD|STORE)_FAST", it.opname)) == 2:
+            pairs = zip(parts, it.argval, strict=True)
+            yield from (it._replace(opname=part, argval=name) for part, name in pairs)
+        elif it.opname != "EXTENDED_ARG":
+            yield it
+
+
 @functools.lru_cache(maxsize=4096)
 def _import_statements(code: CodeType) -> list[str]:
-    steps = [it for it in dis.get_instructions(code) if it.opname != "EXTENDED_ARG"]
+    steps = [*_instructions(code)]
     pairs = zip(steps, steps[2:], strict=False)
     return ["." * level.argval + it.argval for level, it in pairs if it.opname == "IMPORT_NAME"]
 
@@ -69,9 +79,7 @@ def _import_statements(code: CodeType) -> list[str]:
 @functools.lru_cache(maxsize=4096)
 def _paths(code: CodeType) -> list[tuple[list[str], str]]:
     """Each with the constant text that its argument starts with, or that is sought in it."""
-    steps = [
-        it for it in dis.get_instructions(code) if it.opname not in ("EXTENDED_ARG", "PUSH_NULL")
-    ]
+    steps = [it for it in _instructions(code) if it.opname != "PUSH_NULL"]
     found, imported, aliases = [], "", dict[str, str]()
     for at, step in enumerate(steps):
         if step.opname == "IMPORT_NAME":
