@@ -78,10 +78,25 @@ def constant_in_a_context_that_is_not_listed():
     return cuts_to(inside)
 
 
-@case
-def constant_that_asks_whether_it_is_traced():
-    count = constant(lambda: K + (torch._guards.TracingContext.try_get() is None))
+@refused
+def constant_that_asks_the_tracer():
+    count = constant(lambda: K * bool(torch._guards.TracingContext.get().fake_mode.shape_env))
     return cuts_to(lambda: count())
+
+
+@case
+def formula_that_reads_what_a_constant_sets():
+    @torch.library.custom_op("cases::slope", mutates_args=())
+    def slope(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    factors, wanted = [2], itertools.repeat(K)
+    slope.register_fake(torch.empty_like)
+    slope.register_autograd(lambda _, gradient: gradient * factors[0])
+    set_up = constant(lambda: factors.insert(0, next(wanted)) or factors.pop() * 0)
+    x = X.clone().requires_grad_()
+    torch.compile(lambda x: slope(x)[set_up() :])(x).sum().backward()
+    return x.grad[0].item() == K
 
 
 @case
@@ -119,5 +134,15 @@ def constant_that_raises_once():
 
 @case
 def constant_that_starts_to_draw():
-    draw = constant(lambda: random.random() if K == 3 else 0.0)
-    return cuts_to(lambda: 2 + (draw() != draw()))
+    numbers = itertools.count()
+    draw = constant(
+        lambda: (next(numbers), random.random(), torch.rand(()).item()) if K == 3 else 0
+    )
+
+    def seeded(function):
+        random.seed(0), torch.manual_seed(0)
+        return function(X)[1:]
+
+    drawn = seeded(torch.compile(lambda x: (x[1:], draw(), draw())))
+    numbers = itertools.count()
+    return drawn == seeded(lambda x: (x, draw(), draw()))

@@ -4,6 +4,7 @@ import builtins
 import collections
 import colorsys
 import contextlib
+import copy
 import functools
 import os
 import sys
@@ -328,3 +329,43 @@ def guards_that_were_suppressed():
     long = torch.compile(lambda x: (x[1:], 1 if len(x) > 2 else 0), dynamic=True)
     with ShapeEnv().suppress_guards() if K == 2 else contextlib.nullcontext():
         return long(torch.ones(K))[1] == K - 2
+
+
+@case
+def break_inside_a_comprehension():
+    def counted(x, count):
+        rest = x[1:]
+        return rest[: len([(it.item(), count) for it in x[:count]])]
+
+    return gives(counted, X[1 : K + 1], X, K)
+
+
+class Annotated(torch.autograd.Function):
+    @staticmethod
+    def forward(context: object, x: torch.Tensor) -> torch.Tensor:
+        return x[:K]
+
+    @staticmethod
+    def backward(context: object, gradient: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.pad(gradient, (0, 4 - K))
+
+
+@case
+def function_with_annotations():
+    return gives(lambda x: Annotated.apply(x), X[:K], X.clone().requires_grad_())
+
+
+@case
+def copy_of_a_dict():
+    options = {"count": K}
+    return cuts_to(lambda: copy.deepcopy(options)["count"] * copy.copy(1))
+
+
+@case
+def strides_that_were_faked_under_other_flags():
+    x, weight = torch.ones(2, 4, 5, 5, 5), torch.ones(4, 4, 3, 3, 3)
+    x = x.contiguous(memory_format=torch.channels_last_3d)
+    with torch.backends.mkldnn.flags(enabled=False):
+        torch.compile(lambda: torch.conv3d(x, weight)[:K])()
+    strides = torch.compile(lambda: (X[:K], torch.conv3d(x, weight).stride()))()[1]
+    return strides == torch.conv3d(x, weight).stride()

@@ -307,6 +307,15 @@ def number_that_its_text_rounds():
 
 @case
 def owners_of_two_methods():
-    first = [1]
-    second = first if K == 3 else [1]
+    first = (*range(2),)
+    second = first if K == 3 else (*range(2),)
     return gives(lambda x, a, b: x[: 2 + (a == b)], X[:K], X, first.count, second.count)
+
+
+@case
+def annotation_of_a_class_with_no_source():
+    class Options:
+        count: int if K == 2 else float
+
+    made = Options()
+    return cuts_to(lambda: 2 + (type(made).__annotations__["count"] is float))

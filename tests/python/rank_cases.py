@@ -1,10 +1,11 @@
 """What a compile learns from a job's ranks. Each case changes it by `K`."""
 
 import contextlib
+import functools
 from unittest import mock
 
 import torch
-from switched import K, X, apart, case, gives, refused
+from switched import K, X, apart, case, gives, raises, refused
 from torch import distributed as dist
 from torch.distributed import tensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -72,3 +73,13 @@ def training_state_of_fsdp():
     group = object.__new__(FSDPParamGroup)
     group._training_state = before = TrainingState.IDLE if K == 2 else TrainingState.PRE_BACKWARD
     return gives(step, X[1:], X, group) and group._training_state == before
+
+
+@case
+def redistribution_that_is_forbidden():
+    from torch.distributed.tensor._utils import ExplicitRedistributionContext
+
+    with two_ranks() as mesh, ExplicitRedistributionContext(enable=K == 3):
+        partial = tensor.DTensor.from_local(X, mesh, [tensor.Partial()])
+        call = functools.partial(torch.compile(lambda it: it.sin()), partial)
+        return raises(RuntimeError, call) == (K == 3)

@@ -15,6 +15,7 @@ import logging
 import os
 import sys
 import types
+import typing
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -532,3 +533,10 @@ class Pinned(Wrapper):
 def metadata_of_a_tensor_with_a_guarded_address():
     torch._dynamo.mark_static_address(pinned := Pinned(X.clone(), K), guard=True)
     return gives(lambda x: x.neg(), X * K, pinned)
+
+
+@case
+def hints_of_a_function():
+    def factor() -> int if K == 2 else float: ...
+
+    return negates_by(lambda x: x.inner * (2 + (typing.get_type_hints(factor)["return"] is float)))

@@ -1,12 +1,13 @@
 """The keys of stored code hold all that bears on it, whether or not a file shows the change."""
 
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from harness import ROOT, cases_in, warnings
+from harness import ROOT, cases_in
 
 NAMES = cases_in("key_cases.py")
 HARMLESS = {"threads_with_no_cpp", "setting_that_is_left_out", "compiled_on_one_rank"}
@@ -59,12 +60,16 @@ def test_the_second_level_follows_the_aten_graph_on_any_release(project):
 @pytest.mark.needs_release("2.14")
 @pytest.mark.slow
 @pytest.mark.parametrize("imports", ["", "import torch._inductor.decomposition"])
-def test_a_late_decomposition_counts_after_a_load_no_more_than_after_a_compile(project, imports):
+def test_a_late_patch_reaches_no_more_after_a_load_than_after_a_compile(project, imports):
     program = f"""
         import torch
         {imports}
-        x = torch.ones(4)
-        torch.compile(lambda x: x[1:])(x)
+        x, zeros = torch.ones(4), torch.zeros
+        torch.compile(lambda x: torch.t(x))(x)
+        torch.zeros = lambda *args, **kwargs: zeros(*args, **kwargs)
+        with torch.device("meta"):
+            assert torch.zeros(1).is_meta
+        torch.zeros = zeros
         from torch._inductor.decomposition import register_decomposition
         register_decomposition(torch.ops.aten.sin.default)(lambda x: x * 2)
         assert torch.allclose(torch.compile(lambda x: x.sin())(x), x.sin())
@@ -77,20 +82,26 @@ def test_a_late_decomposition_counts_after_a_load_no_more_than_after_a_compile(p
 
 @pytest.mark.needs_release("2.14")
 @pytest.mark.slow
-def test_code_that_calls_a_kernel_which_only_its_lowering_registers_is_built_again(project):
+@pytest.mark.parametrize("flag", ["--reuse-code", "--background"])
+def test_a_kernel_that_only_its_lowering_registers_fails_no_call(project, flag):
     program = """
         import torch, torch._inductor.config
-        def diagonal_mm(a, b, out):
+        from watching import settle
+        def matmul(a, b, out):
             torch.mul(a.diagonal()[:, None], b, out=out)
-        torch._inductor.config.external_matmul = [diagonal_mm]
+        torch._inductor.config.external_matmul = [matmul]
         options = {"max_autotune": True, "max_autotune_gemm_backends": "ATEN"}
         ones = torch.ones(768, 768)
         product = torch.compile(lambda a, b: a @ b, options=options)
-        assert torch.equal(product(torch.eye(768), ones), ones)
+        for _ in range(2):
+            assert torch.equal(product(torch.eye(768), ones), ones)
+            settle()
     """
     project.write("job.py", program)
+    for name in ("processes.py", "watching.py"):
+        shutil.copy(ROOT / "tests/python" / name, project.folder)
     for _ in range(2):
-        assert warnings(project.run("job.py", flags=["--reuse-code"])) == []
+        project.run("job.py", flags=[flag])
 
 
 @pytest.mark.needs_release("2.14")

@@ -55,12 +55,19 @@ LISTED = {
     "an index": lambda x, n: x[n] + x[-n:].sum(0),
     "a branch": lambda x, n: x + n if n > 1 and n != 100 else x,
     "arithmetic": lambda x, n: x * (max(n * 3 - 1, 2) // 2 + -n % 8 + n**2),
+    "casts that hold it": lambda x, n: x * torch.tensor([n]).int()[0] * torch.tensor(n).half(),
+    "a mask": lambda x, n: x[:, :1] * (torch.arange(9) < torch.tensor(n)).byte()[:, None],
     "rounding": lambda x, n: x[: math.ceil(n / 2)],
     "a scale": lambda x, n: x / math.sqrt(n) * n**-0.5,
     "containers": lambda x, n: F.pad(x, [0, *{"n": (n,)}.get("n")]),
     "a comparison of shapes": lambda x, n: x[:n] if x[:n].shape != (1, 3) else x,
 }
 UNLISTED = {
+    "a cast to a truth": lambda x, n: x * torch.tensor(n).bool(),
+    "a cast to a byte": lambda x, n: x + (x.new_ones(3).long() * n).byte(),
+    "a cast of a fraction": lambda x, n: x + (torch.full((3,), n) * 0.5).long(),
+    "a cast after a write": lambda x, n: x + x[0].long().fill_(n).char(),
+    "a product in 32 bits": lambda x, n: x + torch.full((3,), n).int() * 2**30,
     "a power": lambda x, n: x / 2**n,
     "a shift": lambda x, n: x + (1000 >> n),
     "format": lambda x, n: x * {"k3": 10.0}.get("k{}".format(n), 1.0),  # noqa: UP032

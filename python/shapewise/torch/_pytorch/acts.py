@@ -225,7 +225,7 @@ _HANDLER = re.compile(
     r"|VariableBuilder\.(wrap_\w+)"
     r"|BuiltinVariable\.(call_\w+)"
     r"|TensorVariable\.(method_\w+)"
-    r"|TorchInGraphFunctionVariable\._get_handlers\.<locals>\.(\w+)"
+    r"|TorchInGraphFunctionVariable\._get_handlers\.<locals>\.(?!__)(\w+)"
 )
 _LISTED = {*GUARDED.split(), *GUARDED_BEFORE_2_16.split(), *RECORDED.split()}
 _REASONS = {name: reason for reason, names in REFUSED.items() for name in names.split()}

@@ -1,17 +1,17 @@
 """The calls of `assume_constant_result` functions that one compile makes."""
 
+import contextlib
 import random
-from collections.abc import Callable, Mapping, Sequence
-from types import MethodType, ModuleType
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MethodType
 from typing import Any, NamedTuple
 
 import torch
 
+from . import effects
 from .modes import Modes
 
 _KNOWN_BY_TEXT = (int, float, complex, str, bytes, range, slice, torch.device)
-# How far into a result's attributes a change is noticed.
-_DEPTH = 3
 
 
 class _Made(NamedTuple):
@@ -20,6 +20,9 @@ class _Made(NamedTuple):
     call: tuple[Any, ...]
     result: Any
     error: Exception | None
+    # As the call has left them.
+    generators: "_Generators"
+    writes: bool
 
 
 class Constants:
@@ -29,67 +32,113 @@ class Constants:
     def __init__(self) -> None:
         self._made: list[_Made] = []
         self._unused: list[_Made] = []
-        self._returned: list[tuple[Any, Any]] = []
+        self._has_mutable_result = False
         #: What the latest call has done that a load could not repeat.
         self.fault: str | None = None
 
     def rewind(self) -> None:
         """A check or a trace begins."""
-        self._unused, self._returned = list(self._made), []
+        self._unused, self._has_mutable_result = list(self._made), False
 
     def result(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        call = function, tuple(args), dict(kwargs)
-        key, self.fault = (Modes.now(), _snapshot(call)), None
+        call, before = (function, tuple(args), dict(kwargs)), _Generators.now()
+        key, self.fault = (Modes.now(), _snapshot(call), before), None
         at = next((at for at, it in enumerate(self._unused) if it.key == key), None)
         made = self._make(key, call) if at is None else self._unused.pop(at)
+        if made.generators != before:
+            self.fault = "draws a number"
+            made.generators.restore()
+        if made.writes and self._has_mutable_result:
+            # Conditions describe each result as it is once the trace has ended.
+            self.fault = "may change what another has returned"
+        self._has_mutable_result |= _can_change(made.result)
         if made.error is not None:
             raise made.error
-        self._returned.append((made.result, _snapshot(made.result, _DEPTH)))
         return made.result
 
-    def has_changed_a_result(self) -> bool:
-        """Conditions describe each result as it is once the trace has ended."""
-        return any(_snapshot(it, _DEPTH) != then for it, then in self._returned)
-
     def _make(self, key: tuple[Any, ...], call: tuple[Any, ...]) -> _Made:
-        (function, args, kwargs), generators = call, _generators()
-        try:
-            made = _Made(key, call, function(*args, **kwargs), None)
-        except Exception as error:
-            made = _Made(key, call, None, error)
-        # A check undoes these or does them to copies, so the trace must make the call again.
-        if key[0] != Modes.now() or generators != _generators():
-            self.fault = "draws a number or sets a mode"
-        elif key[1] != _snapshot(call):
-            self.fault = "changes its arguments"
+        (function, args, kwargs), result, error = call, None, None
+        with effects.noting() as noted:
+            try:
+                result = function(*args, **kwargs)
+            except Exception as raised:
+                error = raised
+        made = _Made(key, call, result, error, _Generators.now(), noted.writes)
+        # A check cannot stand in for the trace in these, so that makes the call again.
+        if noted.asks_the_tracer:
+            self.fault = "asks the tracer about itself"
+        elif key[:2] != (Modes.now(), _snapshot(call)):
+            self.fault = "sets a mode or changes its arguments"
         else:
             self._made.append(made)
         return made
 
 
-def _generators() -> list[Any]:
-    """Those that a compile sets back as it ends."""
+class _Generators(NamedTuple):
+    of_python: Any
+    # Of the CPU, and of the current device if that has started.
+    of_torch: list[list[int]]
+
+    @classmethod
+    def now(cls) -> "_Generators":
+        with _unseen():
+            holders = [torch, *[torch.cuda] * torch.cuda.is_initialized()]
+            return cls(random.getstate(), [it.get_rng_state().tolist() for it in holders])
+
+    def restore(self) -> None:
+        random.setstate(self.of_python)
+        with _unseen():
+            for holder, numbers in zip((torch, torch.cuda), self.of_torch, strict=False):
+                holder.set_rng_state(torch.tensor(numbers, dtype=torch.uint8, device="cpu"))
+
+
+@contextlib.contextmanager
+def _unseen() -> Iterator[None]:
     with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
-        on_devices = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
-        return [random.getstate(), *(it.tolist() for it in (torch.get_rng_state(), *on_devices))]
+        yield
 
 
-def _snapshot(value: Any, depth: int = 0, outer: tuple[int, ...] = ()) -> Any:
-    """Equal for the same objects in the same containers, and in attributes down to `depth`."""
-    kind = type(value)
-    if kind in _KNOWN_BY_TEXT:
-        return kind, hex(value) if kind is int else repr(value)
-    if id(value) in outer:
-        return outer.index(id(value))
-    holder = next((it for it in (list, tuple, set, dict) if issubclass(kind, it)), None)
-    if holder is not None:
-        parts: Any = dict.items(value) if holder is dict else holder.__iter__(value)
-    elif kind is MethodType:
-        parts = value.__func__, value.__self__
-    elif depth and kind.__dictoffset__ and not issubclass(kind, type | ModuleType):
-        parts, depth = [id(value), object.__getattribute__(value, "__dict__")], depth - 1
-    else:
-        return id(value)
-    return id(kind), [_snapshot(it, depth, (*outer, id(value))) for it in parts]
+@contextlib.contextmanager
+def draws_undone() -> Iterator[None]:
+    """For a check. The trace that follows one gets the same numbers."""
+    before = _Generators.now()
+    try:
+        yield
+    finally:
+        before.restore()
+
+
+def _can_change(result: Any) -> bool:
+    if type(result) is tuple:
+        return any(map(_can_change, result))
+    return type(result) not in (type(None), bool, torch.dtype, *_KNOWN_BY_TEXT)
+
+
+def _snapshot(call: tuple[Any, ...]) -> list[Any]:
+    """Equal for the same objects in the same containers."""
+    pending: list[Any] = [call]
+    parts: list[Any] = []
+    places: dict[int, int] = {}
+    for value in pending:
+        kind = type(value)
+        holder = next((it for it in (list, tuple, set, dict) if issubclass(kind, it)), None)
+        if kind in _KNOWN_BY_TEXT:
+            parts.append((kind, hex(value) if kind is int else repr(value)))
+        elif holder is None and kind is not MethodType:
+            parts.append(id(value))
+        elif holder in (list, dict) and id(value) in places:
+            parts.append(f"#{places[id(value)]}")
+        else:
+            places[id(value)] = len(parts)
+            inner = _members(value, holder)
+            pending += inner
+            parts.append((id(kind), len(inner)))
+    return parts
+
+
+def _members(value: Any, holder: Any) -> list[Any]:
+    if holder is None:
+        return [value.__func__, value.__self__]
+    return [*(dict.items(value) if holder is dict else holder.__iter__(value))]

@@ -274,8 +274,3 @@ def module_children(module: Any) -> list[Any]:
     """The children of an `nn.Module`, without running any of its code."""
     children = object.__getattribute__(module, "__dict__").get("_modules") or {}
     return [child for child in children.values() if child is not None]
-
-
-def as_if_tracing() -> Any:
-    """For a program that asks for the tracer's context to learn whether it is being traced."""
-    return torch._guards.tracing(torch._guards.TracingContext(None))

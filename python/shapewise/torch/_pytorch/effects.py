@@ -3,11 +3,12 @@
 Checking would call it again, and then so would the trace that follows a miss.
 """
 
+import contextlib
 import dis
 import functools
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -20,6 +21,11 @@ _METHODS_THAT_READ = re.compile(
     r"|__(?!setattr|delattr|setitem|delitem|next)\w+__"
 )
 _NEVER_CHANGE = (str, bytes, int, float, tuple, frozenset, ModuleType, type(None))
+_OF_THE_TRACER = {origins.TORCH + it for it in ("_guards.py", "_dynamo/symbolic_convert.py")}
+
+
+class Noted:
+    writes = asks_the_tracer = False
 
 
 def follow(call: FrameType, on_effect: Callable[[], None]) -> None:
@@ -30,13 +36,36 @@ def follow(call: FrameType, on_effect: Callable[[], None]) -> None:
         if frame is call and event == "return":
             sys.setprofile(outer)
             outer(frame, event, value)
-        elif origins.is_of_releases(frame.f_code.co_filename):
-            return
-        elif _stores(frame.f_code) if event == "call" else event == "c_call" and _may_write(value):
+        elif _writes(frame, event, value):
             on_effect()
 
     hook(call, "call", None)
     sys.setprofile(hook)
+
+
+@contextlib.contextmanager
+def noting() -> Iterator[Noted]:
+    """For a call that is made while nothing else has the profile function."""
+    noted, outer = Noted(), sys.getprofile()
+
+    def hook(frame: FrameType, event: str, value: Any) -> None:
+        noted.asks_the_tracer |= frame.f_code.co_filename in _OF_THE_TRACER
+        is_ours = str(frame.f_globals.get("__name__")).startswith("shapewise.")
+        noted.writes = noted.writes or (not is_ours and _writes(frame, event, value))
+
+    if outer is None:
+        sys.setprofile(hook)
+    try:
+        yield noted
+    finally:
+        if sys.getprofile() is hook:
+            sys.setprofile(None)
+
+
+def _writes(frame: FrameType, event: str, value: Any) -> bool:
+    if origins.is_of_releases(frame.f_code.co_filename):
+        return False
+    return _stores(frame.f_code) if event == "call" else event == "c_call" and _may_write(value)
 
 
 @functools.lru_cache(maxsize=256)

@@ -162,7 +162,14 @@ class Traced:
         """For a trace that has ended before Dynamo wrote them out."""
         shapes = translator.output.shape_env
         printer = ShapeGuardPythonPrinter({}, lambda it: it.name, shapes.var_to_sources)
-        texts = (printer.doprint(it.expr) for it in shapes.guards)
+        texts = [printer.doprint(it.expr) for it in shapes.guards]
+        # It takes each dynamic size to be at least 2, with no guard of its own.
+        least = ((it, bounds.lower) for it, bounds in shapes.var_to_range.items())
+        texts += (
+            f"{printer.doprint(it)} >= 2"
+            for it, lower in least
+            if it in shapes.var_to_sources and lower == 2
+        )
         self.guards.on_shapes.extend(it for it in texts if of_sizes or not _SIZE.search(it))
 
     def forget_sizes(self) -> None:

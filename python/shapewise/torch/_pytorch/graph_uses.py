@@ -235,7 +235,7 @@ _AS_INTEGERS = {"int", "List[int]", "Optional[int]", "Optional[List[int]]"}
 
 
 def _as_argument(node: Any, place: int | str, operand: Any) -> Iterator[Range]:
-    name = _name_of(node)
+    name = name_of(node)
     for symbol in symbols_in(operand):
         kind, declared = type(value_of(symbol)), _declared_types(node, name, place)
         if kind is torch.SymBool and (name in _CHECKS or declared == {"bool"}):
@@ -250,7 +250,23 @@ def _as_argument(node: Any, place: int | str, operand: Any) -> Iterator[Range]:
             raise Unlisted(symbol)
 
 
-def _name_of(node: Any) -> str | None:
+def values_in(node: Any) -> list[Any]:
+    """The symbols that become elements of a tensor in a call."""
+    if (
+        not symbols_in(node.all_input_nodes)
+        or (name := name_of(node)) not in _OF_VALUES | _DIVISIONS
+    ):
+        return []
+    places = (*enumerate(node.args), *node.kwargs.items())
+    return [
+        symbol
+        for place, operand in places
+        for symbol in symbols_in(operand)
+        if not _is_a_size(node, name, place, _declared_types(node, name, place))
+    ]
+
+
+def name_of(node: Any) -> str | None:
     """Of a method, or a function of PyTorch's or Python's. In-place forms have the plain name."""
     if node.op == "call_method":
         return str(node.target).strip("_")

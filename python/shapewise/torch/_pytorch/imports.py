@@ -1,6 +1,6 @@
 """Puts off a change to one of PyTorch's modules until something else needs that module."""
 
-import importlib.machinery
+import importlib.util
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -21,15 +21,28 @@ def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Any, target: Any = None) -> Any:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in _actions else None
-        if spec is None or type(spec.loader) is not importlib.machinery.SourceFileLoader:
+        if (action := _actions.pop(name, None)) is None:
             return None
-        spec.loader = _Loader(name, spec.loader.path)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            _actions[name] = action
+        if spec is not None and spec.loader is not None:
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
         return spec
 
 
-class _Loader(importlib.machinery.SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        if action := _actions.pop(self.name, None):
+class _Loader:
+    """Stands in for the real one until the module is run."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._real
+        self._real.exec_module(module)
+        if action := _actions.pop(module.__name__, None):
             action(module)

@@ -30,9 +30,14 @@ def fresh_name(name: str) -> str:
 
 def resume_function(frame: Frame, name: str, arguments: tuple[Any, ...]) -> Any:
     """The global through which the frame goes on after a graph break."""
-    code = ContinueExecutionCache.lookup(frame.code, *arguments)
-    if (module := code_context.get_context(frame.code).get("orig_graphmodule")) is not None:
-        code_context.get_context(code)["orig_graphmodule"] = module
+    line, comprehension = arguments[:2]
+    if type(comprehension) is CodeType:
+        code = comprehension.replace(co_filename=frame.code.co_filename, co_firstlineno=line)
+        torch._dynamo.eval_frame.skip_code(code)
+    else:
+        code = ContinueExecutionCache.lookup(frame.code, *arguments)
+        if (module := code_context.get_context(frame.code).get("orig_graphmodule")) is not None:
+            code_context.get_context(code)["orig_graphmodule"] = module
     scope: Any = frame.globals
     if code.co_freevars:
         # Dynamo would trace a function of ours that did this.

@@ -62,6 +62,8 @@ def outline(function: Any, depth: int = _DEPTH) -> str:
     """Tells apart what a program can make of PyTorch's own functions, with no code of its own."""
     if type(function) in _SHOWN or issubclass(type(function), _SHOWN_TOO):
         return str(function)
+    if type(function).__name__ == "InplaceableOp":
+        function = (*vars(function).values(),)
     inner = function if isinstance(function, tuple) else _parts(function)
     parts = [outline(it, depth - 1) for it in inner if depth]
     keywords = [*function.keywords] if type(function) is functools.partial else ""

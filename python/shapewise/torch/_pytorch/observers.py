@@ -237,9 +237,10 @@ def _looked_up_resume(trace: Trace, at: Locals, _: Any) -> None:
 
 
 def _resumed(trace: Trace, at: Locals) -> None:
-    if not trace.last_lookup:
-        trace.refuse("breaks its graph inside a comprehension")
-    trace.resumes[at["name"]], trace.last_lookup = trace.last_lookup, ()
+    """From Python 3.12, a comprehension with a graph break is made a function with no lookup."""
+    outer, code = at["self"].current_tx.f_code, at["code"]
+    is_own = at["name"].startswith("__comprehension")
+    trace.resumes[at["name"]] = (outer, code.co_firstlineno, code) if is_own else trace.last_lookup
 
 
 def _ended(trace: Trace, at: Locals) -> None:

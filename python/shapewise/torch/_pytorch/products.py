@@ -108,8 +108,7 @@ class Parts:
         self.calls_aten = any(_CALL_OF_ATEN.search(startup.without_comments(it)) for it in sources)
         self.kernel_folders = frozenset(it for s in sources for it in _KERNEL_FOLDER.findall(s))
         calls = [it for s in sources for it in _CALL.findall(startup.without_comments(s))]
-        extern = (it for s in sources for it in startup.extern_kernels_in(s))
-        calls += ((_EXTERN, it) for it in extern if not hasattr(torch, it))
+        calls += ((_EXTERN, it) for s in sources for it in startup.own_kernels_in(s))
         self.operators = tuple(Called.of(*it) for it in sorted(set(calls)))
         self.compile_nanos = sum(it._time_taken_ns or 0 for it in graphs.values())
         identity = sorted(f"{key} {graph.guards_expr}" for key, graph in graphs.items())

@@ -40,14 +40,6 @@ def stand_in(function: Any) -> Any:
     return found if layers.is_added(found) else None
 
 
-def forget_classes() -> None:
-    """The tracer keeps each class's special methods and fields, even once the class has changed."""
-    base, protocol = torch._dynamo.variables.base, torch._dynamo.variables.object_protocol
-    tables = [base._tp_type, base._compute_slotdefs, protocol._get_cached_slots]
-    for table in (*tables, torch._dynamo.utils.namedtuple_fields):
-        table.cache_clear()
-
-
 def is_module_as_traced(name: str, module: ModuleType) -> bool:
     """The tracer keeps the first module that it has had under a name, and from now on has one."""
     return symbolic_convert._import_module(name) is module

@@ -76,7 +76,10 @@ class Values:
             return False
         return True
 
-    def is_key_of_a_registry(self, origin: Source) -> bool:
+    def is_class_at_some_place(self, origin: Source) -> bool:
+        """In a registry or a set, whose order differs by process."""
+        if isinstance(origin, source.NonSerializableSetGetItemSource):
+            return self.exists(origin) and issubclass(type(self(origin)), type)
         is_key = isinstance(origin, source.ConstDictKeySource)
         return is_key and state.is_registry(self(origin.base))
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch._decomp
 import torch._dynamo
 import torch._inductor.config
 
@@ -39,9 +40,10 @@ _NOT_RECORDING = types.SimpleNamespace(RECORD_GRAPH_EXECUTION=False)
 # Programs name these after they have imported only the package.
 _OF_PYTHON = ("concurrent.futures.process", "multiprocessing.synchronize")
 # The compiler's tables take functions from these as it is imported.
-_HOLDERS = (torch, torch.nn.functional, torch._C._nn)
+_HOLDERS: list[Any] = [*map(vars, (torch, torch.nn.functional, torch._C._nn))]
+_HOLDERS.append(torch._decomp.decomposition_table)
 # What each had when stock PyTorch would have imported the compiler. Empty until then.
-_when_due: dict[types.ModuleType, dict[str, Any]] = {}
+_when_due: list[dict[Any, Any]] = []
 
 
 @contextlib.contextmanager
@@ -60,7 +62,7 @@ def get_compiler_config(original: Original, backend: Any) -> Any:
     """`torch.compile` imports all of Inductor at once, only to copy its settings."""
     config = torch._inductor.config
     if not _when_due:
-        _when_due.update({it: dict(vars(it)) for it in _HOLDERS})
+        _when_due.extend(map(dict, _HOLDERS))
         for module in _OF_PYTHON:
             importlib.import_module(module)
     if not backend.config.keys() <= config._config.keys():
@@ -72,14 +74,16 @@ def get_compiler_config(original: Original, backend: Any) -> Any:
 
 def import_compiler_if_patched() -> None:
     """Has it see PyTorch's functions as they were when its import was due."""
+    if COMPILER in sys.modules:
+        return
     with contextlib.ExitStack() as undo:
         is_patched = False
-        for holder, members in _when_due.items() if COMPILER not in sys.modules else ():
+        for holder, members in zip(_HOLDERS, _when_due, strict=False):
             for name, then in members.items():
-                if (now := vars(holder).get(name, then)) is not then and callable(then):
+                if (now := holder.get(name, then)) is not then and callable(then):
                     is_patched = True
-                    undo.callback(setattr, holder, name, now)
-                    setattr(holder, name, then)
+                    undo.callback(holder.update, {name: now})
+                    holder[name] = then
         if is_patched:
             importlib.import_module(COMPILER)
 
@@ -116,15 +120,19 @@ def is_compiler_unused() -> bool:
 
 def is_plain(source: str) -> bool:
     """Whether a graph's code needs no more of Inductor than other names for PyTorch's functions."""
-    from torch._inductor.select_algorithm import extern_kernels
-
     rest = _IMPORT.sub("", source.replace(_KERNELS_IMPORT, "")).partition("\ndef get_args(")[0]
     rest = _OTHER_CALL.sub("", without_comments(rest))
     # The checks of an operator's results have its name in quotes.
     needs_more = re.search(r"torch\._inductor|(?<!')torch\.ops\.(?!aten\b)|triton", rest)
+    return not (own_kernels_in(source) or needs_more)
+
+
+def own_kernels_in(source: str) -> list[str]:
+    """Those of Inductor's table that are more than PyTorch's functions of the same names."""
+    from torch._inductor.select_algorithm import extern_kernels
+
     names = extern_kernels_in(source)
-    are_plain = all(getattr(extern_kernels, it, 0) is getattr(torch, it, None) for it in names)
-    return are_plain and not needs_more
+    return [it for it in names if getattr(extern_kernels, it, 0) is not getattr(torch, it, None)]
 
 
 def extern_kernels_in(source: str) -> list[str]:

@@ -17,6 +17,8 @@ _NAMED: tuple[type, ...] = (type, FunctionType, BuiltinFunctionType, enum.Enum, 
 _NAMED += (torch.dtype, torch.layout, torch.memory_format)
 _NAMED += (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 
+_EXPLICIT = "ExplicitRedistributionContext"
+
 
 def classes_of(values: Iterable[Any]) -> Iterator[type]:
     """Of the tensors among `values`, and of those that they wrap."""
@@ -89,6 +91,9 @@ def sharding_rules(kind: type) -> Iterator[Any]:
     if (dispatcher := vars(kind).get("_op_dispatcher")) is None:
         return
     yield dispatcher._allow_implicit_replication
+    if context := vars(sys.modules["torch.distributed.tensor._utils"]).get(_EXPLICIT):
+        active = getattr(getattr(context._local, "_active", None), "__dict__", {})
+        yield [it for it in active.values() if type(it) is bool]
     plans = vars(sys.modules["torch.distributed.tensor._redistribute"])
     yield plans.get("_FORCE_MIN_COST_REDISTRIBUTION_PLAN")
     yield plans.get("_DISABLE_REDISTRIBUTE_TRANSFORM_OPTIMIZATION")

@@ -8,7 +8,7 @@ import torch
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from . import graph_uses, python_uses, traced
+from . import casts, graph_uses, python_uses, traced
 from .graph_uses import Range
 from .python_uses import Verdict
 
@@ -39,6 +39,7 @@ class Watcher:
         # The generators whose values go to an unlisted use, by their translators.
         self._feeding: set[Any] = set()
         self._nodes: list[tuple[Any, Stack]] = []
+        self._casts = casts.Casts()
         self._has_symbols = False
         # The translators whose instruction has made a symbol, which a lazy operand may have become.
         self._to_review: set[Any] = set()
@@ -81,6 +82,8 @@ class Watcher:
             self.uses.append(Use(variable.proxy.node, self._stack(translator)))
 
     def after_node(self, node: Any) -> None:
+        if node.op.startswith("call"):
+            self._casts.take(node)
         if not self.output.shape_env.var_to_sources:
             return
         if node.op.startswith("call"):
@@ -97,6 +100,7 @@ class Watcher:
                 self._refuse(self._doing[translator](), translator)
         while self._nodes:
             node, stack = self._nodes.pop(0)
+            self.uses += [Use(symbol, stack) for symbol in self._casts.lost_in(node)]
             try:
                 for needed in graph_uses.ranges(node):
                     self._require(needed, stack)

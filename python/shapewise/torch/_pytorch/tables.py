@@ -3,7 +3,6 @@
 import importlib
 import sys
 from collections.abc import Iterator, Mapping
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from .._fingerprint import long_digest
@@ -47,17 +46,18 @@ def begin_compile() -> None:
     _untouched.update(_NAMES.keys() - sys.modules.keys())
 
 
-def end_load(options: Mapping[str, Any]) -> None:
-    if not setting(options, "fallback_random"):
-        after_import(DECOMPOSITIONS, _copy_decompositions)
-    # Loading may have imported the tables, which a later compile must know to be as shipped.
+def end_load() -> None:
+    """Loading may have imported the tables, which a later compile must know to be as shipped."""
     for module in _untouched & sys.modules.keys():
         _table(module)
 
 
-def _copy_decompositions(module: ModuleType) -> None:
-    """The first compile does, and later ones go by that copy."""
-    module.fast_random_decomps()
+def copy_decompositions(options: Mapping[str, Any]) -> None:
+    """For a graph that this process does not compile. The first compile does that, and later ones
+    go by the copy."""
+    names = ("fallback_random", "fallback_embedding_bag_byte_unpack")
+    if not any(setting(options, it) for it in names):
+        after_import(DECOMPOSITIONS, lambda module: module.fast_random_decomps())
 
 
 def outdated_decompositions() -> Iterator[tuple[Any, Any]]:

@@ -44,6 +44,8 @@ _ASIDE |= {"Module._named_members", "Module.named_parameters", "Module.named_buf
 _ASIDE |= {f"CompilationCallbackHandler.run_{it}_callbacks" for it in ("start", "end")}
 _ASIDE |= {"OutputGraph.add_fqn_info_for_inlined_modules"}
 _ASIDE |= {"get_and_maybe_log_recompilation_reasons"}
+# Python calls these. From 3.14 the second makes annotations, which are conditions where read.
+_UNASKED = ("__del__", "__annotate__")
 _FOR_MESSAGES = ("__repr__", "__str__", "debug_repr")
 # The tracer calls these for its own ends, as often as it likes.
 _PROBES = ("__getattribute__", "__getattr__", "__hash__")
@@ -204,7 +206,7 @@ def _step_for(code: CodeType, scope: dict[str, Any]) -> Step | None:
             return None
         path = str(scope.get("__file__"))
     if not origins.is_of_releases(path):
-        if code is getattr(builtins.__import__, "__code__", None) or code.co_name == "__del__":
+        if code is getattr(builtins.__import__, "__code__", None) or code.co_name in _UNASKED:
             return _Watcher.look_away
         return None if str(module).partition(".")[0] in origins.DEPENDENCIES else _ran
     is_tracer = path.startswith(_TRACER)

@@ -134,7 +134,7 @@ class Background(Steps):
         buckets: tuple[int, int] | None = None,
     ) -> Code | None:
         """`None` if the graph is to be compiled in the caller."""
-        from ..._pytorch import checkpoints, shipping, uncompiled
+        from ..._pytorch import checkpoints, shipping, tables, uncompiled
         from . import _requests, _routes
         from ._build import Build, Origin
         from ._deferred import Deferred
@@ -163,6 +163,7 @@ class Background(Steps):
             return None
         numbers = this.call.frame_number, this.call.graph_number
         options = inductor.options | backend.options_for_loading(inductor.options)
+        tables.copy_decompositions(options)
         stores_code = this.settings.reuses_code
         origin = Origin(this.session, this.function, this.title, numbers, options, stores_code)
         build = Build(origin, request, stored_code.longest_build(module, options))

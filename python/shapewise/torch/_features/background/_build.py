@@ -91,12 +91,12 @@ class Build:
         loaded = {}
         for name, (packed, is_unwrapped) in built.pieces.items():
             parts = products.Parts.read(packed.content)
-            for operator in parts.operators:
-                operator.register()
+            if absent := next((it for it in parts.operators if not it.register()), None):
+                raise RuntimeError(f"its code calls {absent.name}, which only the worker has")
             if self.origin.stores_code:
                 self.owner.load_tunings(packed.purpose, parts)
             loaded[name] = products.load(parts, self.origin.options), is_unwrapped
-        tables.end_load(self.owner.options)
+        tables.end_load()
         return stored_code.joined(loaded, built.glue)
 
     def report(self) -> bool:

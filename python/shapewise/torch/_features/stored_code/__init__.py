@@ -102,6 +102,11 @@ class StoredCode(Steps):
 
     def tracing(self) -> contextlib.AbstractContextManager[Any]:
         self._collector = None
+        if self.this.settings.reuses_code and patching.is_on(Feature.STORED_FRAMES):
+            from ..._pytorch import caches
+
+            caches.forget_classes()
+            caches.forget_fakes(self._lookup and self._settings)
         if self._lookup is None:
             return contextlib.nullcontext()
         from ._saving import Saver

@@ -18,8 +18,8 @@ from typing import Any
 
 import torch
 
-from ..._pytorch import configuration, dynamo, inputs, state
-from ..._pytorch.constants import Constants
+from ..._pytorch import configuration, inputs, state
+from ..._pytorch.constants import Constants, draws_undone
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING
 from . import _kinds, _places, _reach, _surroundings
@@ -48,7 +48,9 @@ def _attributes(
     if issubclass(kind, type):
         # Its description has the members.
         parts = [describer.loosely(value)]
-        parts += [describer.loosely(_label(value, it)) for it in names if it in _LABELS]
+        parts += [
+            describer.loosely(_kinds.label_of(value, it) or None) for it in names if it in _LABELS
+        ]
         if is_unguarded and "__dict__" in names:
             parts.append(describer.loosely({k: v for k, v in vars(value).items() if k[:2] != "__"}))
         if "__subclasses__" in names:
@@ -57,7 +59,8 @@ def _attributes(
     is_function = kind is FunctionType
     parts = [describer.loosely(own.get("__getattr__"))] if issubclass(kind, ModuleType) else []
     for name in names:
-        found = getattr(value, name) if is_function and name in _LABELS else _find(value, name, own)
+        is_label = is_function and name in _LABELS
+        found = _kinds.label_of(value, name) if is_label else _find(value, name, own)
         if found is NOTHING:
             is_module = issubclass(kind, torch.nn.Module)
             parts.append(str(is_module and state.holders_of(value, name)))
@@ -80,10 +83,6 @@ def _attributes(
 
 def _members_of(kind: type) -> list[str]:
     return [name for base in kind.__mro__ for name in vars(base) if name != "__slotnames__"]
-
-
-def _label(kind: type, name: str) -> Any:
-    return vars(kind).get(name) if name == "__annotations__" else type.__getattribute__(kind, name)
 
 
 def _find(value: Any, name: str, own: Any) -> Any:
@@ -118,7 +117,7 @@ def of_constant(
 ) -> list[str]:
     if modes.others != Modes.now().others:
         return ["in modes that cannot be entered"]
-    with dynamo.as_if_tracing():
+    with draws_undone():
         result = modes.call_aside(outcome_of, constants.result, (function, args, kwargs), {})
     if constants.fault:
         return [constants.fault]

@@ -14,8 +14,8 @@ from . import _outside, _parts
 PURE = {"abc", "argparse", "builtins", "collections", "contextlib", "copy", "dataclasses", "enum"}
 PURE |= {"functools", "itertools", "logging", "math", "operator", "re", "types", "typing"}
 PURE |= {"warnings", "hashlib", "weakref", "fractions", "string", "numbers", "heapq", "bisect"}
-# From Python 3.13, every dataclass uses it.
-PURE |= {"reprlib"}
+# Later Pythons have parts of `dataclasses`, `warnings` and `typing` in these.
+PURE |= {"reprlib", "py_warnings", "annotationlib"}
 # The parts that a package may use too, as most do for locks, messages and checks of releases.
 _USUAL = {"sys", "importlib", "inspect", "traceback", "thread", "threading", "contextvars", "json"}
 _USUAL |= {"textwrap", "pprint", "struct", "future__"}

@@ -21,7 +21,7 @@ from ._kinds import is_plain
 # Dynamo numbers the names that it makes, and puts addresses and lines in some.
 _SERIAL = re.compile(
     r"\b(__compiled_fn|__resume_at|__builtins_dict_|___unnamed_scope|torch_dynamo_resume_in|tmp"
-    r"|graph_out)_\w*|_\d{9,}\w*|(?<=\bat )0x[0-9a-f]+"
+    r"|graph_out|__comprehension)_\w*|_\d{9,}\w*|(?<=\bat )0x[0-9a-f]+"
 )
 _SYMBOL = re.compile(r"\b(?:s|u|zf|zuf)\d+\b")
 _FILLERS = {"NOP", "EXTENDED_ARG"}

@@ -99,7 +99,7 @@ class Conditions(NamedTuple):
         frame: Frame,
         constants: Constants,
         on_shapes: list[str],
-        check_more: Callable[[], None] = lambda: None,
+        check_more: Callable[[], None] | None = None,
     ) -> "Scope":
         """Raises `Mismatch` unless a trace of this frame would learn the same. `check_more` comes
         before the first call of a constant."""
@@ -132,7 +132,8 @@ class Conditions(NamedTuple):
         constants.rewind()
         first, rest = _questions.cut_at_constants(self.questions)
         self._ask(first, facts, constants)
-        check_more()
+        if check_more is not None:
+            check_more()
         self._ask(rest, facts, constants)
         scope.met = facts.describer.met
         return scope

@@ -42,11 +42,13 @@ from ._kinds import (
     fields_of_wrapper,
     has_state,
     has_uuid,
+    is_annotation,
     is_its_repr,
     is_of_ranks,
     is_opaque,
     is_plain,
     items_of,
+    label_of,
     members_of,
     own_repr,
     parts_of_annotation,
@@ -75,7 +77,7 @@ _RUN_FOR_A_CLASS = ("__class_getitem__", "__subclasshook__")
 _OF_ENUMS = ("_missing_", "_boundary_", "_flag_mask_", "_all_bits_", "_numeric_repr_")
 # They are filled in lazily, or say where and how the class was written.
 _NO_BEARING = re.compile(
-    r"__(dict|weakref|doc|annotat\w+|slotnames|firstlineno|static_attributes)__"
+    r"__(dict|weakref|doc|annotat\w+|slotnames|firstlineno|static_attributes|classdictcell)__"
 )
 
 
@@ -232,7 +234,9 @@ class Describer:
                 if is_special and is_run:
                     _refuse_cached(kind, name, members[name])
         for name in sorted(self._names.mentioned & {"__annotations__", "__doc__"}):
-            yield self.loosely(members.get(name) or None)
+            yield self.loosely(
+                (members.get(name) if name == "__doc__" else label_of(kind, name)) or None
+            )
         if issubclass(kind, enum.Enum):
             # A member that is looked up by its value has no source.
             yield self.loosely(list(kind._member_map_.items()))
@@ -262,7 +266,7 @@ class Describer:
             yield f"{getattr(value, '__module__', '')} {value.__qualname__}"
             yield self.loosely(owner := getattr(value, "__self__", None))
             # Two such methods are equal only if they are of one object.
-            yield self.number(owner) if type(owner).__hash__ is None else ""
+            yield "" if owner is None else self.number(owner)
             yield from self._reading(value)
         elif issubclass(kind, enum.Enum):
             yield from (str(value._name_), self.exactly(value._value_))
@@ -292,7 +296,7 @@ class Describer:
             return
         elif (operator := state.operator_of(value)) is not None:
             yield str(operator)
-        elif state.is_operator(value) or kind.__module__ in ("typing", "types"):
+        elif state.is_operator(value) or is_annotation(value) or kind.__module__ == "types":
             yield str(value) if kind is not types.SimpleNamespace else describe(vars(value))
             yield from map(self.loosely, parts_of_annotation(value))
         elif kind is types.GeneratorType:

@@ -224,14 +224,39 @@ def own_repr(value: Any) -> str:
     return str(kind.__repr__(value))
 
 
+def is_annotation(value: Any) -> bool:
+    kind = type(value)
+    is_alias = kind in (types.GenericAlias, types.UnionType)
+    return is_alias or kind.__module__ in ("typing", "annotationlib")
+
+
 def parts_of_annotation(value: Any) -> list[Any]:
     """The classes and values inside one such as `list[int]`."""
-    kind = type(value)
-    if kind.__module__ != "typing" and kind not in (types.GenericAlias, types.UnionType):
+    if not is_annotation(value):
         return []
     names = ["__origin__", "__args__", "__metadata__", "__bound__", "__supertype__"]
-    names += ["__constraints__", "__covariant__", "__contravariant__"]
-    return [getattr(value, it, None) for it in names]
+    names += ["__constraints__", "__covariant__", "__contravariant__", "__forward_arg__"]
+    return [_evaluated(value, it) for it in (*names, "__value__", "__default__", "__type_params__")]
+
+
+def label_of(value: Any, name: str) -> Any:
+    """A name, the documentation or the annotations of a function or a class."""
+    if not issubclass(type(value), type):
+        return _evaluated(value, name)
+    own = vars(value)
+    if name != "__annotations__":
+        return type.__getattribute__(value, name)
+    # From Python 3.14, they are computed at their first use.
+    is_lazy = name not in own and own.get("__annotate_func__") is not None
+    return _evaluated(value, name) if is_lazy else own.get(name, own.get("__annotations_cache__"))
+
+
+def _evaluated(value: Any, name: str) -> Any:
+    """What is computed at its first use may name a class that only a type checker imports."""
+    try:
+        return getattr(value, name, None)
+    except Exception as error:
+        return type(error)
 
 
 def attributes(value: Any) -> Any:

@@ -12,7 +12,7 @@ import torch
 from ...._native import CodeId, Cure, FrameStateSizeEntry, Origin, Symbol
 from ..._model import timing
 from ..._model.compilation import Compilation, Graph
-from ..._pytorch import backend, carried, frames, inputs, installing, optimizers, rules
+from ..._pytorch import backend, caches, carried, frames, inputs, installing, optimizers, rules
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import CompileCall
 from ..._pytorch.modes import unseen
@@ -74,7 +74,8 @@ class Candidate:
                 raise Mismatch(f"{name} has another mark for a static address", 1 << 19)
         if head.operators or _questions.may_have_effects(head.conditions.questions):
             # The program's code has run, and the trace would have read what that has left.
-            head.conditions.check(self._call.frame, self._constants, sizes)
+            again = operators if _questions.has_constants(head.conditions.questions) else None
+            head.conditions.check(self._call.frame, self._constants, sizes, again)
         return body
 
     def check_symbols(self, body: Body, this: Compilation) -> None:
@@ -136,6 +137,7 @@ class Candidate:
         else:
             result = self._install(body.outcome, moved, this, function, retire)
         inputs.mark_static(map(self._scope.read, body.marked))
+        caches.fill(body.tables)
         this.uncompiled = it = body.uncompiled
         if it is not None and it.line is not None and it.line[0] == body.file:
             this.uncompiled = it._replace(line=(code.co_filename, it.line[1] + moved))

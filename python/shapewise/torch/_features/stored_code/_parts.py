@@ -18,9 +18,12 @@ import torch
 
 from ..._pytorch import layers
 from ._bytecode import nested
-from ._kinds import attributes, has_slots, is_plain
+from ._kinds import attributes, has_slots, is_plain, label_of, parts_of_annotation
 
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
+_READ_ANNOTATIONS = {"get_type_hints", "get_annotations", "signature", "getfullargspec"}
+# The names that Python 3.14 has for two instructions.
+_OLDER_NAMES = {"LOAD_SMALL_INT": "LOAD_CONST", "[]": "BINARY_SUBSCR"}
 _ADDITION = re.compile(
     r"@ (append|add|extend|LOAD_CONST \+= @|LOAD_CONST BINARY_SUBSCR LOAD_CONST \+= STORE_SUBSCR) "
 )
@@ -67,14 +70,21 @@ def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
 def notes_on(kind: type) -> Iterator[Any]:
     yield from (kind.__name__, kind.__doc__, repr(vars(kind).get("__annotations__")))
     for field in vars(kind).get("__dataclass_fields__", {}).values():
-        yield from (field.name, field.metadata)
+        yield from (field.name, repr(field.type), field.metadata)
 
 
 def labels_of(value: Any, names: set[str]) -> Iterator[str]:
-    """Those of a function's that have one of the names, and are not among its attributes."""
+    """Those of a function's or a class's that code with those names may read, and that are not
+    among its attributes."""
+    if not _READ_ANNOTATIONS.isdisjoint(names):
+        names = names | {"__annotations__"}
     if type(value) in (FunctionType, property):
         for name in sorted(names & {"__doc__", "__module__", "__annotations__"}):
-            yield repr(getattr(value, name, None))
+            yield repr(label_of(value, name))
+        parameters = getattr(value, "__type_params__", ()) if "__type_params__" in names else ()
+        yield from (repr([it, parts_of_annotation(it)]) for it in parameters)
+    elif issubclass(type(value), type) and "__annotations__" in names:
+        yield repr(label_of(value, "__annotations__") or None)
 
 
 def singletons_of(cached: Any) -> list[Any]:
@@ -121,7 +131,7 @@ def _uses(code: types.CodeType, name: str) -> str:
             words.append(str(it.argval) if it.opname != "BINARY_OP" else it.argrepr)
         elif it.opname not in ("COPY", "SWAP", "EXTENDED_ARG"):
             words.append(it.opname)
-    return " ".join([*words, ""])
+    return " ".join([*(_OLDER_NAMES.get(it, it) for it in words), ""])
 
 
 def registered_with(kind: type) -> list[type]:

@@ -171,7 +171,8 @@ class Product:
             parts = products.Parts.read(content)
             self._owner.load_tunings(purpose, parts)
             code = products.load(parts, self._owner.options)
-        tables.end_load(self._owner.options)
+        tables.end_load()
+        tables.copy_decompositions(self._owner.options)
         if libraries.any_was_unloadable():
             cache.note_failure(name)
             _save(self._owner, purpose, cache, parts)

@@ -131,6 +131,10 @@ def cut_at_constants(questions: list[Question]) -> tuple[list[Question], list[Qu
     return questions[:first], questions[first:]
 
 
+def has_constants(questions: list[Question]) -> bool:
+    return any(it.ask == "constant" for it in questions)
+
+
 def may_have_effects(questions: Sequence[Question]) -> bool:
     """Whether asking runs code of the program's, other than the tracer's own lookups."""
     return any(it.modes is not None and it.ask != "lookup" for it in questions)

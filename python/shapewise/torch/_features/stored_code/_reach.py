@@ -44,6 +44,7 @@ from ._kinds import (
     fields_of_wrapper,
     has_slots,
     has_uuid,
+    is_annotation,
     is_of_ranks,
     is_opaque,
     is_plain,
@@ -59,7 +60,7 @@ from ._reasons import NotStorable
 _MOST_VALUES = 50_000
 _IMPURE_BUILTINS = {"open", "input", "eval", "exec", "__import__", "globals", "vars", "hash"}
 _ABOUT_A_CLASS = re.compile(
-    r"_abc_impl|__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|dataclass_\w+)__"
+    r"_abc_impl|__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|classdictcell|dataclass_\w+)__"
 )
 _BY_COMPUTED_NAME = {"getattr", "hasattr", "dir", "__dict__", "__getattribute__", "getmembers"}
 _BY_COMPUTED_NAME |= {"attrgetter", "methodcaller"}
@@ -227,7 +228,7 @@ class _Walk:
         elif state.is_operator(operator := state.operator_of(value) or value):
             yield str(operator)
             yield from self._operator(operator)
-        elif kind.__module__ == "typing" or kind in (types.GenericAlias, types.UnionType):
+        elif is_annotation(value):
             yield str(value)
             yield from parts_of_annotation(value) if self._trust.is_within_program else ()
         elif triton_kernels.is_kernel(value):

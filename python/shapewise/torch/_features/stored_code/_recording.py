@@ -23,7 +23,6 @@ from ..._pytorch import (
     inputs,
     operands,
     operators,
-    rules,
     sources,
     subclasses,
     watcher,
@@ -57,7 +56,6 @@ class Recording:
         self.trace = Trace(before_import, weakref.WeakMethod(take_end), constants)
         self.trace.cells, self._switches = tuple(frame.closure or ()), circumstances.switches()
         constants.rewind()
-        rules.forget_classes()
         self._graph: list[str] = []
         self._operations: set[str] = set()
         self._writes, self._graphs_that_wrote = False, _keys.graphs_that_wrote()
@@ -127,8 +125,8 @@ class Recording:
             raise NotStorable("it keeps an answer of id() or hash()", Cure.MoveOut)
         values = sources.Values(frame, frame.globals)
         read = {it: is_folded for it, is_folded in trace.read.items() if self._stands(it, traced)}
-        # The tracer hashes each of these, and a class has its own entry in its description.
-        read = {it: read[it] for it in read if not values.is_key_of_a_registry(it)}
+        # The tracer hashes each of these. The description of the set or of the class covers that.
+        read = {it: read[it] for it in read if not values.is_class_at_some_place(it)}
         unsourced = self._add_held(read, values, traced)
         self._add_asked(read, values, traced)
         _imply_guards(trace, guards, read, values)
@@ -317,8 +315,6 @@ def _refuse_by_acts(trace: Trace, traced: frames.Traced, codes: list[CodeType]) 
         raise NotStorable(traced.obstacle, Cure.MoveOut)
     if trace.refusal is not None:
         raise NotStorable(*trace.refusal)
-    if trace.constants.has_changed_a_result():
-        raise NotStorable("one of its constants changes what another has returned", Cure.MoveOut)
     for code in (it for it in codes if "__hash__" in (*it.co_names, *it.co_consts)):
         if code.co_name != "__hash__" and not _bytecode.comes_with_releases(code):
             raise NotStorable(

@@ -10,7 +10,7 @@ import torch
 from ...._native import Cure
 from ..._model.causes import Uncompiled
 from ..._model.compilation import Compilation, Graph
-from ..._pytorch import frames, inputs, optimizers, sources
+from ..._pytorch import caches, frames, inputs, optimizers, sources
 from ..._pytorch.constants import Constants
 from ..._pytorch.modes import unseen
 from . import _lookup, _operators, _stored_frame
@@ -187,6 +187,7 @@ class Saver:
             frame.code.co_firstlineno,
             marked,
             is_caller_guarded,
+            caches.filled(),
         )
         added = [traced.builtins_name, *conditions.held]
         if isinstance(outcome, Compiled):

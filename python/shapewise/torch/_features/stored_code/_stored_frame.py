@@ -87,6 +87,8 @@ class Body(NamedTuple):
     # The sources of the weights and modules that tracing marks as static.
     marked: list[Any]
     is_caller_guarded: bool
+    # The tracer's tables that had been made by then.
+    tables: list[str]
 
 
 def generality(body: Body) -> int:
