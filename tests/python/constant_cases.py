@@ -135,14 +135,12 @@ def constant_that_raises_once():
 @case
 def constant_that_starts_to_draw():
     numbers = itertools.count()
-    draw = constant(
-        lambda: (next(numbers), random.random(), torch.rand(()).item()) if K == 3 else 0
-    )
+    draw = constant(lambda: K - 2 and next(numbers) + random.random() + torch.rand(()).item())
 
     def seeded(function):
         random.seed(0), torch.manual_seed(0)
         return function(X)[1:]
 
-    drawn = seeded(torch.compile(lambda x: (x[1:], draw(), draw())))
+    drawn = seeded(torch.compile(lambda x: (x[1:], draw() + 1, draw() + 1)))
     numbers = itertools.count()
-    return drawn == seeded(lambda x: (x, draw(), draw()))
+    return drawn == seeded(lambda x: (x, draw() + 1, draw() + 1))

@@ -220,6 +220,11 @@ def builtins_of(frame: Frame) -> Any:
     return output_graph.get_builtins_dict(frame.globals)
 
 
+def only_takes_a_null(value: Any) -> bool:
+    """Whether it is the function that Dynamo's bytecode calls to get one off the stack."""
+    return type(value) is FunctionType and value.__qualname__.startswith("PyCodegen.pop_null.")
+
+
 def is_idle(function: Any) -> bool:
     """Whether this is the global for a graph that does nothing, which no backend has seen."""
     idle = getattr(output_graph, "noop_graph_call", None)

@@ -119,6 +119,9 @@ class _Pickler(pickle.Pickler):
         if kind is CodeType:
             rest = marshal.dumps(value.replace(co_consts=(), co_names=()))
             return _code, (rest, value.co_consts, value.co_names)
+        if frames.only_takes_a_null(value):
+            # It becomes `tuple`, whose call does as little.
+            return type, ((),)
         if kind is ModuleType and _is_standard(value):
             return importlib.import_module, (value.__name__,)
         is_named = isinstance(value, type | FunctionType | BuiltinFunctionType | enum.Enum)
