@@ -9,7 +9,7 @@ import dis
 import functools
 import gc
 import re
-from types import CodeType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import torch
