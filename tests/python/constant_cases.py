@@ -1,6 +1,7 @@
 """Functions under `assume_constant_result`, which a check calls. Each case changes one by `K`."""
 
 import itertools
+import operator
 import os
 import random
 
@@ -121,7 +122,7 @@ def constant_that_takes_a_nan():
 @refused
 def result_that_another_constant_changes():
     names = dict.fromkeys("abc"[:K])
-    every, add = constant(lambda: names), constant(lambda: names.setdefault("c") or 0)
+    every, add = constant(lambda: names), constant(lambda: len(operator.ior(names, {"c": 0})) * 0)
     return cuts_to(lambda: len(every()) + add())
 
 

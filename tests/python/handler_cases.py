@@ -369,3 +369,14 @@ def strides_that_were_faked_under_other_flags():
         torch.compile(lambda: torch.conv3d(x, weight)[:K])()
     strides = torch.compile(lambda: (X[:K], torch.conv3d(x, weight).stride()))()[1]
     return strides == torch.conv3d(x, weight).stride()
+
+
+@case
+def constants_of_a_comprehension_that_breaks():
+    def listed(x):
+        rest = x[:K]
+        found = [(b, "not a name") for a in rest[:1] if a.item() == 0 for b in {7, 15, 23, 31}]
+        return found
+
+    pairs = zip(torch.compile(listed)(X), listed(X), strict=True)
+    return all(a[0] == b[0] and a[1] is b[1] for a, b in pairs)

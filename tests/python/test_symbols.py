@@ -1,5 +1,6 @@
 """A symbol of ours is used only in listed ways, and only for a number that varies in a process."""
 
+import functools
 import inspect
 import json
 import math
@@ -14,6 +15,7 @@ from harness import newer_for
 from outcomes import recompiles, why
 from torch import nn, ones
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+from torch.utils.checkpoint import checkpoint
 
 from shapewise import CodeId, FrameStateSizeEntry, Profile, Session
 
@@ -50,6 +52,7 @@ def each_layer(modules, *arguments, **options):
     return list(graphs)
 
 
+recomputed = functools.partial(checkpoint, use_reentrant=False)
 LISTED = {
     "sizes": lambda x, n: x.new_ones(n, 2).view(-1)[: n + 1].repeat(n),
     "an index": lambda x, n: x[n] + x[-n:].sum(0),
@@ -57,12 +60,23 @@ LISTED = {
     "arithmetic": lambda x, n: x * (max(n * 3 - 1, 2) // 2 + -n % 8 + n**2),
     "casts that hold it": lambda x, n: x * torch.tensor([n]).int()[0] * torch.tensor(n).half(),
     "a mask": lambda x, n: x[:, :1] * (torch.arange(9) < torch.tensor(n)).byte()[:, None],
+    "positions": lambda x, n: (torch.arange(n) * 2).int() + (torch.arange(n) / n * 4.0).long(),
     "rounding": lambda x, n: x[: math.ceil(n / 2)],
     "a scale": lambda x, n: x / math.sqrt(n) * n**-0.5,
     "containers": lambda x, n: F.pad(x, [0, *{"n": (n,)}.get("n")]),
     "a comparison of shapes": lambda x, n: x[:n] if x[:n].shape != (1, 3) else x,
 }
 UNLISTED = {
+    "a cast by another tensor": lambda x, n: torch.tensor(n).expand_as(x).to(x > 0),
+    "a cast of one of a tuple": lambda x, n: x * torch.full((2,), n).unbind()[0].bool(),
+    "a cast of a view's base": lambda x, n: ((t := x.new_ones(3))[:].fill_(n), t.bool())[1],
+    "a cast of a sum with nothing": lambda x, n: (x.long() * 0 + n).bool(),
+    "a cast in a subgraph": lambda x, n: x * recomputed(lambda t: t.bool(), torch.tensor(n)),
+    "a cast of a range of one": lambda x, n: x * torch.arange(n, n + 1).bool(),
+    "a cast of the end of a range": lambda x, n: x + torch.arange(n)[-1].byte(),
+    "a power of a float that is made of it": lambda x, n: x / torch.tensor(n).float() ** 4,
+    "a product with a range of floats": lambda x, n: torch.arange(9).float() * n,
+    "a bound on a mask": lambda x, n: (x > 0).clamp(max=n),
     "a cast to a truth": lambda x, n: x * torch.tensor(n).bool(),
     "a cast to a byte": lambda x, n: x + (x.new_ones(3).long() * n).byte(),
     "a cast of a fraction": lambda x, n: x + (torch.full((3,), n) * 0.5).long(),

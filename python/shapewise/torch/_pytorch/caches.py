@@ -1,6 +1,6 @@
 """What the tracer keeps from one compile for the next. For the releases that store frames."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import torch
 import torch._dynamo
@@ -23,9 +23,15 @@ _DTYPES = "default_dtypes"
 _circumstances: object = None
 
 
-def filled() -> list[str]:
-    names = [name for name, it in _TABLES.items() if it.cache_info().currsize]
-    return names + [_DTYPES] * (_dtypes_impl._default_dtypes is not None)
+def uses() -> dict[str, int]:
+    counts = {name: sum(it.cache_info()[:2]) for name, it in _TABLES.items()}
+    # Nothing counts the uses of these.
+    has_dtypes = _dtypes_impl._default_dtypes is not None
+    return counts | {_DTYPES: has_dtypes * (1 + counts["get_np_to_tnp_map"])}
+
+
+def used_since(before: Mapping[str, int]) -> list[str]:
+    return [name for name, count in uses().items() if count != before[name]]
 
 
 def fill(names: Iterable[str]) -> None:

@@ -1,7 +1,7 @@
 """Follows the tensors that are made of symbols and constants alone.
 
 Inductor computes their elements as it compiles. It casts a constant and wraps it round, and does
-neither to a symbol: `torch.tensor(n).bool()` stays `n`.
+neither to a symbol: `torch.tensor(n).bool()` stays `n`, and `torch.tensor(n).float()` an integer.
 """
 
 import re
@@ -9,61 +9,99 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .graph_uses import name_of, value_of, values_in
+from .graph_uses import name_of, symbols_in, value_of, values_in
 
-# These read only the layout of their first tensor.
-_REPLACES = re.compile(r"\w+_like|new_\w+|fill|zero|copy|setitem")
+# These read no element of their first tensor, and these none of any other.
+_SKIPS_THE_FIRST = re.compile(r"\w+_like|new_\w+|fill|zero|copy|setitem")
+_READS_THE_FIRST = re.compile(r"to|\w+_as")
 # Inductor computes nothing ahead for these.
-_ENDS = re.compile(r"arange|rand\w*|empty\w*|eq|ne|[lg][te]")
-_KEEPS = re.compile(
-    r"to|int|long|type|view|reshape|expand|repeat|(un)?squeeze|getitem|clone|contiguous|detach|cat"
-    r"|stack|pad|(as_|new_|scalar_)?tensor|(new_)?full(_like)?|fill|copy|setitem"
-)
+_ENDS = re.compile(r"rand\w*|empty\w*|eq|ne|[lg][te]|log(2|10|1p)?|exp|r?sqrt|sin|cos")
+_COMPUTES = re.compile(r"r?(add|sub|mul|pow|neg|square|cumsum|sum|prod|lshift)\w*")
 
 
 class _Made(NamedTuple):
     symbols: frozenset[Any] = frozenset()
     # Then an element may be past the range that its symbols are guarded for.
     is_computed: bool = False
+    # Its elements go by their places, as in `arange`, so static code has no constant either.
+    is_a_range: bool = False
 
 
 class Casts:
     def __init__(self) -> None:
-        self._made: dict[Any, _Made] = {}
-
-    def take(self, node: Any) -> None:
-        """For each call, as it is added to the graph."""
-        tensors = [it for it in node.all_input_nodes if torch.is_tensor(value_of(it))]
-        if _REPLACES.fullmatch(name := name_of(node) or ""):
-            tensors = tensors[1:]
-        if _ENDS.fullmatch(name) or not all(it in self._made for it in tensors):
-            return
-        parts = [self._made[it] for it in tensors]
-        symbols = frozenset(values_in(node)).union(*(it.symbols for it in parts))
-        is_computed = not _KEEPS.fullmatch(name) or any(it.is_computed for it in parts)
-        self._made[node] = _Made(symbols, bool(symbols) and is_computed)
-        if symbols and _writes(node):
-            self._made[node.args[0]] = self._made[node]
+        # By storage, which views and the inputs of subgraphs share. Each is kept with its entry.
+        self._made: dict[int, tuple[Any, _Made]] = {}
 
     def lost_in(self, node: Any) -> set[Any]:
-        """The symbols whose cast the call may lose, once it has its value."""
-        given = [it for it in node.all_input_nodes if self._made.get(it, _Made()).symbols]
-        if not given or _ENDS.fullmatch(name := name_of(node) or ""):
+        """The symbols whose cast a call may lose. It must get every call, in the graph's order."""
+        # A subclass's override would get each look at a tensor.
+        with torch._C.DisableTorchFunction():
+            return self._take(node)
+
+    def _take(self, node: Any) -> set[Any]:
+        name = name_of(node) or ""
+        written = node.args[0] if name == "setitem" else node
+        if _ENDS.fullmatch(name) or not (results := _tensors(written)):
             return set()
-        result = value_of(node.args[0] if _writes(node) else node)
-        if not torch.is_tensor(result) or result.is_floating_point():
-            return set()
-        is_kept = _KEEPS.fullmatch(name) and not any(self._made[it].is_computed for it in given)
-        is_wide = result.dtype is torch.int64 or (result.dtype is torch.int32 and is_kept)
-        kinds = {getattr(value_of(it), "dtype", result.dtype) for it in given}
-        if (is_kept and kinds == {result.dtype}) or (
-            is_wide and not any(it.is_floating_point for it in kinds)
-        ):
-            return set()
-        return {symbol for it in given for symbol in self._made[it].symbols}
+        tensors = _read_by(node, name)
+        parts = [(it, made) for it in tensors if (made := self._of(it)) is not None]
+        uniform = [(it, made) for it, made in parts if made.symbols and not made.is_a_range]
+        symbols = {symbol for _, made in uniform for symbol in made.symbols}
+        is_computed = bool(_COMPUTES.fullmatch(name)) or any(it.is_computed for _, it in parts)
+        if is_made := len(parts) == len(tensors):
+            own = {*values_in(node)}.union(*(made.symbols for _, made in parts))
+            is_a_range = name == "arange" or any(made.is_a_range for _, made in parts)
+            if is_a_range and name == "getitem":
+                own.update(symbols_in(node.all_input_nodes))
+            for result in results:
+                self._add(result, _Made(frozenset(own), is_computed and bool(own), is_a_range))
+        dtype = results[0].dtype
+        if dtype.is_floating_point or dtype.is_complex:
+            factors = len(values_in(node)) + sum(it != _Made() for _, it in parts)
+            overflows = is_made and _multiplies(node, name, factors)
+            return symbols.union(values_in(node)) if overflows else set()
+        dtypes = {it.dtype for it, _ in uniform}
+        if any(it.is_floating_point for it in dtypes):
+            return symbols
+        holds_it = dtypes == {dtype} or dtype is torch.int32
+        return set() if dtype is torch.int64 or (holds_it and not is_computed) else symbols
+
+    def _of(self, tensor: Any) -> _Made | None:
+        if (found := self._made.get(_storage_of(tensor))) is None:
+            return None
+        is_one = all(type(it) is int and it == 1 for it in tensor.shape)
+        return found[1]._replace(is_a_range=False) if is_one else found[1]
+
+    def _add(self, tensor: Any, made: _Made) -> None:
+        known = self._made.get(key := _storage_of(tensor), (None, made))[1]
+        is_computed, is_a_range = map(max, known[1:], made[1:])
+        self._made[key] = tensor, _Made(known.symbols | made.symbols, is_computed, is_a_range)
 
 
-def _writes(node: Any) -> bool:
-    name = str(getattr(node.target, "__name__", node.target))
-    is_in_place = name == "setitem" or (name.endswith("_") and not name.endswith("__"))
-    return is_in_place and bool(node.args) and isinstance(node.args[0], torch.fx.Node)
+def _tensors(node: Any) -> list[Any]:
+    value = value_of(node)
+    return [*filter(torch.is_tensor, value if isinstance(value, tuple | list) else [value])]
+
+
+def _read_by(node: Any, name: str) -> list[Any]:
+    tensors = [it for operand in node.all_input_nodes for it in _tensors(operand)]
+    if name == "mul" and any(type(it) is int and it == 0 for it in node.args):
+        return []
+    if _READS_THE_FIRST.fullmatch(name):
+        return tensors[:1]
+    return tensors[1:] if _SKIPS_THE_FIRST.fullmatch(name) else tensors
+
+
+def _storage_of(tensor: Any) -> int:
+    try:
+        return int(tensor.untyped_storage()._cdata)
+    except RuntimeError:
+        # It is sparse, or is wrapped by a transform.
+        return id(tensor)
+
+
+def _multiplies(node: Any, name: str, factors: int) -> bool:
+    """Whether it makes a product of integers that stand for floats, which can overflow."""
+    if name == "pow" and type(exponent := node.args[-1]) in (int, float):
+        return bool(exponent >= 2)
+    return name == "square" or (name in ("mul", "multiply") and factors > 1)

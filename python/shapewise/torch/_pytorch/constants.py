@@ -32,13 +32,14 @@ class Constants:
     def __init__(self) -> None:
         self._made: list[_Made] = []
         self._unused: list[_Made] = []
-        self._has_mutable_result = False
+        # The first function whose result could be changed.
+        self._lender: Any = None
         #: What the latest call has done that a load could not repeat.
         self.fault: str | None = None
 
     def rewind(self) -> None:
         """A check or a trace begins."""
-        self._unused, self._has_mutable_result = list(self._made), False
+        self._unused, self._lender = list(self._made), None
 
     def result(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -50,10 +51,10 @@ class Constants:
         if made.generators != before:
             self.fault = "draws a number"
             made.generators.restore()
-        if made.writes and self._has_mutable_result:
+        if self._lender is not None and (made.writes or function != self._lender):
             # Conditions describe each result as it is once the trace has ended.
             self.fault = "may change what another has returned"
-        self._has_mutable_result |= _can_change(made.result)
+        self._lender = self._lender or (function if _can_change(made.result) else None)
         if made.error is not None:
             raise made.error
         return made.result

@@ -166,9 +166,9 @@ class Traced:
         # It takes each dynamic size to be at least 2, with no guard of its own.
         least = ((it, bounds.lower) for it, bounds in shapes.var_to_range.items())
         texts += (
-            f"{printer.doprint(it)} >= 2"
+            f"{printer.doprint(it)} >= {lower}"
             for it, lower in least
-            if it in shapes.var_to_sources and lower == 2
+            if it in shapes.var_to_sources and lower >= 2
         )
         self.guards.on_shapes.extend(it for it in texts if of_sizes or not _SIZE.search(it))
 

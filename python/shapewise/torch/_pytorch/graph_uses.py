@@ -242,6 +242,9 @@ def _as_argument(node: Any, place: int | str, operand: Any) -> Iterator[Range]:
             continue
         if kind is torch.SymInt and _is_a_size(node, name, place, declared):
             yield _keeping_sign(symbol)
+        elif name in ("clamp", "clip") and torch.bool in _dtypes(node):
+            # Inductor promotes the tensor for an integer, and not for a symbol.
+            raise Unlisted(symbol)
         elif kind is torch.SymInt and name in _OF_VALUES:
             yield Range(symbol, *_exact_integers(node))
         elif kind is torch.SymInt and name in _DIVISIONS and place == 1:

@@ -1,5 +1,6 @@
 """Follows a trace, and finds where it uses a symbol in a way that is not on the two lists."""
 
+import collections
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -40,6 +41,8 @@ class Watcher:
         self._feeding: set[Any] = set()
         self._nodes: list[tuple[Any, Stack]] = []
         self._casts = casts.Casts()
+        # The calls that came before the first symbol.
+        self._earlier = collections.deque[Any]()
         self._has_symbols = False
         # The translators whose instruction has made a symbol, which a lazy operand may have become.
         self._to_review: set[Any] = set()
@@ -82,9 +85,8 @@ class Watcher:
             self.uses.append(Use(variable.proxy.node, self._stack(translator)))
 
     def after_node(self, node: Any) -> None:
-        if node.op.startswith("call"):
-            self._casts.take(node)
         if not self.output.shape_env.var_to_sources:
+            self._earlier += [node] * node.op.startswith("call")
             return
         if node.op.startswith("call"):
             self._nodes.append((node, self._stack(self.output.current_tx)))
@@ -99,6 +101,8 @@ class Watcher:
             if (translator := self._to_review.pop()) in self._doing:
                 self._refuse(self._doing[translator](), translator)
         while self._nodes:
+            while self._earlier:
+                self._casts.lost_in(self._earlier.popleft())
             node, stack = self._nodes.pop(0)
             self.uses += [Use(symbol, stack) for symbol in self._casts.lost_in(node)]
             try:

@@ -66,7 +66,8 @@ class Candidate:
         sizes = head.conditions.guards.on_shapes
         operators = functools.partial(_operators.check, head.operators)
         self._scope = head.conditions.check(self._call.frame, self._constants, sizes, operators)
-        body, read = self.packed.body(self._scope.met), self._scope.read
+        body = self.packed.body([*self._scope.met, *self._call.frame.code.co_consts])
+        read = self._scope.read
         marks = inputs.static_addresses(map(read, head.static_addresses), [*map(read, body.marked)])
         for (source, stored), mark in zip(head.static_addresses.items(), marks, strict=True):
             if mark != stored:

@@ -40,6 +40,7 @@ class Saver:
     ) -> None:
         self._this, self._settings, self._frame = this, settings, this.call.frame
         self.recording = Recording(self._frame, imports, constants, self._take_end)
+        self._uses = caches.uses()
         self._traced: frames.Traced | None = None
         # For a trace that ended with no code: how, and its stored frame or why there is none.
         self._skip: frames.Skip | None = None
@@ -187,7 +188,7 @@ class Saver:
             frame.code.co_firstlineno,
             marked,
             is_caller_guarded,
-            caches.filled(),
+            caches.used_since(self._uses),
         )
         added = [traced.builtins_name, *conditions.held]
         if isinstance(outcome, Compiled):
@@ -195,7 +196,8 @@ class Saver:
             added += filter(None, [outcome.graph_name, *outcome.resumes])
         else:
             outline = Outline.of_skip(outcome)
-        places, addresses = facts.describer.places, trace.addresses
+        places = _stored_frame.places_of_constants(frame.code) | facts.describer.places
+        addresses = trace.addresses
         draft = _stored_frame.Draft(Program.loaded(), head, body, outline, added, places, addresses)
         return _Saved(draft, _stored_frame.generality(body), facts.describer.has_rank)
 

@@ -87,8 +87,14 @@ class Body(NamedTuple):
     # The sources of the weights and modules that tracing marks as static.
     marked: list[Any]
     is_caller_guarded: bool
-    # The tracer's tables that had been made by then.
+    # The tracer's tables that it has used.
     tables: list[str]
+
+
+def places_of_constants(code: CodeType) -> dict[int, int]:
+    """From the end. A copy of one would be another object, and that of a set in another order."""
+    kinds, count = (str, bytes, tuple, frozenset, int, float, complex), len(code.co_consts)
+    return {id(it): at - count for at, it in enumerate(code.co_consts) if type(it) in kinds}
 
 
 def generality(body: Body) -> int:
@@ -108,8 +114,8 @@ class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if type(value) is int and value in self._addresses:
             raise NotStorable("it keeps an answer of id() or hash()", Cure.MoveOut)
-        if type(value) is str:
-            return self._added.get(value)
+        if type(value) is str and value in self._added:
+            return self._added[value]
         if self._places and id(value) in self._places and not _is_standard(value):
             return (self._places[id(value)],)
         return None
