@@ -380,3 +380,16 @@ def constants_of_a_comprehension_that_breaks():
 
     pairs = zip(torch.compile(listed)(X), listed(X), strict=True)
     return all(a[0] == b[0] and a[1] is b[1] for a, b in pairs)
+
+
+@case
+def constant_of_a_callee():
+    def missing():
+        return "not given"
+
+    return torch.compile(lambda x: (x[:K], missing()))(X)[1] is missing()
+
+
+@case
+def last_constant_that_is_its_own_place():
+    return gives(lambda x: x[:K].unsqueeze(-1), X[:K, None])

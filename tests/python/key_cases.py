@@ -343,6 +343,18 @@ def rule_of_pytorchs_that_drops_an_operator():
 
 
 @case
+def threads_that_chose_a_layout_that_was_only_read():
+    x = torch.ones(2, 4, 5, 5, 5).contiguous(memory_format=torch.channels_last_3d)
+    weight = torch.ones(4, 4, 1, 1, 1)
+
+    def cut(rows):
+        return rows[: 2 + torch.conv3d(x, weight).is_contiguous()]
+
+    with threads(K - 1):
+        return gives(cut, cut(X))
+
+
+@case
 def threads_with_no_cpp():
     with threads(K):
         return gives(lambda x: x @ x, torch.eye(32), torch.eye(32))

@@ -61,12 +61,18 @@ LISTED = {
     "casts that hold it": lambda x, n: x * torch.tensor([n]).int()[0] * torch.tensor(n).half(),
     "a mask": lambda x, n: x[:, :1] * (torch.arange(9) < torch.tensor(n)).byte()[:, None],
     "positions": lambda x, n: (torch.arange(n) * 2).int() + (torch.arange(n) / n * 4.0).long(),
+    "a mean's square": lambda x, n: (torch.zeros(3).add_(x.sum(0)) / n) ** 2,
+    "steps": lambda x, n: torch.arange(n).float() * (1 / n),
     "rounding": lambda x, n: x[: math.ceil(n / 2)],
     "a scale": lambda x, n: x / math.sqrt(n) * n**-0.5,
     "containers": lambda x, n: F.pad(x, [0, *{"n": (n,)}.get("n")]),
     "a comparison of shapes": lambda x, n: x[:n] if x[:n].shape != (1, 3) else x,
 }
 UNLISTED = {
+    "a square of a float that is made of it": lambda x, n: x / ((t := torch.tensor(n).float()) * t),
+    "a power by keywords": lambda x, n: x / torch.pow(input=torch.tensor(n).float(), exponent=4),
+    "a cast of a repeated range of one": lambda x, n: x * torch.arange(n, n + 1).expand(3).bool(),
+    "a cast of a product with a constant mask": lambda x, n: x * ((ones(1) > 0) * n).bool(),
     "a cast by another tensor": lambda x, n: torch.tensor(n).expand_as(x).to(x > 0),
     "a cast of one of a tuple": lambda x, n: x * torch.full((2,), n).unbind()[0].bool(),
     "a cast of a view's base": lambda x, n: ((t := x.new_ones(3))[:].fill_(n), t.bool())[1],

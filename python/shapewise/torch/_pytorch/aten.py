@@ -19,6 +19,8 @@ from . import tables
 _SEES_STORAGE = re.compile(
     r"as_strided|storage|resize|\bset_?\b|auto_functionalized|_reshape_alias"
 )
+# ATen chooses a kernel for these, and so strides, by the processor and the threads.
+_CHOOSES_A_LAYOUT = re.compile(r"conv(\dd|olution|_)")
 _ALIGNMENT = 16
 #: The names by which a pass gets from a graph to the call's own tensors.
 REAL_INPUTS = {"grapharg", "graphargs", "tensor_dict", "real_inputs", "params_flat", "real_tensor"}
@@ -57,6 +59,11 @@ def computes_on_cpu(module: Any) -> bool:
     """A graph for a GPU has only scalars there."""
     values = (node.meta.get("val", node.meta.get("example_value")) for node in _nodes(module))
     return any(isinstance(it, torch.Tensor) and it.is_cpu and it.dim() for it in values)
+
+
+def has_chosen_layouts(module: Any) -> bool:
+    """Of Dynamo's graph. The trace may have gone by the strides of a result that is then unused."""
+    return any(_CHOOSES_A_LAYOUT.search(node.name) for node in _calls(module))
 
 
 def facts(module: Any, inputs: Sequence[Any], *, sees_offsets: bool) -> Iterator[str]:

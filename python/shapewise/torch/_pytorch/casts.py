@@ -14,9 +14,10 @@ from .graph_uses import name_of, symbols_in, value_of, values_in
 # These read no element of their first tensor, and these none of any other.
 _SKIPS_THE_FIRST = re.compile(r"\w+_like|new_\w+|fill|zero|copy|setitem")
 _READS_THE_FIRST = re.compile(r"to|\w+_as")
-# Inductor computes nothing ahead for these.
-_ENDS = re.compile(r"rand\w*|empty\w*|eq|ne|[lg][te]|log(2|10|1p)?|exp|r?sqrt|sin|cos")
-_COMPUTES = re.compile(r"r?(add|sub|mul|pow|neg|square|cumsum|sum|prod|lshift)\w*")
+# Inductor computes nothing ahead for these, and for these only what has no symbol.
+_UNKNOWN = re.compile(r"rand\w*|empty\w*|multinomial|argm(in|ax)")
+_ENDS = re.compile(r"eq|ne|[lg][te]|log(2|10|1p)?|exp|r?sqrt|sin|cos")
+_COMPUTES = re.compile(r"[ir]?(add|sub|mul|pow|neg|square|cumsum|sum|prod|lshift)\w*")
 
 
 class _Made(NamedTuple):
@@ -40,26 +41,31 @@ class Casts:
 
     def _take(self, node: Any) -> set[Any]:
         name = name_of(node) or ""
-        written = node.args[0] if name == "setitem" else node
-        if _ENDS.fullmatch(name) or not (results := _tensors(written)):
+        if not (results := _tensors(node.args[0] if name == "setitem" else node)):
             return set()
         tensors = _read_by(node, name)
         parts = [(it, made) for it in tensors if (made := self._of(it)) is not None]
+        values = [it for it in values_in(node) if type(value_of(it)) is torch.SymInt]
+        own = {*values_in(node)}.union(*(made.symbols for _, made in parts))
+        is_a_range = name == "arange" or any(made.is_a_range for _, made in parts)
+        is_computed = bool(_COMPUTES.fullmatch(name)) or any(it.is_computed for _, it in parts)
+        if _UNKNOWN.fullmatch(name) or (_ENDS.fullmatch(name) and (own or is_a_range)):
+            return set()
+        if is_a_range and name == "getitem":
+            own.update(symbols_in(node.all_input_nodes))
+        is_made = len(parts) == len(tensors)
+        for result in results:
+            if is_made:
+                self._add(result, _Made(frozenset(own), is_computed and bool(own), is_a_range))
+            elif self._of(result) == _Made():
+                # Data has been written into it.
+                del self._made[_storage_of(result)]
         uniform = [(it, made) for it, made in parts if made.symbols and not made.is_a_range]
         symbols = {symbol for _, made in uniform for symbol in made.symbols}
-        is_computed = bool(_COMPUTES.fullmatch(name)) or any(it.is_computed for _, it in parts)
-        if is_made := len(parts) == len(tensors):
-            own = {*values_in(node)}.union(*(made.symbols for _, made in parts))
-            is_a_range = name == "arange" or any(made.is_a_range for _, made in parts)
-            if is_a_range and name == "getitem":
-                own.update(symbols_in(node.all_input_nodes))
-            for result in results:
-                self._add(result, _Made(frozenset(own), is_computed and bool(own), is_a_range))
         dtype = results[0].dtype
         if dtype.is_floating_point or dtype.is_complex:
-            factors = len(values_in(node)) + sum(it != _Made() for _, it in parts)
-            overflows = is_made and _multiplies(node, name, factors)
-            return symbols.union(values_in(node)) if overflows else set()
+            factors = len(values) + sum(it != _Made() for _, it in parts)
+            return symbols.union(values) if is_made and _multiplies(node, name, factors) else set()
         dtypes = {it.dtype for it, _ in uniform}
         if any(it.is_floating_point for it in dtypes):
             return symbols
@@ -69,7 +75,7 @@ class Casts:
     def _of(self, tensor: Any) -> _Made | None:
         if (found := self._made.get(_storage_of(tensor))) is None:
             return None
-        is_one = all(type(it) is int and it == 1 for it in tensor.shape)
+        is_one = tensor.layout != torch.strided or tensor.is_nested or _has_one_element(tensor)
         return found[1]._replace(is_a_range=False) if is_one else found[1]
 
     def _add(self, tensor: Any, made: _Made) -> None:
@@ -78,15 +84,24 @@ class Casts:
         self._made[key] = tensor, _Made(known.symbols | made.symbols, is_computed, is_a_range)
 
 
+def _has_one_element(tensor: Any) -> bool:
+    """It may be repeated. No guard is added."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return all((type(a) is int and a == 1) or (type(b) is int and b == 0) for a, b in steps)
+
+
 def _tensors(node: Any) -> list[Any]:
     value = value_of(node)
     return [*filter(torch.is_tensor, value if isinstance(value, tuple | list) else [value])]
 
 
 def _read_by(node: Any, name: str) -> list[Any]:
-    tensors = [it for operand in node.all_input_nodes for it in _tensors(operand)]
+    """One that is given twice is there twice."""
     if name == "mul" and any(type(it) is int and it == 0 for it in node.args):
         return []
+    tensors: list[Any] = []
+    named = [it for key, it in node.kwargs.items() if key != "out"]
+    torch.fx.node.map_arg((node.args, named), lambda it: tensors.extend(_tensors(it)))
     if _READS_THE_FIRST.fullmatch(name):
         return tensors[:1]
     return tensors[1:] if _SKIPS_THE_FIRST.fullmatch(name) else tensors
@@ -102,6 +117,7 @@ def _storage_of(tensor: Any) -> int:
 
 def _multiplies(node: Any, name: str, factors: int) -> bool:
     """Whether it makes a product of integers that stand for floats, which can overflow."""
-    if name == "pow" and type(exponent := node.args[-1]) in (int, float):
-        return bool(exponent >= 2)
+    if name in ("pow", "ipow", "float_power"):
+        exponents = (*node.args[1:], node.kwargs.get("exponent"))
+        return any(type(it) in (int, float) and it >= 2 for it in exponents)
     return name == "square" or (name in ("mul", "multiply") and factors > 1)

@@ -69,6 +69,7 @@ def process_state() -> dict[str, Any]:
             torch._C._functorch.get_dynamic_layer_stack_depth(),
             hooks.saved_tensors_hooks_are_inlineable(hooks.top_saved_tensors_hooks()),
         ],
+        "compiled autograd": torch._dynamo.compiled_autograd.compiled_autograd_enabled,
         "the hooks on saved tensors": "on" if hooks.top_saved_tensors_hooks() else "off",
         "the stack of function modes": [type(it) for it in utils.get_torch_function_mode_stack()],
         "the graph's annotation": annotation(),

@@ -32,7 +32,7 @@ class Constants:
     def __init__(self) -> None:
         self._made: list[_Made] = []
         self._unused: list[_Made] = []
-        # The first function whose result could be changed.
+        # The first call whose result could be changed.
         self._lender: Any = None
         #: What the latest call has done that a load could not repeat.
         self.fault: str | None = None
@@ -51,10 +51,10 @@ class Constants:
         if made.generators != before:
             self.fault = "draws a number"
             made.generators.restore()
-        if self._lender is not None and (made.writes or function != self._lender):
+        if self._lender is not None and (made.writes or key[1] != self._lender):
             # Conditions describe each result as it is once the trace has ended.
             self.fault = "may change what another has returned"
-        self._lender = self._lender or (function if _can_change(made.result) else None)
+        self._lender = self._lender or (key[1] if _can_change(made.result) else None)
         if made.error is not None:
             raise made.error
         return made.result

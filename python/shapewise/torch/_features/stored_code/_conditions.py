@@ -135,7 +135,7 @@ class Conditions(NamedTuple):
         if check_more is not None:
             check_more()
         self._ask(rest, facts, constants)
-        scope.met = facts.describer.met
+        scope.describer = facts.describer
         return scope
 
     def _ask(
@@ -156,8 +156,8 @@ class Scope(dict[str, Any]):
             self.pop(name, None)
         # A cycle would keep the call's inputs alive.
         self.read = sources.Values(frame, weakref.proxy(self), {*conditions.fallbacks})
-        #: The objects that the conditions have described, once they have held.
-        self.met: list[Any] = []
+        #: What has described the conditions' objects, once those have held.
+        self.describer = Describer()
 
     def __missing__(self, name: str) -> Any:
         if name in self._held:

@@ -19,7 +19,7 @@ from ..._pytorch.modes import unseen
 from . import _operators, _questions, _reasons
 from ._conditions import Scope
 from ._reasons import Mismatch
-from ._stored_frame import Body, Compiled, Import, Optimizer, Packed
+from ._stored_frame import Body, Compiled, Import, Named, Optimizer, Packed
 
 FAILS_A_GUARD = "the call fails a guard of its stored code"
 
@@ -66,7 +66,7 @@ class Candidate:
         sizes = head.conditions.guards.on_shapes
         operators = functools.partial(_operators.check, head.operators)
         self._scope = head.conditions.check(self._call.frame, self._constants, sizes, operators)
-        body = self.packed.body([*self._scope.met, *self._call.frame.code.co_consts])
+        body = self.packed.body(Named.of(self._call.frame.code, self._scope.describer))
         read = self._scope.read
         marks = inputs.static_addresses(map(read, head.static_addresses), [*map(read, body.marked)])
         for (source, stored), mark in zip(head.static_addresses.items(), marks, strict=True):

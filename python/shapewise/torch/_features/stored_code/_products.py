@@ -125,7 +125,7 @@ def build_whole(
     graph: Any, compile: Callable[[], Any], ask: Callable[[str, str], list[bytes]]
 ) -> tuple[Any, Packed]:
     """In a worker, which has no store. `ask` gives blobs for a purpose and a key that it lacks."""
-    purpose, parts, is_on_cpu = _purpose(graph), products.Parts(), aten.computes_on_cpu(graph)
+    purpose, parts, on_cpu = _purpose(graph), products.Parts(), _OnCpu.of(graph)
 
     def fetch(key: str) -> bool:
         for content in (blobs := ask(purpose, key)):
@@ -139,7 +139,7 @@ def build_whole(
         raise NotStorable(f"Inductor does not cache its graph ({parts.bypass})")
     if parts.wrappers is None or not all(map(patching.is_on, _FEATURES)):
         raise NotStorable("PyTorch cannot serialize its graph's code")
-    processor = _processor_for(parts, is_on_cpu)
+    processor = on_cpu.processor_for(parts)
     return compiled, Packed(purpose, slot, parts.pack(), processor, parts.operators)
 
 
@@ -244,7 +244,7 @@ class Collector:
             )
             self.held += backend.held_sources(graph)
             patience = _leases.longest_build(graph, self._owner.options)
-            is_on_cpu, purpose = aten.computes_on_cpu(graph), _purpose(graph)
+            on_cpu, purpose = _OnCpu.of(graph), _purpose(graph)
         if purpose is None:
             return compile()
         cache, of_backward = self._owner.cache(purpose), self._owner.cache_of_backward(purpose)
@@ -290,7 +290,7 @@ class Collector:
             self.obstacle = f"Inductor does not cache its graph ({parts.bypass})", cure
         # If a patch has failed meanwhile, PyTorch's own keys have chosen the code.
         if name is not None and parts.wrappers is not None and all(map(patching.is_on, _FEATURES)):
-            processor = _processor_for(parts, is_on_cpu)
+            processor = on_cpu.processor_for(parts)
             address = Address(purpose, name, processor, rules, parts.operators)
             self._made.append((compiled, Product(self._owner, address)))
         return compiled
@@ -317,9 +317,19 @@ def _require_processor(stored: host.Processor) -> None:
         raise Mismatch("only one of the two hosts has as many threads as cores", 1 << 23)
 
 
-def _processor_for(parts: products.Parts, is_on_cpu: bool) -> host.Processor | None:
-    is_needed = parts.needs_processor or (is_on_cpu and parts.calls_aten)
-    return host.processor() if is_needed else None
+class _OnCpu(NamedTuple):
+    """What a graph does there. It must be read before the backend consumes the graph."""
+
+    computes: bool
+    has_chosen_layouts: bool
+
+    @classmethod
+    def of(cls, graph: Any) -> "_OnCpu":
+        return cls(aten.computes_on_cpu(graph), aten.has_chosen_layouts(graph))
+
+    def processor_for(self, parts: products.Parts) -> host.Processor | None:
+        goes_by_aten = self.computes and (parts.calls_aten or self.has_chosen_layouts)
+        return host.processor() if parts.needs_processor or goes_by_aten else None
 
 
 def _purpose(graph: Any) -> str:

@@ -196,9 +196,8 @@ class Saver:
             added += filter(None, [outcome.graph_name, *outcome.resumes])
         else:
             outline = Outline.of_skip(outcome)
-        places = _stored_frame.places_of_constants(frame.code) | facts.describer.places
-        addresses = trace.addresses
-        draft = _stored_frame.Draft(Program.loaded(), head, body, outline, added, places, addresses)
+        named, addresses = _stored_frame.Named.of(frame.code, facts.describer), trace.addresses
+        draft = _stored_frame.Draft(Program.loaded(), head, body, outline, added, named, addresses)
         return _Saved(draft, _stored_frame.generality(body), facts.describer.has_rank)
 
 

@@ -23,11 +23,13 @@ from ..._model.sites import Site
 from ..._pytorch import frames, installing, optimizers
 from ._checker import Outline
 from ._conditions import Conditions
+from ._describe import Describer
 from ._graph_code import GraphCode
 from ._operators import Operator
 from ._program import Program
 from ._reasons import Mismatch, NotStorable
 
+_COPIED = (str, bytes, tuple, frozenset, int, float, complex)
 _VALUES = (slice, range, complex, type(...), torch.dtype, torch.device, torch.Size, torch.layout)
 
 
@@ -91,10 +93,26 @@ class Body(NamedTuple):
     tables: list[str]
 
 
-def places_of_constants(code: CodeType) -> dict[int, int]:
-    """From the end. A copy of one would be another object, and that of a set in another order."""
-    kinds, count = (str, bytes, tuple, frozenset, int, float, complex), len(code.co_consts)
-    return {id(it): at - count for at, it in enumerate(code.co_consts) if type(it) in kinds}
+class Named(NamedTuple):
+    """The objects that a body names by their places, in an order that every process shares."""
+
+    met: Sequence[Any] = ()
+    # A copy of one would be another object, and that of a set would have another order.
+    constants: Sequence[Any] = ()
+
+    @classmethod
+    def of(cls, code: CodeType, describer: Describer) -> "Named":
+        constants = (it for owner in (code, *describer.codes) for it in owner.co_consts)
+        return cls(describer.met, [it for it in constants if type(it) in _COPIED])
+
+    def places(self) -> dict[int, str]:
+        """Pickle would look for a place of each part of a key, so a key is one text."""
+        numbered = ((side, *it) for side in (1, 0) for it in enumerate(self[side]))
+        return {id(it): f"{side} {at}" for side, at, it in numbered}
+
+    def at(self, place: str) -> Any:
+        side, at = map(int, place.split())
+        return self[side][at]
 
 
 def generality(body: Body) -> int:
@@ -104,7 +122,7 @@ def generality(body: Body) -> int:
 
 class _Pickler(pickle.Pickler):
     def __init__(
-        self, added: Sequence[str], places: Mapping[int, int] | None, addresses: Set[int]
+        self, added: Sequence[str], places: Mapping[int, str] | None, addresses: Set[int]
     ) -> None:
         self._addresses = addresses
         self.file = io.BytesIO()
@@ -117,7 +135,7 @@ class _Pickler(pickle.Pickler):
         if type(value) is str and value in self._added:
             return self._added[value]
         if self._places and id(value) in self._places and not _is_standard(value):
-            return (self._places[id(value)],)
+            return self._places[id(value)]
         return None
 
     def reducer_override(self, value: Any) -> Any:
@@ -143,12 +161,12 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, content: bytes, added: Sequence[str], met: Sequence[Any]) -> None:
+    def __init__(self, content: bytes, added: Sequence[str], named: Named) -> None:
         super().__init__(io.BytesIO(content))
-        self._added, self._met = added, met
+        self._added, self._named = added, named
 
     def persistent_load(self, key: Any) -> Any:
-        return self._added[key] if type(key) is int else self._met[key[0]]
+        return self._added[key] if type(key) is int else self._named.at(key)
 
     def find_class(self, module: str, name: str) -> Any:
         if module not in sys.modules and not _is_standard_package(module):
@@ -183,12 +201,16 @@ class Draft:
         body: Body,
         outline: Outline,
         added: Sequence[str],
-        places: Mapping[int, int],
+        named: Named,
         addresses: Set[int],
     ) -> None:
         """`added` are the names of the globals that Dynamo added."""
         self._program, self._added, self._addresses = program, added, addresses
-        self._parts = self._dump(head, None), self._dump(body, places), pickle.dumps(outline)
+        self._parts = (
+            self._dump(head, None),
+            self._dump(body, named.places()),
+            pickle.dumps(outline),
+        )
 
     def finish(self, graph: GraphCode | None, guards: list[str]) -> tuple[str, bytes]:
         """Its slot and its content. `guards` are those on sizes that Dynamo has not seen."""
@@ -198,7 +220,7 @@ class Draft:
         slot = long_digest([self._program.identity(), self._parts[0].hex(), built.hex()])
         return slot, pickle.dumps((self._program, self._added, built, *self._parts))
 
-    def _dump(self, value: Any, places: Mapping[int, int] | None) -> bytes:
+    def _dump(self, value: Any, places: Mapping[int, str] | None) -> bytes:
         pickler = _Pickler(self._added, places, self._addresses)
         try:
             pickler.dump(value)
@@ -217,16 +239,16 @@ class Packed:
         self._names = [installing.fresh_name(name) for name in added]
 
     def head(self) -> Head:
-        head: Head = self._read(self._head, [])
-        graph, guards = self._read(self._built, [])
+        head: Head = self._read(self._head, Named())
+        graph, guards = self._read(self._built, Named())
         head.conditions.guards.on_shapes.extend(guards)
         return head._replace(graph=graph)
 
-    def body(self, met: Sequence[Any]) -> Body:
-        return self._read(self._body, met)  # type: ignore[no-any-return]
+    def body(self, named: Named) -> Body:
+        return self._read(self._body, named)  # type: ignore[no-any-return]
 
     def outline(self) -> Outline:
         return pickle.loads(self._outline)  # type: ignore[no-any-return]
 
-    def _read(self, content: bytes, met: Sequence[Any]) -> Any:
-        return _Unpickler(content, self._names, met).load()
+    def _read(self, content: bytes, named: Named) -> Any:
+        return _Unpickler(content, self._names, named).load()
