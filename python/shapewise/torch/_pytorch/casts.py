@@ -11,11 +11,12 @@ import torch
 
 from .graph_uses import name_of, symbols_in, value_of, values_in
 
-# These read no element of their first tensor, and these none of any other.
+# Whose elements a call reads, where that is not every tensor's.
 _SKIPS_THE_FIRST = re.compile(r"\w+_like|new_\w+|fill|zero|copy|setitem")
 _READS_THE_FIRST = re.compile(r"to|\w+_as")
-# Inductor computes nothing ahead for these, and for these only what has no symbol.
+# Inductor computes nothing ahead for these.
 _UNKNOWN = re.compile(r"rand\w*|empty\w*|multinomial|argm(in|ax)")
+# Nor for these, unless their operands are constants.
 _ENDS = re.compile(r"eq|ne|[lg][te]|log(2|10|1p)?|exp|r?sqrt|sin|cos")
 _COMPUTES = re.compile(r"[ir]?(add|sub|mul|pow|neg|square|cumsum|sum|prod|lshift)\w*")
 

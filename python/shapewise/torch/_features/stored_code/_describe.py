@@ -164,7 +164,8 @@ class Describer:
         if type(value) is CodeType:
             self.codes += nested(value)
             self.number_inner_code(value)
-            yield from (code_digest(value), value.co_name)
+            # Its number tells it from an equal one, so `codes` is the same list in every process.
+            yield from (code_digest(value), value.co_name, self.number(value))
             return
         yield self.number(value)
         if type(value) is FunctionType:
