@@ -302,9 +302,8 @@ UNGUARDED = {
 
 
 @pytest.mark.needs_release("2.14")
-@pytest.mark.parametrize(
-    "name", [pytest.param(it, marks=[pytest.mark.slow] * (it != "unbacked")) for it in UNGUARDED]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", UNGUARDED)
 def test_a_symbol_that_lacks_guards_serves_only_where_stock_has_it(project, quick_inductor, name):
     project.write(
         "job.py",
@@ -332,6 +331,7 @@ def test_a_symbol_that_lacks_guards_serves_only_where_stock_has_it(project, quic
 
 
 @pytest.mark.parametrize("ask", [guard_or_false, statically_known_true])
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_a_bound_of_a_count_that_depends_on_data_is_not_lost(ask):
     def is_few(x):
         return x + 1, ask(x.nonzero().size(0) <= 8)
