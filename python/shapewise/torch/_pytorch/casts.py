@@ -29,6 +29,41 @@ class _Made(NamedTuple):
     is_a_range: bool = False
 
 
+class _Call(NamedTuple):
+    node: Any
+    name: str
+    # The symbols that it takes as elements.
+    values: list[Any]
+    # The tensors that it reads and that hold no data.
+    parts: list[tuple[Any, _Made]]
+    reads_no_data: bool
+
+    def result(self) -> _Made | None:
+        """`None` if Inductor does not compute it ahead."""
+        own = {*self.values}.union(*(it.symbols for _, it in self.parts))
+        is_a_range = self.name == "arange" or any(it.is_a_range for _, it in self.parts)
+        if _UNKNOWN.fullmatch(self.name) or (_ENDS.fullmatch(self.name) and (own or is_a_range)):
+            return None
+        if is_a_range and self.name == "getitem":
+            own.update(symbols_in(self.node.all_input_nodes))
+        computes = _COMPUTES.fullmatch(self.name) or any(it.is_computed for _, it in self.parts)
+        return _Made(frozenset(own), bool(computes and own), is_a_range)
+
+    def lost_as(self, dtype: torch.dtype, is_computed: bool) -> set[Any]:
+        uniform = [(it, made) for it, made in self.parts if made.symbols and not made.is_a_range]
+        symbols = {symbol for _, made in uniform for symbol in made.symbols}
+        if dtype.is_floating_point or dtype.is_complex:
+            values = [it for it in self.values if type(value_of(it)) is torch.SymInt]
+            factors = len(values) + sum(it != _Made() for _, it in self.parts)
+            overflows = self.reads_no_data and _multiplies(self.node, self.name, factors)
+            return symbols.union(values) if overflows else set()
+        dtypes = {it.dtype for it, _ in uniform}
+        if any(it.is_floating_point for it in dtypes):
+            return symbols
+        holds_it = dtypes == {dtype} or dtype is torch.int32
+        return set() if dtype is torch.int64 or (holds_it and not is_computed) else symbols
+
+
 class Casts:
     def __init__(self) -> None:
         # By storage, which views and the inputs of subgraphs share. Each is kept with its entry.
@@ -36,42 +71,23 @@ class Casts:
 
     def lost_in(self, node: Any) -> set[Any]:
         """The symbols whose cast a call may lose. It must get every call, in the graph's order."""
+        name = name_of(node) or ""
         # A subclass's override would get each look at a tensor.
         with torch._C.DisableTorchFunction():
-            return self._take(node)
-
-    def _take(self, node: Any) -> set[Any]:
-        name = name_of(node) or ""
-        if not (results := _tensors(node.args[0] if name == "setitem" else node)):
-            return set()
-        tensors = _read_by(node, name)
-        parts = [(it, made) for it in tensors if (made := self._of(it)) is not None]
-        values = [it for it in values_in(node) if type(value_of(it)) is torch.SymInt]
-        own = {*values_in(node)}.union(*(made.symbols for _, made in parts))
-        is_a_range = name == "arange" or any(made.is_a_range for _, made in parts)
-        is_computed = bool(_COMPUTES.fullmatch(name)) or any(it.is_computed for _, it in parts)
-        if _UNKNOWN.fullmatch(name) or (_ENDS.fullmatch(name) and (own or is_a_range)):
-            return set()
-        if is_a_range and name == "getitem":
-            own.update(symbols_in(node.all_input_nodes))
-        is_made = len(parts) == len(tensors)
-        for result in results:
-            if is_made:
-                self._add(result, _Made(frozenset(own), is_computed and bool(own), is_a_range))
-            elif self._of(result) == _Made():
-                # Data has been written into it.
-                del self._made[_storage_of(result)]
-        uniform = [(it, made) for it, made in parts if made.symbols and not made.is_a_range]
-        symbols = {symbol for _, made in uniform for symbol in made.symbols}
-        dtype = results[0].dtype
-        if dtype.is_floating_point or dtype.is_complex:
-            factors = len(values) + sum(it != _Made() for _, it in parts)
-            return symbols.union(values) if is_made and _multiplies(node, name, factors) else set()
-        dtypes = {it.dtype for it, _ in uniform}
-        if any(it.is_floating_point for it in dtypes):
-            return symbols
-        holds_it = dtypes == {dtype} or dtype is torch.int32
-        return set() if dtype is torch.int64 or (holds_it and not is_computed) else symbols
+            if not (results := _tensors(node.args[0] if name == "setitem" else node)):
+                return set()
+            tensors = _read_by(node, name)
+            parts = [(it, made) for it in tensors if (made := self._of(it)) is not None]
+            call = _Call(node, name, values_in(node), parts, len(parts) == len(tensors))
+            if (made := call.result()) is None:
+                return set()
+            for result in results:
+                if call.reads_no_data:
+                    self._add(result, made)
+                elif self._of(result) == _Made():
+                    # Data has been written into it.
+                    del self._made[_storage_of(result)]
+            return call.lost_as(results[0].dtype, made.is_computed)
 
     def _of(self, tensor: Any) -> _Made | None:
         if (found := self._made.get(_storage_of(tensor))) is None:

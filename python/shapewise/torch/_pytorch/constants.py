@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from . import effects
-from .modes import Modes
+from .modes import Modes, unseen
 
 _KNOWN_BY_TEXT = (int, float, complex, str, bytes, range, slice, torch.device)
 
@@ -84,20 +84,20 @@ class _Generators(NamedTuple):
 
     @classmethod
     def now(cls) -> "_Generators":
-        with _unseen():
+        with _without_modes():
             holders = [torch, *[torch.cuda] * torch.cuda.is_initialized()]
             return cls(random.getstate(), [it.get_rng_state().tolist() for it in holders])
 
     def restore(self) -> None:
         random.setstate(self.of_python)
-        with _unseen():
+        with _without_modes():
             for holder, numbers in zip((torch, torch.cuda), self.of_torch, strict=False):
                 holder.set_rng_state(torch.tensor(numbers, dtype=torch.uint8, device="cpu"))
 
 
 @contextlib.contextmanager
-def _unseen() -> Iterator[None]:
-    with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
+def _without_modes() -> Iterator[None]:
+    with unseen(), torch.utils._python_dispatch._disable_current_modes():
         yield
 
 

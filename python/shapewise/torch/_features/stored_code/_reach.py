@@ -6,15 +6,13 @@ process, as to a file or the environment, the description says so. So it does wh
 own code uses a part of PyTorch that is not listed.
 """
 
-import builtins
-import collections
 import contextvars
 import enum
 import logging
 import re
 import sys
 import types
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -27,17 +25,15 @@ from ..._pytorch import (
     aten,
     declarations,
     extensions,
-    layers,
-    replacements,
     state,
     subclasses,
     triton_kernels,
     untraced,
 )
-from . import _data, _outside, _parts
-from ._ambient import OF_LEVELS, Mentions
+from . import _data, _parts
+from ._ambient import Mentions
 from ._authors import KNOWN, PURE, Author, Trust, is_of_program, module_of
-from ._bytecode import code_digest, nested
+from ._functions import Functions
 from ._kinds import (
     CACHED,
     WRAPPERS,
@@ -58,12 +54,9 @@ from ._kinds import (
 from ._reasons import NotStorable
 
 _MOST_VALUES = 50_000
-_IMPURE_BUILTINS = {"open", "input", "eval", "exec", "__import__", "globals", "vars", "hash"}
 _ABOUT_A_CLASS = re.compile(
     r"_abc_impl|__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|classdictcell|dataclass_\w+)__"
 )
-_BY_COMPUTED_NAME = {"getattr", "hasattr", "dir", "__dict__", "__getattribute__", "getmembers"}
-_BY_COMPUTED_NAME |= {"attrgetter", "methodcaller"}
 
 
 class Reach(NamedTuple):
@@ -110,9 +103,10 @@ class _Walk:
         # Each object is kept, so that its address is not used again.
         self._seen: dict[int, tuple[int, Any]] = {}
         self._mentions = Mentions()
+        self._functions = Functions(self._trust, self._mentions)
         # The modules outside Python and PyTorch, each with the attributes that have been followed.
         self._modules: list[tuple[ModuleType, set[str]]] = []
-        self._has_uuid = self._has_getattr = False
+        self._has_uuid = False
         # What may be described only in part, as PyTorch's own objects are. The program can set
         # attributes on any of it.
         self._holders: list[Any] = [torch.Tensor]
@@ -157,7 +151,7 @@ class _Walk:
             for kind in self._unseen_subclasses():
                 is_done = False
                 self.visit(kind)
-        if self._has_getattr and any(is_of_program(it) for it, _ in self._modules):
+        if self._functions.compute_names and any(is_of_program(it) for it, _ in self._modules):
             self._trust.lacks("any attribute of a module")
         if self._mentions.programs & aten.HINTS:
             self._trust.leaves_out("the example of a dynamic size")
@@ -208,7 +202,7 @@ class _Walk:
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):
             self._holders += [value] if kind.__dictoffset__ else []
         if kind is FunctionType:
-            yield from self._function(value)
+            yield from self._functions.contents(value)
         elif issubclass(kind, ModuleType):
             yield from self._module(value)
         elif issubclass(kind, type):
@@ -281,91 +275,6 @@ class _Walk:
             if not any(it in self._sampled for it in state.overloads(operator)):
                 for key in declarations.unshown_kernels(operator):
                     self._trust.lacks(f"what the {key} kernel of {operator} does")
-
-    def _function(self, function: FunctionType) -> Iterator[Any]:
-        code, scope = function.__code__, function.__globals__
-        # A dataclass's methods are generated, in the module of the class.
-        path = scope.get("__file__") if code.co_filename == "<string>" else None
-        is_programs = layers.is_of_program(path or code.co_filename)
-        is_entered = is_programs or self._trust.enters(sys.modules.get(str(scope.get("__name__"))))
-        yield from (self._trust.name_of(function), function.__name__)
-        if str(scope.get("__name__")).startswith("torch.distributed"):
-            # It may have been imported under another name.
-            self._mentions.names.add(function.__name__)
-        yield None if is_programs else self._trust.version_of(scope.get("__name__"))
-        # Not every package says which version it is.
-        yield code_digest(code) if is_entered else None
-        free = dict(_parts.free_variables(function))
-        is_packages = is_entered or self._trust.author is Author.PACKAGE
-        others = Author.PACKAGE if is_packages else Author.RELEASE
-        with self._trust.within(Author.PROGRAM if is_programs else others):
-            if is_programs:
-                yield from self._taken(code, collections.ChainMap(free, scope))
-            if is_entered:
-                yield from self._globals(function, is_programs)
-            elif "registry" in vars(function):
-                # It comes from `functools.singledispatch`.
-                yield vars(function)["registry"]
-            for name, contents in free.items():
-                # PyTorch's wrappers hold its own tables and caches too.
-                if is_entered or callable(contents) or _parts.is_constant(contents):
-                    yield self._named(code, name, contents)
-
-    def _named(self, code: types.CodeType, name: str, value: Any) -> Any:
-        """The program's code has been searched for the parts that it takes of such a module."""
-        if self._trust.is_within_program and issubclass(type(value), ModuleType):
-            path = str(vars(value).get("__name__"))
-            if path.partition(".")[0] in ("torch", "numpy"):
-                return self._trust.version_of(path)
-        return _parts.as_read(code, name, value)
-
-    def _taken(self, code: types.CodeType, scope: Mapping[str, Any]) -> Iterator[Any]:
-        for path, value in (found for it in nested(code) for found in _outside.taken(it, scope)):
-            if path.partition(".")[0] not in ("torch", "numpy", *PURE):
-                continue
-            if path == "logging.getLogger" and OF_LEVELS & {*code.co_names}:
-                self._trust.leaves_out("the level of a logger")
-            elif value is None:
-                # It may be a part that is loaded on its first use.
-                self._trust.require_listed(path)
-            elif not untraced.is_of_the_compiler(path) and not _parts.is_native_method(value):
-                yield from (path, value)
-
-    def _globals(self, function: FunctionType, is_programs: bool) -> Iterator[Any]:
-        code, scope = function.__code__, function.__globals__
-        names = dict.fromkeys(name for it in nested(code) for name in it.co_names)
-        texts = [text for it in nested(code) for text in it.co_consts if type(text) is str]
-        self._mentions.names.update(names, texts)
-        if is_programs:
-            self._mentions.programs.update(names, filter(str.isidentifier, texts))
-            self._has_getattr |= not _BY_COMPUTED_NAME.isdisjoint(names)
-            # An object's own hash only finds it in tables.
-            used = names.keys() - scope.keys() - ({"hash"} if code.co_name == "__hash__" else set())
-            for name in sorted(_IMPURE_BUILTINS & used):
-                self._trust.lacks(f"{name}()")
-        elif "open" in names.keys() - scope.keys():
-            self._trust.leaves_out("open()")
-        for path, start in (use for it in nested(code) for use in _outside.uses(it, scope)):
-            if start:
-                self._mentions.starts.add(start.upper())
-            elif start is not None or _outside.is_reader(path):
-                self._trust.leaves_out(path)
-        for module in (name for it in nested(code) for name in _outside.imports_in(it, scope)):
-            if module.partition(".")[0] in ("torch", *PURE):
-                continue
-            if is_programs:
-                self._trust.lacks(f"the module {module}")
-            elif module.partition(".")[0] in sys.stdlib_module_names:
-                yield self._trust.version_of(module, is_whole=True)
-            else:
-                yield sys.modules.get(module)
-        for name in (it for it in names if it in scope):
-            yield from (name, self._named(code, name, scope[name]))
-        for name in (it for it in names if it not in scope and not it.startswith("_")):
-            # Programs put settings there for all their modules to see.
-            it = vars(builtins).get(name, len)
-            yield from (name, it) if not callable(it) or replacements.holds_program_code(it) else ()
-        yield from (function.__defaults__, function.__kwdefaults__, vars(function))
 
     def _module(self, module: ModuleType) -> Iterator[Any]:
         if not is_of_program(module):
