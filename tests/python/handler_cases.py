@@ -8,6 +8,8 @@ import copy
 import functools
 import os
 import sys
+from itertools import repeat
+from types import MappingProxyType
 from unittest import mock
 
 import torch
@@ -338,6 +340,16 @@ def break_inside_a_comprehension():
         return rest[: len([(it.item(), count) for it in x[:count]])]
 
     return gives(counted, X[1 : K + 1], X, K)
+
+
+def made_by_the_library(x):
+    return x[:K], MappingProxyType({}), repeat(K), range(K), iter([K])
+
+
+@case
+def results_that_the_library_makes():
+    cut, _, repeated, numbers, single = torch.compile(made_by_the_library)(X)
+    return {len(cut), next(repeated), len(numbers), next(single)} == {K}
 
 
 class Annotated(torch.autograd.Function):

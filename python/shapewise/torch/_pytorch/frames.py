@@ -9,7 +9,7 @@ import dis
 import functools
 import gc
 import re
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -133,6 +133,10 @@ class Traced:
         self.installed: set[str] = set(output.installed_globals)
         self.builtins_name: str = output.name_of_builtins_dict_key_in_fglobals
         self.imports = {k: v for k, v in output.import_sources.items() if k not in self.installed}
+        #: The globals that hold a module of Python's or one of its names, each with a source.
+        self.of_library: dict[str, Source] = {}
+        for name in (it for it in self.installed if it.startswith("___module_")):
+            self._take_from_library(name, output.global_scope[name])
         self.wrappers = Wrappers(
             IS_2_16 and bool(output.torch_function_mode_stack),
             output.torch_function_subclass_inlined,
@@ -157,6 +161,14 @@ class Traced:
             if check.kind == "SHAPE_ENV":
                 self.guards.on_shapes.extend(guard.code_list or ())
             self.guards.checks.setdefault(guard.originating_source, []).append(check)
+
+    def _take_from_library(self, name: str, value: Any) -> None:
+        """Before 2.16, Dynamo's bytecode gets `itertools`, `iter` and the like in this way."""
+        is_module = isinstance(value, ModuleType)
+        module = value.__name__ if is_module else value.__module__
+        origin = GlobalSource(alias := f"__import_{module}")
+        self.imports[alias] = module
+        self.of_library[name] = origin if is_module else AttributeSource(origin, value.__name__)
 
     def keep_shape_guards(self, translator: Any, *, of_sizes: bool = True) -> None:
         """For a trace that has ended before Dynamo wrote them out."""

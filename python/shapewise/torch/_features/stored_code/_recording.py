@@ -173,7 +173,9 @@ class Recording:
         _account_for_code(frame, codes, facts)
         others = traced.installed - {traced.builtins_name, *trace.resumes}
         held = {
-            name: _find(frame.globals[name], found, traced)
+            name: (traced.of_library[name], False)
+            if name in traced.of_library
+            else _find(frame.globals[name], found, traced)
             for name in sorted(others)
             if not name.startswith("__compiled_fn")
         }
