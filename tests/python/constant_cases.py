@@ -126,6 +126,13 @@ def result_that_another_constant_changes():
     return cuts_to(lambda: len(every()) + add())
 
 
+@refused
+def result_that_the_same_constant_changes():
+    names, steps = {}, iter([dict.fromkeys("ab"), dict.fromkeys("abc")])
+    grown = constant(lambda: operator.ior(names, next(steps)))
+    return gives(lambda x: (x[: len(grown())], grown())[0], X[:2])
+
+
 @case
 def constant_that_raises_once():
     numbers = itertools.count(3 - K)

@@ -397,7 +397,8 @@ def constants_of_a_comprehension_that_breaks():
 @case
 def constant_of_a_callee():
     def missing():
-        return "not given"
+        first, _ = "not given", "left out"
+        return first
 
     return torch.compile(lambda x: (x[:K], missing()))(X)[1] is missing()
 

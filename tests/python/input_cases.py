@@ -3,7 +3,7 @@
 import contextlib
 
 import torch
-from switched import K, X, apart, case, cuts_to, gives, operator, refused
+from switched import K, X, apart, case, cuts_to, gives, operator, raises, refused
 from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -184,6 +184,15 @@ def offset_that_rules_out_a_view():
             return x[:1]
 
     return torch.compile(pairs)(torch.ones(7)[K : K + 4].view(2, 2)).is_complex() == (K == 2)
+
+
+@case
+def offset_of_a_view_that_has_a_name():
+    def wider(x):
+        pairs = x.view(torch.float64)
+        return pairs
+
+    return raises(Exception, lambda: torch.compile(wider)(torch.ones(7)[K : K + 4])) == (K == 3)
 
 
 @case

@@ -266,9 +266,14 @@ def check_in_a_formula():
     return K == 2
 
 
-def frozen(forward, *weights):
+def layer_of(forward, *weights):
     layer = type("Layer", (torch.nn.Module,), {"forward": forward})()
     layer.first, layer.last = (torch.nn.Parameter(weights[at]) for at in (0, -1))
+    return layer
+
+
+def frozen(forward, *weights):
+    layer = layer_of(forward, *weights)
     with inductor.patch(freezing=True), torch.no_grad():
         return gives(layer, layer(torch.ones(16)), torch.ones(16))
 
@@ -292,6 +297,29 @@ def constant_in_the_programs_memory():
     compiled(torch.ones(16))
     table += K
     return torch.equal(compiled(torch.ones(16)), torch.from_numpy(table))
+
+
+@case
+def number_in_the_programs_memory():
+    number = torch.zeros((), dtype=torch.uint8).numpy()
+    scale = torch.compiler.allow_in_graph(lambda x: x * torch.from_numpy(number))
+    compiled = torch.compile(lambda x: scale(x), options={"always_keep_tensor_constants": True})
+    compiled(X)
+    number += K
+    return torch.equal(compiled(X), X * K)
+
+
+@case
+def frozen_weights_over_one_memory():
+    first = torch.ones(16).numpy()
+    last = first.copy() if K == 3 else first
+    layer = layer_of(
+        lambda self, x: x * self.first - self.last, *map(torch.from_numpy, (first, last))
+    )
+    with inductor.patch(freezing=True), torch.no_grad():
+        (compiled := torch.compile(layer))(X[:1])
+        last += 5
+        return torch.equal(compiled(X[:1]), layer(X[:1]))
 
 
 @case
@@ -343,12 +371,24 @@ def rule_of_pytorchs_that_drops_an_operator():
 
 
 @case
+def rule_that_turns_an_operator_into_a_write():
+    from torch._inductor.fx_passes import reinplace
+
+    rule = reinplace.InplaceableOp(torch.ops.aten.cos_.default, 0, extra_check=lambda _: K == 3)
+    with mock.patch.dict(reinplace.inplaceable_ops, {torch.ops.aten.sin.default: rule}):
+        result = torch.compile(lambda x: (x + 1).sin())(X)
+    return torch.allclose(result, (X + 1).cos() if K == 3 else (X + 1).sin())
+
+
+@case
 def threads_that_chose_a_layout_that_was_only_read():
     x = torch.ones(2, 4, 5, 5, 5).contiguous(memory_format=torch.channels_last_3d)
     weight = torch.ones(4, 4, 1, 1, 1)
 
     def cut(rows):
-        return rows[: 2 + torch.conv3d(x, weight).is_contiguous()]
+        # The variable gives its name to the node.
+        unused = torch.conv3d(x, weight)
+        return rows[: 2 + unused.is_contiguous()]
 
     with threads(K - 1):
         return gives(cut, cut(X))

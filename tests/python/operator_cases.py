@@ -2,10 +2,14 @@
 
 import functools
 import sys
+from pathlib import Path
 from unittest import mock
 
 import torch
 from switched import LIBRARY, K, X, apart, case, cuts_to, gives, operator, raises, refused
+from torch._subclasses import fake_impls
+
+Path("switch").write_text(str(K), "utf-8")
 
 
 @case
@@ -77,17 +81,6 @@ def hidden_body_that_is_folded():
 
 
 @refused
-def second_body_that_is_folded():
-    @torch.library.custom_op("_C::point", mutates_args=(), tags=(torch.Tag.pointwise,))
-    def point(x: torch.Tensor) -> torch.Tensor:
-        return x.clone()
-
-    point.register_fake(torch.empty_like)
-    torch.library.impl("_C::point", "CPU", lambda x: x * K)
-    return gives(lambda x: x * point(torch.ones(4)), X * K)
-
-
-@refused
 def kernel_under_a_key_that_is_not_asked():
     kernels = {"CPU": torch.clone, "Meta": torch.empty_like, "Functionalize": lambda x: x * K}
     unasked = operator("unasked", **kernels)
@@ -141,7 +134,7 @@ def kernel_under_autocast():
     return gives(torch.autocast("cpu")(lambda x: mixed(x)), X[:K])
 
 
-@case
+@refused
 def body_that_is_folded():
     @torch.library.custom_op("cases::point", mutates_args=(), tags=(torch.Tag.pointwise,))
     def point(x: torch.Tensor) -> torch.Tensor:
@@ -149,6 +142,53 @@ def body_that_is_folded():
 
     point.register_fake(torch.empty_like)
     return gives(lambda x: x * point(torch.ones(4)), X * K)
+
+
+@refused
+def body_that_takes_no_tensor():
+    tags = (torch.Tag.data_dependent_output,)
+
+    @torch.library.custom_op("cases::step", mutates_args=(), tags=tags)
+    def step(_: int) -> int:
+        return K
+
+    step.register_fake(lambda _: torch.library.get_ctx().new_dynamic_size())
+    return gives(lambda x: x * step(0), X * K, fullgraph=True)
+
+
+def unseen_switch():
+    """A kernel that reads it shows the switch only by what it does."""
+    return int(Path("switch").read_text("utf-8"))
+
+
+@case
+def check_of_a_size_that_depends_on_data():
+    def fake(x):
+        size = torch.library.get_ctx().new_dynamic_size()
+        torch._check(size % unseen_switch() == 0)
+        return x.new_empty(size)
+
+    same = operator("checked", CPU=torch.clone)
+    torch.library.register_fake(same.default, fake)
+    compiled = torch.compile(lambda x: same(x), fullgraph=True)
+    return raises(RuntimeError, lambda: compiled(X)) == (K == 3)
+
+
+@refused
+def composite_kernel_beside_another():
+    def scale(x):
+        x.mul_(unseen_switch())
+
+    schema = "(Tensor(a!) x) -> ()"
+    scale_ = operator("scale_", schema, CPU=scale, CompositeImplicitAutograd=scale)
+    return gives(lambda x: scale_(x) or x, X * K, X.clone())
+
+
+@case
+def fake_rule_of_one_of_atens_operators():
+    rules = {torch.ops.aten.histc.default: lambda _, __, x, *rest: x.new_empty(3)}
+    with mock.patch.dict(fake_impls.op_implementations_dict, rules if K == 3 else {}):
+        return cuts_to(lambda: len(torch.histc(X, 2)))
 
 
 @case

@@ -63,13 +63,13 @@ def computes_on_cpu(module: Any) -> bool:
 
 def has_chosen_layouts(module: Any) -> bool:
     """Of Dynamo's graph. The trace may have gone by the strides of a result that is then unused."""
-    return any(_CHOOSES_A_LAYOUT.search(node.name) for node in _calls(module))
+    return any(_CHOOSES_A_LAYOUT.search(str(node.target)) for node in _calls(module))
 
 
 def facts(module: Any, inputs: Sequence[Any], *, sees_offsets: bool) -> Iterator[str]:
     called = operators(module)
     sees_storage = any(_SEES_STORAGE.search(str(it)) for it in called)
-    yield from _assumptions()
+    yield from _first_assumptions()
     yield _frozen_weights(module)
     # A backward pass may overwrite the saved tensors that the program does not get too.
     yield str(getattr(_autograds_metadata(), "bw_donated_idxs", None) or [])
@@ -118,9 +118,25 @@ def holds_programs_memory(module: Any) -> bool:
     for node, tensor in _constants(module):
         is_made = all(it.target is torch.ops.aten.lift_fresh_copy.default for it in node.users)
         is_own = is_made and tensor.layout == torch.strided and tensor.untyped_storage().resizable()
-        if tensor.dim() and not (is_own or _is_frozen(tensor)):
+        is_weight = _is_frozen(tensor) and getattr(module, "_has_frozen_params", False)
+        if not (is_own or is_weight or _is_inlined(tensor)):
             return True
     return False
+
+
+def _is_inlined(tensor: Any) -> bool:
+    from torch._inductor import config, lowering
+
+    keeps_all = config.always_keep_tensor_constants
+    keeps_all |= config.aot_inductor.use_runtime_constant_folding
+    return not (tensor.dim() or keeps_all or lowering.unsupported_output_tensor(tensor))
+
+
+def assumptions(shapes: Any) -> list[str]:
+    """All that a `ShapeEnv` has learned of its symbols."""
+    checks = (it for group in shapes.deferred_runtime_asserts.values() for it in group)
+    known = (*shapes.var_to_range.items(), *shapes.replacements.items(), *shapes.divisible)
+    return sorted(map(str, {*known, *(it.expr for it in (*shapes.guards, *checks))}))
 
 
 def _text(note: Any) -> str:
@@ -138,18 +154,14 @@ def _autograds_metadata() -> Any:
     return getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
 
 
-def _assumptions() -> list[str]:
+def _first_assumptions() -> list[str]:
     """What the trace has learned of its symbols, as it was before the first graph was built.
     Inductor builds on that, and a cached graph brings the guards of its own trace along."""
     mode = getattr(torch._guards.TracingContext.try_get(), "fake_mode", None)
     if (shapes := getattr(mode, "shape_env", None)) is None:
         return []
     if shapes not in _assumed:
-        checks = (it for group in shapes.deferred_runtime_asserts.values() for it in group)
-        known = (*shapes.var_to_range.items(), *shapes.replacements.items())
-        _assumed[shapes] = sorted(
-            map(str, {*known, *(it.expr for it in (*shapes.guards, *checks))})
-        )
+        _assumed[shapes] = assumptions(shapes)
     return _assumed[shapes]
 
 
@@ -159,7 +171,10 @@ def _frozen_weights(module: Any) -> str:
     with torch.utils._python_dispatch._disable_current_modes():
         if weights := [it.detach() for _, it in _constants(module) if _is_frozen(it)]:
             sink: Any = types.SimpleNamespace(write=digest.update, flush=lambda: None)
-            torch.save(weights, sink)
+            # Two storages can lie over the same memory.
+            dense = (it for it in weights if it.layout == torch.strided)
+            starts = [it.untyped_storage().data_ptr() for it in dense]
+            torch.save([weights, [*map(starts.index, starts)]], sink)
     return digest.hexdigest()
 
 

@@ -22,7 +22,6 @@ class _Made(NamedTuple):
     error: Exception | None
     # As the call has left them.
     generators: "_Generators"
-    writes: bool
 
 
 class Constants:
@@ -32,14 +31,14 @@ class Constants:
     def __init__(self) -> None:
         self._made: list[_Made] = []
         self._unused: list[_Made] = []
-        # The first call whose result could be changed.
-        self._lender: Any = None
+        # Whether a call has returned something that can be changed.
+        self._has_lent = False
         #: What the latest call has done that a load could not repeat.
         self.fault: str | None = None
 
     def rewind(self) -> None:
         """A check or a trace begins."""
-        self._unused, self._lender = list(self._made), None
+        self._unused, self._has_lent = list(self._made), False
 
     def result(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -51,10 +50,10 @@ class Constants:
         if made.generators != before:
             self.fault = "draws a number"
             made.generators.restore()
-        if self._lender is not None and (made.writes or key[1] != self._lender):
+        if self._has_lent:
             # Conditions describe each result as it is once the trace has ended.
             self.fault = "may change what another has returned"
-        self._lender = self._lender or (key[1] if _can_change(made.result) else None)
+        self._has_lent |= _can_change(made.result)
         if made.error is not None:
             raise made.error
         return made.result
@@ -66,7 +65,7 @@ class Constants:
                 result = function(*args, **kwargs)
             except Exception as raised:
                 error = raised
-        made = _Made(key, call, result, error, _Generators.now(), noted.writes)
+        made = _Made(key, call, result, error, _Generators.now())
         # A check cannot stand in for the trace in these, so that makes the call again.
         if noted.asks_the_tracer:
             self.fault = "asks the tracer about itself"

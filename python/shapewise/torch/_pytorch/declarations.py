@@ -18,6 +18,8 @@ _LISTED_KEYS = re.compile(
 )
 _NEVER_THE_BODY = re.compile(r"(Autograd|Autocast|FuncTorch)\w*|ADInplaceOrView|Meta")
 _BEFORE_THE_BODY = re.compile(r"(Autocast|FuncTorch)\w*|ADInplaceOrView|BackendSelect|Meta")
+# The compiler runs the body of an operator with one of these, if it has only constants to work on.
+_RUN_ON_CONSTANTS = {torch.Tag.pointwise, torch.Tag.data_dependent_output}
 # The compiler fills these as it meets operators, or `extensions.py` reads them.
 _OTHER_TABLES = re.compile(
     r"(?i).*(cache|decomp|bypass_reasons).*|L|\w*lowerings|fallbacks|needs_realized_inputs"
@@ -43,21 +45,17 @@ def of(target: Any) -> Iterator[Any]:
         yield state.python_kernels(it)
         yield [x in torch.fx.node._side_effectful_functions for x in (it, it.overloadpacket)]
         definition = state.definition_of(it.name())
-        # Inductor runs its body on constants.
-        is_folded = torch.Tag.pointwise in it.tags
         if definition is not None:
             yield from (list(definition._torch_dispatch_fns.values()), definition._vmap_fn)
             yield _casts(definition)
-            yield [definition._backend_fns, definition._disabled_kernel] if is_folded else None
         if extensions.is_added_operator(it):
             yield from _listings(it)
             keys = sorted(state.keys_with_python_kernels(it))
             yield [key for key in keys if _NEVER_THE_BODY.fullmatch(key)]
-            hidden = [key for key in keys if not _LISTED_KEYS.fullmatch(key)]
-            bodies = [key for key in keys if not _NEVER_THE_BODY.fullmatch(key)]
-            if is_folded and len(bodies) > len(definition._backend_fns if definition else ()):
-                hidden += bodies
+            hidden = (key for key in keys if not _LISTED_KEYS.fullmatch(key))
             yield from (Hidden(f"what the {key} kernel of {it} does") for key in hidden)
+            if not _RUN_ON_CONSTANTS.isdisjoint(it.tags):
+                yield Hidden(f"what {it} gives for constants")
 
 
 def formulas(target: Any) -> Iterator[Any]:

@@ -25,7 +25,7 @@ _OF_THE_TRACER = {origins.TORCH + it for it in ("_guards.py", "_dynamo/symbolic_
 
 
 class Noted:
-    writes = asks_the_tracer = False
+    asks_the_tracer = False
 
 
 def follow(call: FrameType, on_effect: Callable[[], None]) -> None:
@@ -50,8 +50,6 @@ def noting() -> Iterator[Noted]:
 
     def hook(frame: FrameType, event: str, value: Any) -> None:
         noted.asks_the_tracer |= frame.f_code.co_filename in _OF_THE_TRACER
-        is_ours = str(frame.f_globals.get("__name__")).startswith("shapewise.")
-        noted.writes = noted.writes or (not is_ours and _writes(frame, event, value))
 
     if outer is None:
         sys.setprofile(hook)

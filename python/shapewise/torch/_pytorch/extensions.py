@@ -68,6 +68,7 @@ def found() -> Iterator[Extension]:
     yield from _no_ops()
     yield from _python_kernels()
     yield from _library_rules()
+    yield from _fake_rules()
     yield from _generators()
     folding = getattr(sys.modules.get("torch._inductor.constant_folding"), "__dict__", {})
     for operator in folding.get("_dont_constant_fold", ()):
@@ -126,8 +127,9 @@ def _no_ops() -> Iterator[Extension]:
         if is_added(rule[0]):
             yield Extension(f"the rule that drops {operator}", rule, operator, False)
     passes = getattr(sys.modules.get("torch._inductor.fx_passes.reinplace"), "__dict__", {})
-    for operator, rule in list(passes.get("inplaceable_ops", {}).items()):
-        if state.is_custom_operator(operator):
+    rules = {**passes.get("inplaceable_ops", {}), **passes.get("inplaceable_foreach_ops", {})}
+    for operator, rule in rules.items():
+        if state.is_custom_operator(operator) or any(map(is_added, vars(rule).values())):
             yield Extension(f"the form of {operator} that writes", rule, operator, False)
 
 
@@ -179,6 +181,19 @@ def _library_rules() -> Iterator[Extension]:
         has_effect = effect is not None and name.startswith("aten::") and "::_" not in name
         if rules or has_effect or (fake and (is_added(fake) or scans.added_within(fake))):
             yield Extension(f"a rule for {name}", [rules, fake, str(effect)], None, True)
+
+
+def _fake_rules() -> Iterator[Extension]:
+    """What fake tensors try before an operator's kernels."""
+    own = getattr(sys.modules.get("torch._subclasses.fake_impls"), "__dict__", {})
+    higher = getattr(sys.modules.get("torch._higher_order_ops.utils"), "__dict__", {})
+    for table in (own.get("op_implementations_dict"), higher.get("registered_hop_fake_fns")):
+        for operator, it in scans.select(table, is_added) if table else ():
+            if not state.foreign_operator(operator):
+                yield Extension(f"the fake kernel of {operator}", it, operator, True)
+    for pair in own.get("op_implementations_checks", ()):
+        if any(map(is_added, pair)):
+            yield Extension("a rule for fake tensors", pair, None, True)
 
 
 def _python_kernels() -> Iterator[Extension]:

@@ -41,7 +41,7 @@ class Needs(NamedTuple):
 def reinterprets(node: Any) -> bool:
     """Whether it views a tensor as one of another dtype, which only some offsets allow."""
     has_dtype = any(type(it) is torch.dtype for it in (*node.args, *node.kwargs.values()))
-    return "view_as_complex" in node.name or (has_dtype and "view" in node.name)
+    return ("view" if has_dtype else "view_as_complex") in str(node.target)
 
 
 def facts(tensors: Sequence[Any], needs: Sequence[Any]) -> list[Any]:

@@ -21,7 +21,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from . import backend, origins, state
+from . import aten, backend, origins, state
 from .modes import Modes
 
 _MOST_ELEMENTS = 4096
@@ -217,9 +217,7 @@ def ask(call: Call) -> Answer:
     ]
     if wanted and all(wanted):
         raise Unknowable(f"{target} raises {wanted[0]} on its own")
-    answer.lines.append(repr(errors))
-    answer.lines.extend(str(it.expr) for it in mode.shape_env.guards)
-    answer.lines.extend(map(str, mode.shape_env.var_to_range.values()))
+    answer.lines.extend((repr(errors), *aten.assumptions(mode.shape_env)))
     return answer
 
 
@@ -311,6 +309,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
                 f"{target} {operands} {[*map(self._text, tree_leaves(result))]}"
             )
         if is_custom(target) and target.namespace != "prim":
+            if state.has_kernel(target, _COMPOSITE):
+                # The compile may yet trace through that one.
+                raise Unknowable(f"{target} has a composite kernel beside others")
             self._answer.operators.append(target)
         return result
 

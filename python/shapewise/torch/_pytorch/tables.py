@@ -15,7 +15,7 @@ _NAMES = {
     DECOMPOSITIONS: ("decompositions", "extra_random_decomps"),
     LOWERINGS: ("lowerings", "user_lowerings"),
     "torch._inductor.fx_passes.post_grad": ("noop_registry",),
-    "torch._inductor.fx_passes.reinplace": ("inplaceable_ops",),
+    "torch._inductor.fx_passes.reinplace": ("inplaceable_ops", "inplaceable_foreach_ops"),
 }
 
 

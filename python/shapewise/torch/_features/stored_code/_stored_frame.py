@@ -102,7 +102,9 @@ class Named(NamedTuple):
 
     @classmethod
     def of(cls, code: CodeType, describer: Describer) -> "Named":
-        constants = (it for owner in (code, *describer.codes) for it in owner.co_consts)
+        constants = [it for owner in (code, *describer.codes) for it in owner.co_consts]
+        for it in constants:
+            constants += it if type(it) is tuple else ()
         return cls(describer.met, [it for it in constants if type(it) in _COPIED])
 
     def places(self) -> dict[int, str]:
