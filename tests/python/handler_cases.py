@@ -9,6 +9,7 @@ import functools
 import os
 import sys
 from itertools import repeat
+from operator import is_
 from types import MappingProxyType
 from unittest import mock
 
@@ -398,9 +399,10 @@ def constants_of_a_comprehension_that_breaks():
 def constant_of_a_callee():
     def missing():
         first, _ = "not given", "left out"
-        return first
+        for it in {"not there"}:
+            return "no value", first, it
 
-    return torch.compile(lambda x: (x[:K], missing()))(X)[1] is missing()
+    return all(map(is_, torch.compile(lambda x: (x[:K], *missing()))(X)[1:], missing()))
 
 
 @case

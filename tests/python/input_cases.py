@@ -102,6 +102,18 @@ def base_of_views_that_are_written():
     return gives(lambda a, b: (a.add_(1), b * 2)[1], (X < 2) * 2.0, whole[:4], whole[2:6])
 
 
+@case
+def base_that_is_an_input_or_only_shares_its_storage():
+    def write(a, b):
+        b.mul_(2)
+        return a * 3
+
+    whole = torch.ones(8, requires_grad=True) * 1
+    first = whole if K == 2 else (torch.ones(8, requires_grad=True) * 1)
+    first.data = whole.data
+    return raises(Exception, lambda: torch.compile(write)(first, whole[2:6])) == (K == 3)
+
+
 def operator_that_clears(name):
     def clear(x):
         x.zero_()

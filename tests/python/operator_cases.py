@@ -184,6 +184,39 @@ def composite_kernel_beside_another():
     return gives(lambda x: scale_(x) or x, X * K, X.clone())
 
 
+@refused
+def composite_kernel_beside_a_formula():
+    cut = operator("beside", CompositeImplicitAutograd=lambda x: x[:K], AutogradCPU=lambda x: x[:2])
+
+    def inferred(x):
+        with torch.inference_mode():
+            return cut(x)
+
+    return gives(inferred, X[:K])
+
+
+@refused
+def body_on_a_constant_that_a_kernel_is_given():
+    inner = operator("given", CPU=lambda it: it * K, Meta=torch.empty_like)
+    schema = "(Tensor x, Tensor it) -> Tensor"
+    outer = operator("giving", schema, CompositeImplicitAutograd=lambda x, it: x * inner(it).item())
+    return gives(lambda x: outer(x, torch.tensor(1)), X * K)
+
+
+@case
+def constant_beside_data():
+    schema = "(Tensor x, Tensor it) -> Tensor"
+    cut = operator("cut_by", schema, CompositeImplicitAutograd=lambda x, it: x[: it.item()])
+    return gives(lambda x: cut(x, torch.tensor(K)), X[:K])
+
+
+@case
+def fast_rule_of_one_of_atens_operators():
+    rules = {torch.ops.aten.histc.default: lambda _, x, *rest: x.new_empty(3)} if K == 3 else {}
+    with mock.patch.dict(fake_impls.get_fast_op_impls(), rules):
+        return gives(lambda x: x[: len(torch.histc(x, 2))], X[:K], dynamic=True)
+
+
 @case
 def fake_rule_of_one_of_atens_operators():
     rules = {torch.ops.aten.histc.default: lambda _, __, x, *rest: x.new_empty(3)}

@@ -24,6 +24,7 @@ _RULES = {
     DECOMPOSITIONS: {"decompositions": "decomposition", "extra_random_decomps": "decomposition"},
     LOWERINGS: {"lowerings": "lowering", "user_lowerings": "lowering"},
 }
+_OF_FAKES = ("torch._subclasses.fake_", "torch._higher_order_ops.utils")
 _SHIPPED_SPACES = re.compile(
     r"aten|(rng)?prims|_?quantized(_decomposed)?|sparse|mkl|mkldnn|onednn|fsdp|symm_mem"
     r"|_(c10d|dtensor|inductor|native|test|torch)\w*"
@@ -124,7 +125,7 @@ def _no_ops() -> Iterator[Extension]:
     """The operators whose calls Inductor drops, or turns into writes."""
     passes = getattr(sys.modules.get("torch._inductor.fx_passes.post_grad"), "__dict__", {})
     for operator, rule in list(passes.get("noop_registry", {}).items()):
-        if is_added(rule[0]):
+        if any(map(is_added, rule)):
             yield Extension(f"the rule that drops {operator}", rule, operator, False)
     passes = getattr(sys.modules.get("torch._inductor.fx_passes.reinplace"), "__dict__", {})
     rules = {**passes.get("inplaceable_ops", {}), **passes.get("inplaceable_foreach_ops", {})}
@@ -185,15 +186,17 @@ def _library_rules() -> Iterator[Extension]:
 
 def _fake_rules() -> Iterator[Extension]:
     """What fake tensors try before an operator's kernels."""
-    own = getattr(sys.modules.get("torch._subclasses.fake_impls"), "__dict__", {})
-    higher = getattr(sys.modules.get("torch._higher_order_ops.utils"), "__dict__", {})
-    for table in (own.get("op_implementations_dict"), higher.get("registered_hop_fake_fns")):
-        for operator, it in scans.select(table, is_added) if table else ():
-            if not state.foreign_operator(operator):
-                yield Extension(f"the fake kernel of {operator}", it, operator, True)
-    for pair in own.get("op_implementations_checks", ()):
-        if any(map(is_added, pair)):
-            yield Extension("a rule for fake tensors", pair, None, True)
+    for title, module in scans.modules(_OF_FAKES):
+        for name, table in scans.select(vars(module), lambda it: type(it) in (dict, list)):
+            for key, it in list(table.items() if type(table) is dict else enumerate(table)):
+                rules = it if type(it) is tuple else [it]
+                is_rule = not name.startswith("__") and any(map(_is_added_function, rules))
+                if is_rule and not (state.is_operator(key) and state.foreign_operator(key)):
+                    yield Extension(f"an entry of {title}.{name}", [key, it], None, True)
+
+
+def _is_added_function(value: Any) -> bool:
+    return callable(value) and replacements.is_outsider("", value)
 
 
 def _python_kernels() -> Iterator[Extension]:

@@ -65,10 +65,14 @@ def facts(tensors: Sequence[Any], needs: Sequence[Any]) -> list[Any]:
         if is_under_ddp and tensor.requires_grad and isinstance(tensor, torch.nn.Parameter):
             # Its optimizer cuts the graph by these.
             own += [storage.nbytes(), bool(vars(tensor).get("_ddp_ignored"))]
-        own.append(first := firsts.setdefault(storage._cdata, position))
+        own.append(firsts.setdefault(storage._cdata, position))
         if sees_offsets:
             # AOTAutograd may write through `as_strided`.
-            own += [offset, first != position and base is tensors[first]._base]
+            own.append(offset)
+        if users[storage._cdata] > 1:
+            # It differentiates through a base that inputs share, or that is one of them.
+            root = tensor if base is None else base
+            own.append(places.setdefault(id(root), (len(places), root))[0])
         # It makes one input of those that share storage, and then each of them of that one.
         if sees_storage or users[storage._cdata] > 1:
             own += [offset, storage.nbytes(), base is not None and _layout(base)]

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from . import aten, backend, origins, state
@@ -63,10 +63,15 @@ class Layout(NamedTuple):
     sizes: Sequence[Any]
     strides: Sequence[Any]
     requires_grad: bool
+    # The elements of a small constant, which a fake tensor keeps.
+    elements: Any
 
     @classmethod
     def of(cls, tensor: Any) -> "Layout":
-        return cls(tensor.shape, tensor.stride(), tensor.requires_grad)
+        constant = vars(tensor).get("constant")
+        with _disable_current_modes():
+            elements = None if constant is None else constant.tolist()
+        return cls(tensor.shape, tensor.stride(), tensor.requires_grad, elements)
 
 
 class _Number(NamedTuple):
@@ -79,6 +84,7 @@ class _Tensor(NamedTuple):
     dtype: Any
     device: Any
     requires_grad: bool
+    elements: Any
     # The same for a tensor that is passed twice.
     place: int
 
@@ -152,7 +158,9 @@ def _arguments(node: Any, given: Mapping[int, Layout]) -> bytes:
         layout = given.get(id(value)) or Layout.of(value)
         sizes, strides = ([*map(number, it)] for it in (layout.sizes, layout.strides))
         place = places.setdefault(id(value), len(places))
-        return _Tensor(sizes, strides, value.dtype, value.device, layout.requires_grad, place)
+        return _Tensor(
+            sizes, strides, value.dtype, value.device, layout.requires_grad, layout.elements, place
+        )
 
     def plain(value: Any) -> Any:
         if isinstance(value, torch.fx.Node):
@@ -170,9 +178,11 @@ def _arguments(node: Any, given: Mapping[int, Layout]) -> bytes:
 
 def ask(call: Call) -> Answer:
     """What the call and its backward pass come down to, and what that assumes of the sizes."""
-    target, answer = operator.attrgetter(call.name)(torch.ops), Answer([], [], {}, [])
+    target = operator.attrgetter(call.name)(torch.ops)
+    # A composite one is taken apart before any mode sees it.
+    answer = Answer([], [target], {}, [])
     if call.arguments is None:
-        return Answer([str(state.has_kernel(target, it)) for it in _FOR_FAKES], [target], {}, [])
+        return answer._replace(lines=[str(state.has_kernel(target, it)) for it in _FOR_FAKES])
     args, kwargs, hints, needs_grad = pickle.loads(call.arguments)
     with contextlib.ExitStack() as stack:
         mode = stack.enter_context(backend.compiling_variant())
@@ -255,8 +265,13 @@ def _is_kernel(frame: FrameType) -> bool:
     return any(isinstance(it, torch.Tensor) for it in tree_leaves([*frame.f_locals.values()]))
 
 
-def _tensor(sizes: Any, strides: Any, dtype: Any, device: Any, requires_grad: bool) -> Any:
-    tensor = torch.empty_strided(sizes, strides, dtype=dtype, device=device)
+def _tensor(
+    sizes: Any, strides: Any, dtype: Any, device: Any, requires_grad: bool, elements: Any
+) -> Any:
+    if elements is None or 0 in sizes:
+        tensor = torch.empty_strided(sizes, strides, dtype=dtype, device=device)
+    else:
+        tensor = torch.tensor(elements, dtype=dtype, device=device)
     if not (requires_grad and (dtype.is_floating_point or dtype.is_complex)):
         return tensor
     # Only what is no leaf may be written to.
@@ -302,17 +317,16 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._places: dict[int, tuple[int, Any]] = {}
 
     def __torch_dispatch__(self, target: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if is_custom(target) and target.namespace != "prim":
+            if runs_its_body(args, kwargs):
+                raise Unknowable(f"an operator's kernel or formula runs {target} on constants")
+            self._answer.operators.append(target)
         result = target(*args, **(kwargs or {}))
         if target.namespace != "prim":
             operands = [*map(self._text, tree_leaves((args, kwargs))), *(kwargs or ())]
             self._answer.lines.append(
                 f"{target} {operands} {[*map(self._text, tree_leaves(result))]}"
             )
-        if is_custom(target) and target.namespace != "prim":
-            if state.has_kernel(target, _COMPOSITE):
-                # The compile may yet trace through that one.
-                raise Unknowable(f"{target} has a composite kernel beside others")
-            self._answer.operators.append(target)
         return result
 
     def _text(self, value: Any) -> str:
@@ -324,5 +338,5 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             return f"{text} {value.storage_offset()}"
         if value.numel() > _MOST_ELEMENTS:
             raise Unknowable("an operator's gradient or decomposition holds a large tensor")
-        with torch.utils._python_dispatch._disable_current_modes():
+        with _disable_current_modes():
             return f"{text} {value.tolist()}"

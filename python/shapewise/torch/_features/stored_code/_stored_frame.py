@@ -104,7 +104,8 @@ class Named(NamedTuple):
     def of(cls, code: CodeType, describer: Describer) -> "Named":
         constants = [it for owner in (code, *describer.codes) for it in owner.co_consts]
         for it in constants:
-            constants += it if type(it) is tuple else ()
+            if type(it) in (tuple, frozenset):
+                constants += it if type(it) is tuple else sorted(it, key=repr)
         return cls(describer.met, [it for it in constants if type(it) in _COPIED])
 
     def places(self) -> dict[int, str]:
