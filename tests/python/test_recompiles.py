@@ -50,7 +50,7 @@ def test_why_names_the_cause_within_two_runs(project, name):
     assert missing == []
 
 
-@pytest.mark.parametrize("name", each("layers_one_by_one"))
+@pytest.mark.parametrize("name", each("layer_index_attribute"))
 def test_the_second_run_reaches_the_floor_with_eagers_result(project, name):
     floor = PROGRAMS[name][0]
     (cold, _), (warm, record) = run(project, name), run(project, name)

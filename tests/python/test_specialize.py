@@ -22,31 +22,40 @@ def graphs(project):
     return {graph["function"].split(".")[1]: graph for graph in plan["graphs"]}
 
 
-def test_results_match_eager(project):
-    variants = {
-        "mutation": 1,
-        "odd_strides": 2,
-        "aliases_in_one_call": 1,
-        "mutated_aliases": 0,
-        "numbers": 1,
-        "graph_breaks": 2,
-        "autocast": 1,
-        "checkpointing": 1,
-        "threads": 2,
-        "inference_mode": 1,
-        "subgraphs": 1,
-        "sizes_from_data": 1,
-        "random_numbers": 1,
-    }
+@pytest.mark.parametrize(
+    "variants",
+    [
+        pytest.param(
+            {"mutation": 1, "mutated_aliases": 0, "graph_breaks": 2, "checkpointing": 1}, id="some"
+        ),
+        pytest.param(
+            {
+                "odd_strides": 2,
+                "aliases_in_one_call": 1,
+                "numbers": 1,
+                "autocast": 1,
+                "threads": 2,
+                "inference_mode": 1,
+                "subgraphs": 1,
+                "sizes_from_data": 1,
+                "random_numbers": 1,
+            },
+            id="the rest",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_results_match_eager(project, variants):
     # Older releases cannot compile this variant, and the generic graph stays in use.
     if int(version("torch").split(".")[1]) < 16:
-        del variants["subgraphs"]
+        variants = {name: count for name, count in variants.items() if name != "subgraphs"}
     seen = result(project.stock(CASES, *variants, SHAPEWISE_HOT_AFTER=4))
 
     assert {name: counts["variants"] for name, counts in seen.items()} == variants
     assert {name: counts["verdicts"] for name, counts in seen.items()} == variants
-    [refusal] = [line for counts in seen.values() for line in counts["refusals"]]
-    assert "may write to inputs that share storage" in refusal
+    refusals = [line for counts in seen.values() for line in counts["refusals"]]
+    assert len(refusals) == ("mutated_aliases" in variants)
+    assert all("may write to inputs that share storage" in it for it in refusals)
 
 
 @pytest.mark.slow
