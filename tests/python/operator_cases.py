@@ -174,7 +174,7 @@ def check_of_a_size_that_depends_on_data():
     return raises(RuntimeError, lambda: compiled(X)) == (K == 3)
 
 
-@refused
+@case
 def composite_kernel_beside_another():
     def scale(x):
         x.mul_(unseen_switch())
@@ -184,23 +184,24 @@ def composite_kernel_beside_another():
     return gives(lambda x: scale_(x) or x, X * K, X.clone())
 
 
-@refused
+@case
 def composite_kernel_beside_a_formula():
     cut = operator("beside", CompositeImplicitAutograd=lambda x: x[:K], AutogradCPU=lambda x: x[:2])
+    outer = operator("around", CompositeImplicitAutograd=lambda x: cut(x))
 
     def inferred(x):
         with torch.inference_mode():
-            return cut(x)
+            return outer(x)
 
     return gives(inferred, X[:K])
 
 
 @refused
 def body_on_a_constant_that_a_kernel_is_given():
-    inner = operator("given", CPU=lambda it: it * K, Meta=torch.empty_like)
+    inner = operator("given", CPU=lambda it: it.sum() + K, Meta=lambda it: it.new_empty(()))
     schema = "(Tensor x, Tensor it) -> Tensor"
     outer = operator("giving", schema, CompositeImplicitAutograd=lambda x, it: x * inner(it).item())
-    return gives(lambda x: outer(x, torch.tensor(1)), X * K)
+    return gives(lambda x: outer(x, torch.tensor([])), X * K, fullgraph=True)
 
 
 @case

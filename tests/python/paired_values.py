@@ -20,6 +20,7 @@ MODULES = """
 PAIRS = """
 -0.0 if k else 0.0
 float("-nan") if k else float("nan")
+complex(float("-nan" if k else "nan"), 0)
 complex(0, -0.0) if k else 0j
 (0.0, -0.0)[k : k + 1]
 [(1, True)[k]]

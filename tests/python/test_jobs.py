@@ -90,6 +90,28 @@ def test_a_change_that_no_guard_sees_is_a_miss(project, names):
     assert traced(3) == names - {LATE, "operator_that_a_pass_registers"}
 
 
+COMPOSITES = """
+import json, torch
+from torch._dynamo.utils import counters
+
+library = torch.library.Library("own", "DEF")
+for name in ("inner", "outer"):
+    library.define(name + "(Tensor x) -> Tensor")
+library.impl("inner", lambda x: x[1:], "CompositeImplicitAutograd")
+library.impl("inner", lambda x: x[1:], "CUDA")
+library.impl("outer", lambda x: torch.ops.own.inner(x), "CompositeImplicitAutograd")
+size = len(torch.compile(lambda x: torch.ops.own.outer(x))(torch.ones(4)))
+print(json.dumps([size, counters["stats"]["unique_graphs"]]))
+"""
+
+
+@pytest.mark.slow
+def test_composite_operators_load_although_inductor_lists_them_as_it_is_imported(project):
+    project.write("job.py", COMPOSITES)
+    runs = [result(project.run("job.py", flags=["--reuse-code"])) for _ in range(2)]
+    assert runs == [[3, 1], [3, 0]]
+
+
 def restart(project, tmp_path, command, **variables):
     """Runs a job, and then again on a host with nothing but the store."""
     for host in ({}, {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "new", "CXX": tmp_path / "absent"}):

@@ -18,8 +18,6 @@ _LISTED_KEYS = re.compile(
 )
 _NEVER_THE_BODY = re.compile(r"(Autograd|Autocast|FuncTorch)\w*|ADInplaceOrView|Meta")
 _BEFORE_THE_BODY = re.compile(r"(Autocast|FuncTorch)\w*|ADInplaceOrView|BackendSelect|Meta")
-_COMPOSITE = "CompositeImplicitAutograd"
-_OTHER_KERNEL = re.compile(rf"(?m)^(?!debug|{_COMPOSITE}|Autocast|FuncTorch).*: registered at")
 # The compiler runs the body of an operator with one of these, if it has only constants to work on.
 _RUN_ON_CONSTANTS = {torch.Tag.pointwise, torch.Tag.data_dependent_output}
 # The compiler fills these as it meets operators, or `extensions.py` reads them.
@@ -56,9 +54,6 @@ def of(target: Any) -> Iterator[Any]:
             yield [key for key in keys if _NEVER_THE_BODY.fullmatch(key)]
             hidden = (key for key in keys if not _LISTED_KEYS.fullmatch(key))
             yield from (Hidden(f"what the {key} kernel of {it} does") for key in hidden)
-            if _COMPOSITE in keys and _OTHER_KERNEL.search(torch._C._dispatch_dump(it.name())):
-                # Which of them the compiler traces goes by the mode and by the schema.
-                yield Hidden(f"what the composite kernel of {it} does beside its others")
             if not _RUN_ON_CONSTANTS.isdisjoint(it.tags):
                 yield Hidden(f"what {it} gives for constants")
 

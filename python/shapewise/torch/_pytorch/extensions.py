@@ -25,6 +25,7 @@ _RULES = {
     LOWERINGS: {"lowerings": "lowering", "user_lowerings": "lowering"},
 }
 _OF_FAKES = ("torch._subclasses.fake_", "torch._higher_order_ops.utils")
+_CALLS_A_COMPOSITE = "_special_op_to_decompose_cia"
 _SHIPPED_SPACES = re.compile(
     r"aten|(rng)?prims|_?quantized(_decomposed)?|sparse|mkl|mkldnn|onednn|fsdp|symm_mem"
     r"|_(c10d|dtensor|inductor|native|test|torch)\w*"
@@ -92,7 +93,9 @@ def _is_added_decomposition(operator: Any, function: Any) -> bool:
 
 
 def _is_added_rule(operator: Any, function: Any) -> bool:
-    is_for_added = is_added_operator(operator) and not falls_back(function)
+    # As it is imported, Inductor adds a call of each composite kernel that there is.
+    calls_kernel = type(function) is functools.partial and _CALLS_A_COMPOSITE in str(function.func)
+    is_for_added = is_added_operator(operator) and not (falls_back(function) or calls_kernel)
     return is_for_added or is_added(function) or bool(scans.added_within(function))
 
 

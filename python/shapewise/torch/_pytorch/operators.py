@@ -114,12 +114,15 @@ def calls_in(
     is_trained = any(_differentiable(backend.example(it)) for it in nodes if it.op != "placeholder")
     is_trained |= any(it.requires_grad for tensors in given.values() for it in tensors.values())
     has_loop = any(_LOOP.search(str(it.target)) for it in nodes if it.op == "call_function")
+    # The tracer only turns gradients off for this, where AOTAutograd enters the mode.
+    infers = any("_enter_inference_mode" in str(it.target) for it in nodes)
     for node in (it for it in nodes if str(it.target).startswith("prims.")):
         if _differentiable(backend.example(node)):
             raise Unknowable(f"the gradient formula of {node.target} may be the program's")
     calls: dict[Call, None] = {}
     for node in (it for it in nodes if is_custom(it.target)):
-        modes = [it._replace(is_inference=False) for it in seen.get(node.target, [Modes.now()])]
+        modes = [*seen.get(node.target, [Modes.now()])]
+        modes += [it._replace(is_inference=infers) for it in modes]
         samples = [tensors := given.get(node, {})]
         if is_trained and node.graph is not nodes[0].graph:
             # A subgraph may be traced with no gradients, and differentiated later.
@@ -268,10 +271,10 @@ def _is_kernel(frame: FrameType) -> bool:
 def _tensor(
     sizes: Any, strides: Any, dtype: Any, device: Any, requires_grad: bool, elements: Any
 ) -> Any:
-    if elements is None or 0 in sizes:
+    if elements is None:
         tensor = torch.empty_strided(sizes, strides, dtype=dtype, device=device)
     else:
-        tensor = torch.tensor(elements, dtype=dtype, device=device)
+        tensor = torch.tensor(elements, dtype=dtype, device=device).as_strided(sizes, strides)
     if not (requires_grad and (dtype.is_floating_point or dtype.is_complex)):
         return tensor
     # Only what is no leaf may be written to.
@@ -321,13 +324,19 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             if runs_its_body(args, kwargs):
                 raise Unknowable(f"an operator's kernel or formula runs {target} on constants")
             self._answer.operators.append(target)
+            if state.has_kernel(target, _COMPOSITE):
+                # The compile may trace through that one too, as it does if the operator writes.
+                with self, contextlib.suppress(RuntimeError):
+                    parts = target.decompose(*args, **(kwargs or {}))
+                    self._answer.lines.append(self._texts(parts))
         result = target(*args, **(kwargs or {}))
         if target.namespace != "prim":
-            operands = [*map(self._text, tree_leaves((args, kwargs))), *(kwargs or ())]
-            self._answer.lines.append(
-                f"{target} {operands} {[*map(self._text, tree_leaves(result))]}"
-            )
+            operands = self._texts((args, kwargs, [*(kwargs or ())]))
+            self._answer.lines.append(f"{target} {operands} {self._texts(result)}")
         return result
+
+    def _texts(self, values: Any) -> str:
+        return str([*map(self._text, tree_leaves(values))])
 
     def _text(self, value: Any) -> str:
         if not isinstance(value, torch.Tensor):

@@ -54,6 +54,8 @@ def text_of(plain: Any) -> str:
     """`repr` refuses a long integer, and leaves out the sign of a NaN."""
     if type(plain) is float and math.isnan(plain):
         return f"nan {math.copysign(1, plain)}"
+    if type(plain) is complex:
+        return f"complex({text_of(plain.real)}, {text_of(plain.imag)})"
     return hex(plain) if type(plain) is int else repr(plain)
 
 

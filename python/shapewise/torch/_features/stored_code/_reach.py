@@ -68,7 +68,9 @@ class Reach(NamedTuple):
         """The digest, if it covers all that `subject` can read."""
         if self.unknown:
             reason = f"{subject} can read {self.unknown}, which no key covers"
-            raise NotStorable(reason, Cure.ReadOnce)
+            # A phrase that starts so is about a kernel, and not about a value.
+            is_value = not self.unknown.startswith("what ")
+            raise NotStorable(reason, Cure.ReadOnce if is_value else Cure.Unknown)
         return self.digest
 
 
