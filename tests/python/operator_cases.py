@@ -174,7 +174,7 @@ def check_of_a_size_that_depends_on_data():
     return raises(RuntimeError, lambda: compiled(X)) == (K == 3)
 
 
-@case
+@refused
 def composite_kernel_beside_another():
     def scale(x):
         x.mul_(unseen_switch())
@@ -202,6 +202,18 @@ def body_on_a_constant_that_a_kernel_is_given():
     schema = "(Tensor x, Tensor it) -> Tensor"
     outer = operator("giving", schema, CompositeImplicitAutograd=lambda x, it: x * inner(it).item())
     return gives(lambda x: outer(x, torch.tensor([])), X * K, fullgraph=True)
+
+
+@refused
+def decomposition_that_calls_another_composite():
+    from torch._export.utils import _get_decomp_for_cia
+    from torch._inductor.decomposition import select_decomp_table
+
+    lender = operator("lender", CompositeImplicitAutograd=lambda x: x[:K].clone())
+    borrower = operator("borrower", CPU=torch.clone, Meta=lambda x: x.new_empty(K))
+    rules = {borrower.default: _get_decomp_for_cia(lender.default)}
+    with mock.patch.dict(select_decomp_table(), rules):
+        return gives(lambda x: borrower(x), X[:K])
 
 
 @case

@@ -25,7 +25,6 @@ _RULES = {
     LOWERINGS: {"lowerings": "lowering", "user_lowerings": "lowering"},
 }
 _OF_FAKES = ("torch._subclasses.fake_", "torch._higher_order_ops.utils")
-_CALLS_A_COMPOSITE = "_special_op_to_decompose_cia"
 _SHIPPED_SPACES = re.compile(
     r"aten|(rng)?prims|_?quantized(_decomposed)?|sparse|mkl|mkldnn|onednn|fsdp|symm_mem"
     r"|_(c10d|dtensor|inductor|native|test|torch)\w*"
@@ -93,10 +92,15 @@ def _is_added_decomposition(operator: Any, function: Any) -> bool:
 
 
 def _is_added_rule(operator: Any, function: Any) -> bool:
-    # As it is imported, Inductor adds a call of each composite kernel that there is.
-    calls_kernel = type(function) is functools.partial and _CALLS_A_COMPOSITE in str(function.func)
-    is_for_added = is_added_operator(operator) and not (falls_back(function) or calls_kernel)
+    is_default = falls_back(function) or _calls_own_kernel(operator, function)
+    is_for_added = is_added_operator(operator) and not is_default
     return is_for_added or is_added(function) or bool(scans.added_within(function))
+
+
+def _calls_own_kernel(operator: Any, function: Any) -> bool:
+    """As it is imported, Inductor adds such a decomposition for each composite operator."""
+    is_bound = type(function) is functools.partial and function.keywords.get("kernel") is operator
+    return is_bound and getattr(function.func, "__name__", "") == "_special_op_to_decompose_cia"
 
 
 def is_added_operator(operator: Any) -> bool:

@@ -225,9 +225,8 @@ def ask(call: Call) -> Answer:
                     arguments = made(args), made(kwargs)
                 with _Recorder(answer), _noting(answer):
                     errors.append(_run(target, *arguments, answer.lines))
-    wanted = [
-        it for it, modes in zip(errors, call.modes, strict=True) if modes.has_grad >= needs_grad
-    ]
+    trains = (it.has_grad and not it.is_inference for it in call.modes)
+    wanted = [error for error, it in zip(errors, trains, strict=True) if it >= needs_grad]
     if wanted and all(wanted):
         raise Unknowable(f"{target} raises {wanted[0]} on its own")
     answer.lines.extend((repr(errors), *aten.assumptions(mode.shape_env)))
@@ -281,6 +280,10 @@ def _tensor(
     return tensor.requires_grad_().clone()
 
 
+def _key_of(tensor: Any) -> str:
+    return str(torch._C._dispatch_key_for_device(tensor.device.type))
+
+
 def _differentiable(values: Any) -> list[Any]:
     return [it for it in tree_leaves(values) if getattr(it, "requires_grad", False)]
 
@@ -321,19 +324,26 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, target: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if is_custom(target) and target.namespace != "prim":
-            if runs_its_body(args, kwargs):
-                raise Unknowable(f"an operator's kernel or formula runs {target} on constants")
-            self._answer.operators.append(target)
-            if state.has_kernel(target, _COMPOSITE):
-                # The compile may trace through that one too, as it does if the operator writes.
-                with self, contextlib.suppress(RuntimeError):
-                    parts = target.decompose(*args, **(kwargs or {}))
-                    self._answer.lines.append(self._texts(parts))
+            self._take_custom(target, args, kwargs or {})
         result = target(*args, **(kwargs or {}))
         if target.namespace != "prim":
             operands = self._texts((args, kwargs, [*(kwargs or ())]))
             self._answer.lines.append(f"{target} {operands} {self._texts(result)}")
         return result
+
+    def _take_custom(self, target: Any, args: Any, kwargs: Any) -> None:
+        if runs_its_body(args, kwargs):
+            raise Unknowable(f"an operator's kernel or formula runs {target} on constants")
+        self._answer.operators.append(target)
+        if not state.has_kernel(target, _COMPOSITE):
+            return
+        tensors = filter(torch.is_tensor, tree_leaves((args, kwargs)))
+        has_body = any(state.has_kernel(target, _key_of(it)) for it in tensors)
+        if has_body or not torch.is_inference_mode_enabled():
+            # Which one is compiled goes by the schema, and by when Inductor was imported.
+            raise Unknowable(f"{target} has a composite kernel beside one for the device")
+        with self:
+            self._answer.lines.append(self._texts(target.decompose(*args, **kwargs)))
 
     def _texts(self, values: Any) -> str:
         return str([*map(self._text, tree_leaves(values))])

@@ -62,6 +62,8 @@ def text_of(plain: Any) -> str:
 def text_of_atom(value: Any) -> str:
     """Of one of `ATOMS`, whatever its subclass would show."""
     plain = next(it for it in type(value).__mro__ if it.__module__ == "builtins")
+    if plain in (float, complex):
+        return text_of(vars(plain)["__pos__"](value))
     return str(vars(plain)["__repr__"](value))
 
 
