@@ -13,11 +13,45 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 @contextlib.contextmanager
 def two_ranks():
-    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
-    try:
+    with rank_of(0, 2):
         yield dist.init_device_mesh("cpu", (2,))
+
+
+@contextlib.contextmanager
+def rank_of(rank, count):
+    dist.init_process_group("fake", rank=rank, world_size=count, store=FakeStore())
+    try:
+        yield dist.group.WORLD.group_name
     finally:
         dist.destroy_process_group()
+
+
+@case
+def size_of_a_group_that_is_given_by_name():
+    with rank_of(0, K) as name:
+        gather = torch.ops._c10d_functional.gather
+        return len(torch.compile(lambda x: gather(x, 0, name))(X)) == len(gather(X, 0, name))
+
+
+@case
+def rank_that_a_pass_of_inductors_compiles_in():
+    collectives, slots = torch.ops._c10d_functional, []
+    real = collectives.all_gather_into_tensor_out.default
+
+    def gather(x):
+        return collectives.wait_tensor(collectives.all_gather_into_tensor(x, 2, name))
+
+    def spy(x, *rest, out):
+        slots.append(x.storage_offset() // x.numel())
+        return real(x, *rest, out=out)
+
+    options = {"bucket_all_gathers_fx": "all"}
+    compiled = torch.compile(lambda a, b: (gather(a), gather(b)), options=options)
+    with rank_of(K - 2, 2) as name:
+        compiled(X, X.clone())
+        with mock.patch.object(collectives.all_gather_into_tensor_out, "default", spy):
+            compiled(X, X.clone())
+    return slots == [K - 2]
 
 
 @case

@@ -21,6 +21,7 @@ _SEES_STORAGE = re.compile(
 )
 # ATen chooses a kernel for these, and so strides, by the processor and the threads.
 _CHOOSES_A_LAYOUT = re.compile(r"conv(\dd|olution|_)")
+_COLLECTIVE = re.compile(r"(_?c10d\w*|_dtensor|fsdp|symm_mem)\.")
 _ALIGNMENT = 16
 #: The names by which a pass gets from a graph to the call's own tensors.
 REAL_INPUTS = {"grapharg", "graphargs", "tensor_dict", "real_inputs", "params_flat", "real_tensor"}
@@ -45,9 +46,14 @@ _assumed: "weakref.WeakKeyDictionary[Any, list[str]]" = weakref.WeakKeyDictionar
 
 
 def operators(module: Any) -> set[Any]:
+    return {it for it in _targets(module) if isinstance(it, torch._ops.OperatorBase)}
+
+
+def _targets(module: Any) -> Iterator[Any]:
     """Some are the arguments of a higher-order operator."""
+    kinds = torch._ops.OperatorBase, torch._ops.OpOverloadPacket
     named = (it for node in _calls(module) for it in (node.target, *node.args[:2]))
-    return {it for it in named if isinstance(it, torch._ops.OperatorBase)}
+    return (it for it in named if isinstance(it, kinds))
 
 
 def real_object(value: Any) -> Any:
@@ -59,6 +65,12 @@ def computes_on_cpu(module: Any) -> bool:
     """A graph for a GPU has only scalars there."""
     values = (node.meta.get("val", node.meta.get("example_value")) for node in _nodes(module))
     return any(isinstance(it, torch.Tensor) and it.is_cpu and it.dim() for it in values)
+
+
+def communicates(module: Any) -> bool:
+    """A collective names its group by a text. Fake kernels, gradient formulas and Inductor's passes
+    look up the group's size and the rank in it, and compile those in."""
+    return any(_COLLECTIVE.match(str(it)) for it in _targets(module))
 
 
 def has_chosen_layouts(module: Any) -> bool:

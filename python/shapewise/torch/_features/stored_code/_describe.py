@@ -310,8 +310,7 @@ class Describer:
         elif issubclass(kind, weakref.ref):
             yield self.loosely(weakref.ref.__call__(value))
         elif is_of_ranks(kind):
-            self.has_rank = True
-            yield repr((state.process_groups(with_rank=True), getattr(value, "group_name", "")))
+            yield from (self.groups(), repr(getattr(value, "group_name", "")))
             yield repr(value) if not hasattr(value, "group_name") else ""
             yield repr(state.ranks_of_mesh(value))
         elif is_exact or (dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen):  # type: ignore[attr-defined]
@@ -319,6 +318,11 @@ class Describer:
         elif is_opaque(value):
             self.opaque.add(id(value))
             yield self.number(value)
+
+    def groups(self) -> str:
+        """The process groups, and this process's place in them."""
+        self.has_rank = True
+        return repr(state.process_groups(with_rank=True))
 
     def _contents(self, value: Any) -> Iterator[str]:
         kind = type(value)
@@ -348,8 +352,7 @@ class Describer:
             except Exception as error:
                 yield type(error).__name__
         elif getattr(function, "__module__", "") == "torch.distributed.distributed_c10d":
-            self.has_rank = True
-            yield repr(state.process_groups(with_rank=True))
+            yield self.groups()
 
 
 def _mark(value: Any) -> Any:

@@ -7,7 +7,7 @@ graph. Inductor's key is the ATen graph that comes of that, and here it gets wha
 
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from .... import _log
 from ..._fingerprint import long_digest
@@ -19,10 +19,17 @@ from ._describe import Describer
 from ._reasons import NotStorable
 
 
+class Graphs(NamedTuple):
+    """Counts of those that have been given to Inductor."""
+
+    that_wrote: int = 0
+    that_communicated: int = 0
+
+
 class _Thread(threading.local):
     # The key that AOTAutograd has made for a graph, and is about to look up.
     key: str | None = None
-    graphs_that_wrote = 0
+    graphs = Graphs()
 
 
 _thread = _Thread()
@@ -44,9 +51,9 @@ def of_compiler(options: Mapping[str, Any]) -> dict[str, str]:
     return {k: v for k, v in settings if not (k in of_tracer or k.startswith("torch._dynamo."))}
 
 
-def graphs_that_wrote() -> int:
-    """How many of those that this thread has given to Inductor write to their inputs."""
-    return _thread.graphs_that_wrote
+def graphs() -> Graphs:
+    """This thread's."""
+    return _thread.graphs
 
 
 def note_key(made: tuple[str, Any], /, *_: Any, **__: Any) -> None:
@@ -82,7 +89,9 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
     if not _reuses_code:
         return key, lines
     try:
-        _thread.graphs_that_wrote += aten.writes_to_inputs()
+        communicates = aten.communicates(module)
+        wrote, communicated = _thread.graphs
+        _thread.graphs = Graphs(wrote + aten.writes_to_inputs(), communicated + communicates)
         if state.skips_data():
             raise NotStorable("it is called under skip_data()")
         if aten.holds_programs_memory(module):
@@ -92,6 +101,7 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         parts.append(Describer().exactly(aten.annotations(module)))
         parts += (table.digest for table in tables.current())
         parts.append(repr(host.processor()) if aten.computes_on_cpu(module) else "")
+        parts.append(repr(state.process_groups(with_rank=True)) if communicates else "")
     except Exception as error:
         # A key that lacks any of this must not be used.
         if not isinstance(error, NotStorable):

@@ -126,6 +126,11 @@ def record(
     return list(questions.values())
 
 
+def of_groups(describer: Describer) -> Question:
+    answer = long_digest(_answers.BY_ASK["groups"](describer))
+    return Question("groups", (), answer, "the rank or the process groups have changed")
+
+
 def cut_at_constants(questions: list[Question]) -> tuple[list[Question], list[Question]]:
     first = next((at for at, it in enumerate(questions) if it.ask == "constant"), len(questions))
     return questions[:first], questions[first:]

@@ -17,6 +17,7 @@ from ...._native import Cure
 from ..._model import sites
 from ..._model.compilation import Compilation
 from ..._pytorch import (
+    aten,
     backend,
     circumstances,
     frames,
@@ -58,7 +59,8 @@ class Recording:
         constants.rewind()
         self._graph: list[str] = []
         self._operations: set[str] = set()
-        self._writes, self._graphs_that_wrote = False, _keys.graphs_that_wrote()
+        self._writes = self._communicates = False
+        self._graphs = _keys.graphs()
         #: Whether the compiler may run a pass or the like on the graph.
         self.meets_added_code = False
         self._reinterprets = False
@@ -82,6 +84,7 @@ class Recording:
             # Its gradient formula may write.
             self._writes |= any(operators.is_custom(it.target) for it in sites.calls(module))
             self._reinterprets = any(map(inputs.reinterprets, sites.calls(module)))
+            self._communicates = aten.communicates(module)
             self.meets_added_code = _surroundings.adds_code(options)
             self._take_untraced(module)
             self._graph += _checker.storage_lines(module, self._writes)
@@ -156,7 +159,7 @@ class Recording:
         given = [it for source, it in found.items() if source in guards.layouts]
         used = self._operations.union(*trace.asked_of_tensors.values())
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
-        may_write = self._writes or _keys.graphs_that_wrote() > self._graphs_that_wrote
+        may_write = self._writes or _keys.graphs().that_wrote > self._graphs.that_wrote
         is_seen = may_write or self.meets_added_code or bool(untraced or trace.handed_on)
         is_seen |= self._reinterprets or trace.may_have_caught_an_operation()
         needs = inputs.Needs.of(used, sees_offsets=is_seen)
@@ -170,6 +173,8 @@ class Recording:
         )
         if self.imports and self._graph:
             questions.append(_questions.of_settings())
+        if self._communicates or _keys.graphs().that_communicated > self._graphs.that_communicated:
+            questions.append(_questions.of_groups(facts.describer))
         _account_for_code(frame, codes, facts)
         others = traced.installed - {traced.builtins_name, *trace.resumes}
         held = {
