@@ -217,6 +217,12 @@ def decomposition_that_calls_another_composite():
 
 
 @case
+def composite_that_takes_no_tensor():
+    zeros = operator("zeros", "() -> Tensor", CompositeImplicitAutograd=lambda: torch.zeros(K))
+    return cuts_to(lambda: len(zeros()))
+
+
+@case
 def constant_beside_data():
     schema = "(Tensor x, Tensor it) -> Tensor"
     cut = operator("cut_by", schema, CompositeImplicitAutograd=lambda x, it: x[: it.item()])

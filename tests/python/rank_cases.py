@@ -8,6 +8,7 @@ import torch
 from switched import K, X, apart, case, gives, raises, refused
 from torch import distributed as dist
 from torch.distributed import tensor
+from torch.distributed._functional_collectives import all_gather_tensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 
@@ -52,6 +53,32 @@ def rank_that_a_pass_of_inductors_compiles_in():
         with mock.patch.object(collectives.all_gather_into_tensor_out, "default", spy):
             compiled(X, X.clone())
     return slots == [K - 2]
+
+
+@case
+def collective_on_the_default_group():
+    def total(x):
+        dist.all_reduce(x := x.clone())
+        return x[: dist.group.WORLD.size()]
+
+    with rank_of(0, K):
+        return len(torch.compile(total)(X)) == K
+
+
+@case
+def collective_on_a_mesh():
+    with rank_of(0, K):
+        mesh = dist.init_device_mesh("cpu", (K,))
+        return len(torch.compile(lambda x: all_gather_tensor(x, 0, mesh))(X)) == 4 * K
+
+
+@case
+def group_outside_the_world():
+    group = dist.ProcessGroup(dist.HashStore(), K, 4)
+    backend = torch._C._distributed_c10d.FakeProcessGroup._create_internal(K, 4)
+    group._register_backend(X.device, dist.ProcessGroup.BackendType.CUSTOM, backend)
+    group._set_group_name("own")
+    return gives(lambda x: x[: group.rank()], X[:K])
 
 
 @case

@@ -540,3 +540,60 @@ def hints_of_a_function():
     def factor() -> int if K == 2 else float: ...
 
     return negates_by(lambda x: x.inner * (2 + (typing.get_type_hints(factor)["return"] is float)))
+
+
+@case
+def property_of_an_enum():
+    class Mode(enum.Enum):
+        ONLY = 1
+        factor = enum.property(lambda _: K)
+
+    mode = Mode.ONLY
+    return negates_by(lambda x: x.inner * mode.factor)
+
+
+@case
+def class_of_a_module():
+    module = type("Settings", (types.ModuleType,), {"factor": property(lambda _: K)})("settings")
+    return negates_by(lambda x: x.inner * module.factor)
+
+
+@case
+def method_of_a_parametrized_module():
+    layer = type("Layer", (torch.nn.Linear,), {"factor": lambda _: K})(1, 1, bias=False)
+    torch.nn.init.ones_(layer.weight)
+    torch.nn.utils.parametrize.register_parametrization(layer, "weight", torch.nn.Identity())
+    return negates_by(lambda x: x.inner * layer.factor())
+
+
+@case
+def attribute_of_a_decorated_function():
+    function = torch.no_grad()(lambda: None)
+    function._factor = lambda: K
+    return negates_by(lambda x: x.inner * function._factor())
+
+
+@case
+def hook_on_all_modules():
+    layer = torch.nn.Identity()
+    with torch.nn.modules.module.register_module_forward_hook(lambda _, __, it: it * K):
+        return negates_by(lambda x: layer(x.inner))
+
+
+@case
+def attribute_in_a_pattern():
+    (module := types.ModuleType("settings")).matched = K
+
+    def rule(x):
+        match module:
+            case object(matched=factor):
+                return x.inner * factor
+
+    return negates_by(rule)
+
+
+@case
+def options_of_numpy():
+    third = np.array([1 / 3])
+    with np.printoptions(precision=K):
+        return negates_by(lambda x: x.inner * (len(str(third)) - 4))

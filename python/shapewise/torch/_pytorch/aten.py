@@ -46,14 +46,14 @@ _assumed: "weakref.WeakKeyDictionary[Any, list[str]]" = weakref.WeakKeyDictionar
 
 
 def operators(module: Any) -> set[Any]:
-    return {it for it in _targets(module) if isinstance(it, torch._ops.OperatorBase)}
+    named = (it for node in _calls(module) for it in _named(node))
+    return {it for it in named if isinstance(it, torch._ops.OperatorBase)}
 
 
-def _targets(module: Any) -> Iterator[Any]:
-    """Some are the arguments of a higher-order operator."""
+def _named(node: Any) -> list[Any]:
+    """The operators of a call. Some are the arguments of a higher-order operator."""
     kinds = torch._ops.OperatorBase, torch._ops.OpOverloadPacket
-    named = (it for node in _calls(module) for it in (node.target, *node.args[:2]))
-    return (it for it in named if isinstance(it, kinds))
+    return [it for it in (node.target, *node.args[:2]) if isinstance(it, kinds)]
 
 
 def real_object(value: Any) -> Any:
@@ -67,10 +67,14 @@ def computes_on_cpu(module: Any) -> bool:
     return any(isinstance(it, torch.Tensor) and it.is_cpu and it.dim() for it in values)
 
 
-def communicates(module: Any) -> bool:
-    """A collective names its group by a text. Fake kernels, gradient formulas and Inductor's passes
-    look up the group's size and the rank in it, and compile those in."""
-    return any(_COLLECTIVE.match(str(it)) for it in _targets(module))
+def groups(module: Any) -> list[str]:
+    """The texts that its collectives take, among which are the names of their process groups.
+
+    Fake kernels, gradient formulas and passes compile in a group's size and the rank in it.
+    """
+    found = (it for it in _calls(module) if any(_COLLECTIVE.match(str(op)) for op in _named(it)))
+    texts = (it for node in found for it in ("", *tree_leaves((node.args, node.kwargs))))
+    return sorted({it for it in texts if type(it) is str})
 
 
 def has_chosen_layouts(module: Any) -> bool:

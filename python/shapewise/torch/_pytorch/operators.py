@@ -31,7 +31,8 @@ _SOME_SIZE = 7
 _MOST_COMBINED = 3
 _COMPOSITE = "CompositeImplicitAutograd"
 _LOOP = re.compile("scan|while_loop")
-_FOR_FAKES = ("Meta", _COMPOSITE, "CompositeExplicitAutograd")
+_EXPLICIT = "CompositeExplicitAutograd"
+_FOR_FAKES = ("Meta", _COMPOSITE, _EXPLICIT)
 
 
 class Unknowable(Exception):
@@ -337,9 +338,11 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._answer.operators.append(target)
         if not state.has_kernel(target, _COMPOSITE):
             return
-        tensors = filter(torch.is_tensor, tree_leaves((args, kwargs)))
-        has_body = any(state.has_kernel(target, _key_of(it)) for it in tensors)
-        if has_body or not torch.is_inference_mode_enabled():
+        tensors = [*filter(torch.is_tensor, tree_leaves((args, kwargs)))]
+        # Autograd takes the call apart, unless there is such a kernel or autograd has no say.
+        has_autograd = bool(tensors) and not torch.is_inference_mode_enabled()
+        keys = (*(map(_key_of, tensors) if tensors else ("CPU", "CUDA")), _EXPLICIT)
+        if has_autograd or any(state.has_kernel(target, it) for it in keys):
             # Which one is compiled goes by the schema, and by when Inductor was imported.
             raise Unknowable(f"{target} has a composite kernel beside one for the device")
         with self:

@@ -83,6 +83,15 @@ class Values:
         is_key = isinstance(origin, source.ConstDictKeySource)
         return is_key and state.is_registry(self(origin.base))
 
+    def is_within_a_fake_group(self, origin: Source) -> bool:
+        """The tracer goes through the `__getattribute__` of a process group's stand-in, and takes
+        that for the group's own."""
+        while isinstance(origin, torch._guards.ChainedSource):
+            origin, member = origin.base, getattr(origin, "member", None)
+            if member == "__getattribute__" and self.exists(origin):
+                return state.is_group(self(origin)) or state.is_mesh(self(origin))
+        return False
+
     def holds(self, expression: str) -> bool:
         return bool(eval(expression, {**self._scope, **self._helpers}))
 

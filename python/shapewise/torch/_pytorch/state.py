@@ -1,5 +1,6 @@
 """The state of PyTorch that steers a compile, and that no guard watches."""
 
+import contextlib
 import copyreg
 import functools
 import re
@@ -49,6 +50,11 @@ def hooks_of(module: Any) -> list[Any]:
     own = object.__getattribute__(module, "__dict__")
     options = [own.get(name) or () for name in _HOOK_OPTIONS]
     return [[[key in it for it in options] for key in own.get(name) or ()] for name in _HOOKS]
+
+
+def global_hooks() -> list[Any]:
+    """Those that run on every module."""
+    return [[*getattr(torch.nn.modules.module, f"_global{it}").values()] for it in _HOOKS]
 
 
 def holders_of(module: Any, name: str) -> list[bool]:
@@ -137,6 +143,28 @@ def process_groups(*, with_rank: bool) -> Any:
     members = sorted((str(name), sorted(ranks.items())) for name, ranks in groups)
     own = distributed.get_rank(), world.pg_names.get(world.default_pg)
     return own, members, sorted(map(str, world.pg_backend_config.values()))
+
+
+def is_group(value: Any) -> bool:
+    return torch.distributed.is_available() and issubclass(
+        type(value), torch.distributed.ProcessGroup
+    )
+
+
+def facts_of_group(group: Any) -> list[Any]:
+    """Of a process group or its name. One that the program has made itself is in no world."""
+    try:
+        if type(group) is str:
+            group = torch._C._distributed_c10d._resolve_process_group(group)
+    except RuntimeError:
+        return []
+    facts = []
+    for name in ("size", "rank", "_get_backend_name", "group_name", "group_desc"):
+        # Not every group has a name or a backend.
+        with contextlib.suppress(RuntimeError, AttributeError):
+            member = getattr(group, name)
+            facts.append(member() if callable(member) else member)
+    return facts
 
 
 def foreign_operator(target: Any) -> str | None:

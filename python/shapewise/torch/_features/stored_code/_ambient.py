@@ -46,6 +46,9 @@ class Mentions:
             yield repr([*configuration.tracer_settings(), Modes.now()])
         if "is_initialized" in self.names:
             yield str(state.process_groups(with_rank=False) is None)
+        if self.programs and any(it.startswith("numpy") for it in self.names):
+            numpy = sys.modules.get("numpy")
+            yield repr([numpy.get_printoptions(), numpy.geterr()] if numpy else None)
         if "get_num_threads" in self.programs:
             yield str(torch.get_num_threads())
         if self.programs & OF_LEVELS:

@@ -185,7 +185,7 @@ BY_ASK: dict[str, Callable[..., list[str]]] = {
     "operators": lambda _, path, names: [repr(state.operators_in(path, names))],
     "reach": lambda _, value: [_reach.of(value, differentiates=True).digest],
     "inputs": _inputs,
-    "groups": lambda describer: [describer.groups()],
+    "groups": lambda describer, *names: [describer.groups(*names)],
     "cells": _cells,
     "import": _import,
     "named": named_in_settings,

@@ -50,7 +50,8 @@ def of(value: Any) -> Iterator[Any]:
     elif not _is_numpys(kind):
         yield own_repr(value)
     elif kind.__name__ in _FUNCTIONS_OF_NUMPY:
-        yield value.__name__
+        is_made = value.__name__.endswith("(vectorized)")
+        yield Hidden("the function within a ufunc") if is_made else value.__name__
     elif getattr(value, "nbytes", 0) > 8 * _MOST_ELEMENTS:
         yield Hidden("a large array")
     elif hasattr(value, "tolist"):
@@ -69,7 +70,7 @@ def of_tensor(tensor: Any) -> Iterator[Any]:
         values = repr(tensor.tolist())
     yield from (type(tensor), values, tensor.dtype, tensor.device, tensor.requires_grad)
     yield from (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.is_leaf)
-    yield tensor.grad if tensor.is_leaf else None
+    yield from (tensor.grad if tensor.is_leaf else None, tensor._base is None)
     yield {name: it for name, it in vars(tensor).items() if not name.startswith("_dynamo")}
 
 

@@ -310,8 +310,7 @@ class Describer:
         elif issubclass(kind, weakref.ref):
             yield self.loosely(weakref.ref.__call__(value))
         elif is_of_ranks(kind):
-            yield from (self.groups(), repr(getattr(value, "group_name", "")))
-            yield repr(value) if not hasattr(value, "group_name") else ""
+            yield self.groups(value) if state.is_group(value) else f"{self.groups()} {value!r}"
             yield repr(state.ranks_of_mesh(value))
         elif is_exact or (dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen):  # type: ignore[attr-defined]
             yield from self._contents(value)
@@ -319,10 +318,10 @@ class Describer:
             self.opaque.add(id(value))
             yield self.number(value)
 
-    def groups(self) -> str:
-        """The process groups, and this process's place in them."""
+    def groups(self, *others: Any) -> str:
+        """The world's process groups and these others, with this process's place in each."""
         self.has_rank = True
-        return repr(state.process_groups(with_rank=True))
+        return repr([state.process_groups(with_rank=True), *map(state.facts_of_group, others)])
 
     def _contents(self, value: Any) -> Iterator[str]:
         kind = type(value)

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
+from torch.utils._pytree import tree_leaves
+
 from ..._pytorch import layers, replacements, untraced
 from . import _outside, _parts
 from ._ambient import OF_LEVELS, Mentions
@@ -79,7 +81,8 @@ class Functions:
     def _globals(self, function: FunctionType, is_programs: bool) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
         names = dict.fromkeys(name for it in nested(code) for name in it.co_names)
-        texts = [text for it in nested(code) for text in it.co_consts if type(text) is str]
+        constants = tree_leaves([it.co_consts for it in nested(code)])
+        texts = [it for it in constants if type(it) is str]
         self._mentions.names.update(names, texts)
         if is_programs:
             self._mentions.programs.update(names, filter(str.isidentifier, texts))

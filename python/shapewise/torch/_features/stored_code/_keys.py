@@ -20,10 +20,11 @@ from ._reasons import NotStorable
 
 
 class Graphs(NamedTuple):
-    """Counts of those that have been given to Inductor."""
+    """What the graphs that have been given to Inductor did."""
 
-    that_wrote: int = 0
-    that_communicated: int = 0
+    writers: int = 0
+    # For each that has collectives, what `aten.groups` has found.
+    groups: tuple[list[str], ...] = ()
 
 
 class _Thread(threading.local):
@@ -89,9 +90,9 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
     if not _reuses_code:
         return key, lines
     try:
-        communicates = aten.communicates(module)
-        wrote, communicated = _thread.graphs
-        _thread.graphs = Graphs(wrote + aten.writes_to_inputs(), communicated + communicates)
+        groups, before = aten.groups(module), _thread.graphs
+        named = (*before.groups, groups) if groups else before.groups
+        _thread.graphs = Graphs(before.writers + aten.writes_to_inputs(), named)
         if state.skips_data():
             raise NotStorable("it is called under skip_data()")
         if aten.holds_programs_memory(module):
@@ -101,7 +102,9 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         parts.append(Describer().exactly(aten.annotations(module)))
         parts += (table.digest for table in tables.current())
         parts.append(repr(host.processor()) if aten.computes_on_cpu(module) else "")
-        parts.append(repr(state.process_groups(with_rank=True)) if communicates else "")
+        if groups:
+            given = filter(state.is_group, map(aten.real_object, inputs))
+            parts.append(Describer().groups(*groups, *given))
     except Exception as error:
         # A key that lacks any of this must not be used.
         if not isinstance(error, NotStorable):

@@ -16,9 +16,9 @@ from typing import Any
 
 import torch
 
-from ..._pytorch import layers
+from ..._pytorch import layers, replacements
 from ._bytecode import nested
-from ._kinds import attributes, has_slots, is_plain, label_of, parts_of_annotation
+from ._kinds import WRAPPERS, attributes, has_slots, is_plain, label_of, parts_of_annotation
 
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
 _READ_ANNOTATIONS = {"get_type_hints", "get_annotations", "signature", "getfullargspec"}
@@ -56,21 +56,24 @@ def is_native_method(value: Any) -> bool:
 
 
 def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
-    """Its attributes of those names, other than code. An instance's private ones are its class's
-    business."""
-    is_instance = not issubclass(type(holder), type | ModuleType)
+    """Its attributes of those names, other than the code that it came with. The private ones of an
+    instance are its class's business, unless it is a function."""
+    kind = type(holder)
+    is_instance = not issubclass(kind, type | ModuleType)
     own = attributes(holder) if is_instance else vars(holder)
-    for name in sorted(names & own.keys()):
+    private = "_" if is_instance and kind not in (FunctionType, *WRAPPERS) else "__"
+    for name in sorted(it for it in names & own.keys() if not it.startswith(private)):
         kind = type(value := own[name])
         is_code = callable(value) or hasattr(kind, "__get__") or issubclass(kind, ModuleType)
-        if not (is_code or name.startswith("_" if is_instance else "__")):
+        is_set = callable(value) and (is_instance or replacements.holds_program_code(value))
+        if is_set or not is_code:
             yield name, value
 
 
 def notes_on(kind: type) -> Iterator[Any]:
     yield from (kind.__name__, kind.__doc__, repr(vars(kind).get("__annotations__")))
     for field in vars(kind).get("__dataclass_fields__", {}).values():
-        yield from (field.name, repr(field.type), field.metadata)
+        yield from (field.name, repr(field.type), field.metadata, field.default_factory)
 
 
 def labels_of(value: Any, names: set[str]) -> Iterator[str]:

@@ -126,9 +126,9 @@ def record(
     return list(questions.values())
 
 
-def of_groups(describer: Describer) -> Question:
-    answer = long_digest(_answers.BY_ASK["groups"](describer))
-    return Question("groups", (), answer, "the rank or the process groups have changed")
+def of_groups(describer: Describer, names: list[str]) -> Question:
+    answer = long_digest(_answers.BY_ASK["groups"](describer, *names))
+    return Question("groups", tuple(names), answer, "the rank or the process groups have changed")
 
 
 def cut_at_constants(questions: list[Question]) -> tuple[list[Question], list[Question]]:

@@ -7,6 +7,7 @@ own code uses a part of PyTorch that is not listed.
 """
 
 import contextvars
+import copyreg
 import enum
 import logging
 import re
@@ -55,7 +56,8 @@ from ._reasons import NotStorable
 
 _MOST_VALUES = 50_000
 _ABOUT_A_CLASS = re.compile(
-    r"_abc_impl|__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|classdictcell|dataclass_\w+)__"
+    r"_abc_impl|_value2member_map_|_(all_bits|flag_mask|singles_mask|inverted)_"
+    r"|__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|classdictcell|dataclass_\w+)__"
 )
 
 
@@ -203,6 +205,8 @@ class _Walk:
         kind = type(value)
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):
             self._holders += [value] if kind.__dictoffset__ else []
+        # Whatever else it is, it has the methods that the program has given its class.
+        yield from (it for it in kind.__mro__ if is_of_program(module_of(it)))
         if kind is FunctionType:
             yield from self._functions.contents(value)
         elif issubclass(kind, ModuleType):
@@ -245,11 +249,10 @@ class _Walk:
             yield kind.__qualname__
             if self._trust.enters(module_of(kind)):
                 yield {name: it for name, it in own(value).items() if not name.endswith("_")}
-                members = (it for base in kind.__mro__[:-1] for it in vars(base).values())
-                yield from (it for it in members if type(it) in (FunctionType, *WRAPPERS))
-                self._holders += kind.__mro__[:-1]
+                yield kind
         elif is_of_ranks(kind):
-            yield repr([state.process_groups(with_rank=True), getattr(value, "group_name", "")])
+            yield repr(state.process_groups(with_rank=True))
+            yield repr(state.facts_of_group(value)) if state.is_group(value) else None
             yield repr([value, state.ranks_of_mesh(value)]) if state.is_mesh(value) else None
         elif issubclass(kind, torch.Tensor):
             yield from _data.of_tensor(value)
@@ -301,14 +304,19 @@ class _Walk:
             if (node := state.tree_registry().get(kind)) is not None:
                 with self._trust.within(Author.RELEASE if is_programs else Author.PACKAGE):
                     yield tuple(node)[1:] if is_programs else "a node of a tree"
+        if issubclass(kind, torch.nn.Module):
+            yield state.global_hooks()
         if not self._trust.enters(module):
-            is_torchs = kind.__module__.startswith("torch.")
-            self._holders += kind.__mro__ if is_torchs and self._trust.is_within_program else ()
+            # PyTorch makes subclasses of the program's classes, as for a parametrization.
+            homes = ((it, module_of(it)) for it in kind.__mro__)
+            yield from (it for it, home in homes if home and self._trust.enters(home))
+            self._holders += kind.__mro__ if self._trust.is_within_program else ()
             yield from subclasses.flags_of(kind)
         else:
             with self._trust.within(self._trust.author_of(module)):
                 yield from (type(kind), *kind.__bases__)
                 yield from _parts.notes_on(kind) if is_programs else ()
+                yield copyreg.dispatch_table.get(kind)
                 for name, member in list(vars(kind).items()):
                     if not _ABOUT_A_CLASS.fullmatch(name):
                         yield from (name, member)

@@ -59,8 +59,8 @@ class Recording:
         constants.rewind()
         self._graph: list[str] = []
         self._operations: set[str] = set()
-        self._writes = self._communicates = False
-        self._graphs = _keys.graphs()
+        self._writes, self._graphs = False, _keys.graphs()
+        self._groups: list[str] = []
         #: Whether the compiler may run a pass or the like on the graph.
         self.meets_added_code = False
         self._reinterprets = False
@@ -84,7 +84,7 @@ class Recording:
             # Its gradient formula may write.
             self._writes |= any(operators.is_custom(it.target) for it in sites.calls(module))
             self._reinterprets = any(map(inputs.reinterprets, sites.calls(module)))
-            self._communicates = aten.communicates(module)
+            self._groups = aten.groups(module)
             self.meets_added_code = _surroundings.adds_code(options)
             self._take_untraced(module)
             self._graph += _checker.storage_lines(module, self._writes)
@@ -132,6 +132,7 @@ class Recording:
         read = {it: read[it] for it in read if not values.is_class_at_some_place(it)}
         unsourced = self._add_held(read, values, traced)
         self._add_asked(read, values, traced)
+        read = {it: read[it] for it in read if not values.is_within_a_fake_group(it)}
         _imply_guards(trace, guards, read, values)
         ran = [it.function.code for it in trace.calls]
         names = Names.of([*codes, *ran], trace.names, trace.unbound)
@@ -147,6 +148,7 @@ class Recording:
         self._require_unread_state(found)
         unused = (it for it in trace.present if it not in found and not sources.is_argument(it))
         present = [it for it in unused if sources.has_value(it) and self._stands(it, traced)]
+        present = [it for it in present if not values.is_within_a_fake_group(it)]
         if gone := next((it for it in present if not values.exists(it)), None):
             raise NotStorable(f"{gone.name} cannot be read again")
         tensors = {id(it): it for source, it in found.items() if _is_input(source, it, guards)}
@@ -159,7 +161,7 @@ class Recording:
         given = [it for source, it in found.items() if source in guards.layouts]
         used = self._operations.union(*trace.asked_of_tensors.values())
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
-        may_write = self._writes or _keys.graphs().that_wrote > self._graphs.that_wrote
+        may_write = self._writes or _keys.graphs().writers > self._graphs.writers
         is_seen = may_write or self.meets_added_code or bool(untraced or trace.handed_on)
         is_seen |= self._reinterprets or trace.may_have_caught_an_operation()
         needs = inputs.Needs.of(used, sees_offsets=is_seen)
@@ -173,8 +175,8 @@ class Recording:
         )
         if self.imports and self._graph:
             questions.append(_questions.of_settings())
-        if self._communicates or _keys.graphs().that_communicated > self._graphs.that_communicated:
-            questions.append(_questions.of_groups(facts.describer))
+        if groups := set(self._groups).union(*_keys.graphs().groups[len(self._graphs.groups) :]):
+            questions.append(_questions.of_groups(facts.describer, sorted(groups)))
         _account_for_code(frame, codes, facts)
         others = traced.installed - {traced.builtins_name, *trace.resumes}
         held = {
