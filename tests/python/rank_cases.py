@@ -82,6 +82,38 @@ def group_outside_the_world():
 
 
 @case
+def mesh_that_has_been_flattened():
+    with rank_of(0, 4):
+        mesh = dist.init_device_mesh("cpu", (2, 2, 1), mesh_dim_names=("a", "b", "c"))
+        flat = {"p": ("a", "b"), "q": ("a", "c")} if K == 2 else {"q": ("a", "b"), "p": ("a", "c")}
+        for name, dimensions in flat.items():
+            mesh[dimensions]._flatten(name)
+        return gives(lambda x: x[: mesh.get_group("p").size()], X[: 4 if K == 2 else 2])
+
+
+@case
+def coordinate_of_a_mesh():
+    with rank_of(0, 2):
+        mesh = dist.DeviceMesh("cpu", [0, 1], _rank=K - 2)
+        return gives(lambda x: x[: 2 + mesh.get_coordinate()[0]], X[:K])
+
+
+@refused
+def mesh_that_the_trace_flattens():
+    with rank_of(0, 4):
+        mesh = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("a", "b"))
+        torch.compile(lambda x: (x[:K], mesh._create_flatten_mesh("all")))(X)
+        return [*mesh._flatten_mapping] == ["all"]
+
+
+@refused
+def slice_of_a_mesh():
+    with rank_of(0, 2 * K):
+        mesh = dist.init_device_mesh("cpu", (2, K), mesh_dim_names=("a", "b"))
+        return gives(lambda x: x[: mesh["b"].size()], X[:K])
+
+
+@case
 def parallel_loss():
     from torch.distributed.tensor.parallel import loss_parallel
 

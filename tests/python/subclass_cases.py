@@ -597,3 +597,15 @@ def options_of_numpy():
     third = np.array([1 / 3])
     with np.printoptions(precision=K):
         return negates_by(lambda x: x.inner * (len(str(third)) - 4))
+
+
+@case
+def property_that_is_put_on_tensors():
+    with mock.patch.object(torch.Tensor, "own_factor", property(lambda _: K), create=True):
+        return negates_by(lambda x: x.inner * x.inner.own_factor)
+
+
+@case
+def builtin_under_another_name():
+    with mock.patch.object(builtins, "pick", max if K == 3 else min, create=True):
+        return negates_by(lambda x: x.inner * pick(2, 3))  # noqa: F821

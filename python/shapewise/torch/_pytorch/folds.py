@@ -23,18 +23,19 @@ _PURE_OR_KEYED = re.compile(
 )
 # The stand-ins whose real functions, which the tracer runs on constants, go by those alone.
 _PURE_FOLDS = re.compile(r"(builtins|_?operator|_?struct|typing)\.\w+|posix\.fspath|sys\.intern")
+_READS_A_MESH = re.compile(r"size|__eq__|__ne__|_?(sym_)?(get|is)_\w+")
 _PURE = (torch._assert, torch.is_complex, torch.is_floating_point, torch.promote_types)
 _READERS = [it for it in constant_fold_functions if it not in _PURE]
 
 
 def called_torch(trace: Trace, at: Locals, _: Any) -> None:
     function = at["self"].value
-    trace.asked_of_torch.add(str(getattr(function, "__name__", "")))
+    trace.asked_of_torch.add(name := str(getattr(function, "__name__", "")))
     if python_uses.asks_about_symbols(function):
         given = (*at["args"], *at["kwargs"].values())
         if any(python_uses.node_of(it, with_sizes=False) is not None for it in given):
             trace.refuse(f"asks {function.__name__}() about a symbol")
-    if any(function is it for it in _READERS):
+    if name == "_get_group_size_by_name" or any(function is it for it in _READERS):
         _note_reading(trace, function, at)
 
 
@@ -91,7 +92,11 @@ def called_stand_in(trace: Trace, at: Locals) -> None:
 
 def called_member(trace: Trace, at: Locals, _: Any) -> None:
     """Of an opaque object. Only a method of the program's or a package's is seen as it runs."""
-    if "constant_val" in at and not type(at["real_obj"]).__module__.startswith("torch."):
+    if "constant_val" not in at:
+        return
+    if state.is_mesh(at["real_obj"]) and not _READS_A_MESH.fullmatch(at["name"]):
+        trace.refuse(f"has the tracer run {at['name']}()")
+    if not type(at["real_obj"]).__module__.startswith("torch."):
         function = getattr(at["method"], "__func__", at["method"])
         if type(function) is not FunctionType or not layers.is_added(function):
             trace.refuse(f"has the tracer run {at['name']}()")

@@ -32,6 +32,8 @@ _MARKS = (
     *(f"_dynamo_{it}" for it in ("unbacked_bounds", "dynamic_range", "hint_overrides")),
     "_specialize_on",
 )
+_OF_A_MESH = [f"_{it}" for it in ("layout", "flatten_rank_map", "dim_group_names", "rank")]
+_OF_A_MESH += ["_coordinate_on_dim", "_preserve_rank_order"]
 _OWN_OPERATORS = {"aten", "prims", "inductor", "profiler", "c10d", "c10d_functional"}
 _OWN_OPERATORS |= {"_c10d_functional", "_c10d_functional_autograd"}
 # Those whose bodies Dynamo has traced into subgraphs.
@@ -53,8 +55,11 @@ def hooks_of(module: Any) -> list[Any]:
 
 
 def global_hooks() -> list[Any]:
-    """Those that run on every module."""
-    return [[*getattr(torch.nn.modules.module, f"_global{it}").values()] for it in _HOOKS]
+    """Those that run on every module, and how each is called."""
+    found = sorted(vars(torch.nn.modules.module).items())
+    tables = [it for name, it in found if name.startswith("_global_") and isinstance(it, dict)]
+    hooks = {key: it for table in tables for key, it in table.items() if callable(it)}
+    return [[(hooks.get(key), it) for key, it in table.items()] for table in tables]
 
 
 def holders_of(module: Any, name: str) -> list[bool]:
@@ -142,7 +147,8 @@ def process_groups(*, with_rank: bool) -> Any:
         return sorted((str(name), len(ranks)) for name, ranks in groups)
     members = sorted((str(name), sorted(ranks.items())) for name, ranks in groups)
     own = distributed.get_rank(), world.pg_names.get(world.default_pg)
-    return own, members, sorted(map(str, world.pg_backend_config.values()))
+    tables = (world.pg_backend_config, world.pg_to_tag)
+    return own, members, [[str(table.get(it)) for it in world.pg_names] for table in tables]
 
 
 def is_group(value: Any) -> bool:
@@ -220,12 +226,12 @@ def is_mesh(value: Any) -> bool:
     return type(value).__name__ == "DeviceMesh" and type(value).__module__.startswith("torch.")
 
 
-def ranks_of_mesh(mesh: Any) -> list[Any]:
-    return (
-        [vars(mesh).get(it) for it in ("_flatten_rank_map", "_dim_group_names")]
-        if hasattr(mesh, "_layout")
-        else []
-    )
+def facts_of_mesh(mesh: Any) -> str:
+    """With those of the meshes that have been flattened from its root, since DTensor uses one
+    collective on such a mesh in the place of several."""
+    root = vars(mesh).get("_root_mesh") or mesh
+    related = (mesh, root, *vars(root).get("_flatten_mapping", {}).values())
+    return repr([[it, *map(vars(it).get, _OF_A_MESH)] for it in related])
 
 
 def _default_device() -> Any:

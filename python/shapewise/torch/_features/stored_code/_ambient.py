@@ -46,6 +46,8 @@ class Mentions:
             yield repr([*configuration.tracer_settings(), Modes.now()])
         if "is_initialized" in self.names:
             yield str(state.process_groups(with_rank=False) is None)
+        if self.programs:
+            yield repr(torch._tensor_str.PRINT_OPTS)
         if self.programs and any(it.startswith("numpy") for it in self.names):
             numpy = sys.modules.get("numpy")
             yield repr([numpy.get_printoptions(), numpy.geterr()] if numpy else None)

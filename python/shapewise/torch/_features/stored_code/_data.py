@@ -70,7 +70,7 @@ def of_tensor(tensor: Any) -> Iterator[Any]:
         values = repr(tensor.tolist())
     yield from (type(tensor), values, tensor.dtype, tensor.device, tensor.requires_grad)
     yield from (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.is_leaf)
-    yield from (tensor.grad if tensor.is_leaf else None, tensor._base is None)
+    yield tensor.grad if tensor.is_leaf else None
     yield {name: it for name, it in vars(tensor).items() if not name.startswith("_dynamo")}
 
 

@@ -310,8 +310,8 @@ class Describer:
         elif issubclass(kind, weakref.ref):
             yield self.loosely(weakref.ref.__call__(value))
         elif is_of_ranks(kind):
-            yield self.groups(value) if state.is_group(value) else f"{self.groups()} {value!r}"
-            yield repr(state.ranks_of_mesh(value))
+            is_group = state.is_group(value)
+            yield self.groups(value) if is_group else self.groups() + state.facts_of_mesh(value)
         elif is_exact or (dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen):  # type: ignore[attr-defined]
             yield from self._contents(value)
         elif is_opaque(value):

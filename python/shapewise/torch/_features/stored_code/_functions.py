@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
-from ..._pytorch import layers, replacements, untraced
+from ..._pytorch import layers, untraced
 from . import _outside, _parts
 from ._ambient import OF_LEVELS, Mentions
 from ._authors import PURE, Author, Trust
@@ -82,6 +82,7 @@ class Functions:
         code, scope = function.__code__, function.__globals__
         names = dict.fromkeys(name for it in nested(code) for name in it.co_names)
         constants = tree_leaves([it.co_consts for it in nested(code)])
+        constants += [part for it in constants if type(it) is frozenset for part in it]
         texts = [it for it in constants if type(it) is str]
         self._mentions.names.update(names, texts)
         if is_programs:
@@ -111,6 +112,6 @@ class Functions:
             yield from (name, self._named(code, name, scope[name]))
         for name in (it for it in names if it not in scope and not it.startswith("_")):
             # Programs put settings there for all their modules to see.
-            it = vars(builtins).get(name, len)
-            yield from (name, it) if not callable(it) or replacements.holds_program_code(it) else ()
+            it = vars(builtins).get(name, object)
+            yield from (name, it) if not callable(it) or _parts.is_put_there(name, it) else ()
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))

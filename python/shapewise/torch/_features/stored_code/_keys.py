@@ -82,7 +82,7 @@ def describe_mesh(original: Original, pickler: Any, value: Any) -> Any:
     mesh = aten.real_object(value)
     if not (_reuses_code and state.is_mesh(mesh)):
         return original(pickler, value)
-    return str, (repr([mesh, state.ranks_of_mesh(mesh), state.process_groups(with_rank=True)]),)
+    return str, (state.facts_of_mesh(mesh) + Describer().groups(),)
 
 
 def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs: Any) -> Any:

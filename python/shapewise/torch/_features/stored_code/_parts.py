@@ -65,9 +65,16 @@ def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
     for name in sorted(it for it in names & own.keys() if not it.startswith(private)):
         kind = type(value := own[name])
         is_code = callable(value) or hasattr(kind, "__get__") or issubclass(kind, ModuleType)
-        is_set = callable(value) and (is_instance or replacements.holds_program_code(value))
-        if is_set or not is_code:
+        if not is_code or (is_instance and callable(value)) or is_put_there(name, value):
             yield name, value
+
+
+def is_put_there(name: str, code: Any) -> bool:
+    """Whether a module or a class of Python's or PyTorch's cannot have come with this attribute."""
+    kind = type(code)
+    if kind is BuiltinFunctionType:
+        return bool(code.__module__ == "builtins" and code.__name__ != name)
+    return issubclass(kind, torch.nn.Module) or replacements.is_outsider(name, code)
 
 
 def notes_on(kind: type) -> Iterator[Any]:

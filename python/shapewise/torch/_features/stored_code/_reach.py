@@ -36,6 +36,7 @@ from ._ambient import Mentions
 from ._authors import KNOWN, PURE, Author, Trust, is_of_program, module_of
 from ._functions import Functions
 from ._kinds import (
+    ATOMS,
     CACHED,
     WRAPPERS,
     fields_of_wrapper,
@@ -50,6 +51,7 @@ from ._kinds import (
     parts_of_annotation,
     slots,
     text_of,
+    text_of_atom,
     value_of,
 )
 from ._reasons import NotStorable
@@ -160,6 +162,8 @@ class _Walk:
         if self._mentions.programs & aten.HINTS:
             self._trust.leaves_out("the example of a dynamic size")
         for _, seen in self._seen.values():
+            if "_base" in self._mentions.programs and issubclass(type(seen), torch.Tensor):
+                self._trust.leaves_out("the base of a tensor")
             self.parts += _parts.labels_of(seen, self._mentions.programs)
         loggers = [it for _, it in self._seen.values() if issubclass(type(it), logging.Logger)]
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
@@ -205,8 +209,6 @@ class _Walk:
         kind = type(value)
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):
             self._holders += [value] if kind.__dictoffset__ else []
-        # Whatever else it is, it has the methods that the program has given its class.
-        yield from (it for it in kind.__mro__ if is_of_program(module_of(it)))
         if kind is FunctionType:
             yield from self._functions.contents(value)
         elif issubclass(kind, ModuleType):
@@ -235,7 +237,8 @@ class _Walk:
             yield kind
             yield from triton_kernels.parts_of(value)
         elif issubclass(kind, logging.Logger):
-            yield value.name
+            added = own(value).keys() - vars(logging.root).keys() - {"manager"}
+            yield from (value.name, {name: own(value)[name] for name in sorted(added)})
         elif kind is types.BuiltinFunctionType:
             yield from (
                 self._trust.version_of(value.__module__ or "builtins"),
@@ -246,14 +249,14 @@ class _Walk:
             yield from (
                 (value._name_, value._value_) if issubclass(kind, enum.Enum) else [str(value)]
             )
-            yield kind.__qualname__
+            yield from (kind.__qualname__, text_of_atom(value) if issubclass(kind, ATOMS) else None)
             if self._trust.enters(module_of(kind)):
                 yield {name: it for name, it in own(value).items() if not name.endswith("_")}
                 yield kind
         elif is_of_ranks(kind):
             yield repr(state.process_groups(with_rank=True))
-            yield repr(state.facts_of_group(value)) if state.is_group(value) else None
-            yield repr([value, state.ranks_of_mesh(value)]) if state.is_mesh(value) else None
+            is_group = state.is_group(value)
+            yield repr(state.facts_of_group(value)) if is_group else state.facts_of_mesh(value)
         elif issubclass(kind, torch.Tensor):
             yield from _data.of_tensor(value)
         else:
@@ -261,6 +264,8 @@ class _Walk:
                 Author.PROGRAM if is_of_program(module_of(kind)) else self._trust.author
             ):
                 yield from self._instance(value)
+        # Whatever else it is, it has the methods that the program has given its class.
+        yield from (it for it in kind.__mro__ if is_of_program(module_of(it)))
 
     def _operator(self, operator: Any) -> Iterator[Any]:
         keys = ("CompositeImplicitAutograd", *["Autograd"] * self._differentiates)
@@ -301,6 +306,7 @@ class _Walk:
                 for it in _parts.registered_with(kind)
                 if is_programs or is_of_program(module_of(it)) or issubclass(it, torch.Tensor)
             )
+            yield copyreg.dispatch_table.get(kind)
             if (node := state.tree_registry().get(kind)) is not None:
                 with self._trust.within(Author.RELEASE if is_programs else Author.PACKAGE):
                     yield tuple(node)[1:] if is_programs else "a node of a tree"
@@ -316,7 +322,6 @@ class _Walk:
             with self._trust.within(self._trust.author_of(module)):
                 yield from (type(kind), *kind.__bases__)
                 yield from _parts.notes_on(kind) if is_programs else ()
-                yield copyreg.dispatch_table.get(kind)
                 for name, member in list(vars(kind).items()):
                     if not _ABOUT_A_CLASS.fullmatch(name):
                         yield from (name, member)
