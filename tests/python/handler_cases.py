@@ -408,3 +408,17 @@ def constant_of_a_callee():
 @case
 def last_constant_that_is_its_own_place():
     return gives(lambda x: x[:K].unsqueeze(-1), X[:K, None])
+
+
+@case
+def name_of_an_inner_function():
+    def ab():
+        return (lambda: None).__qualname__
+
+    def abc():
+        return (lambda: None).__qualname__
+
+    ab.__name__ = ab.__qualname__ = abc.__name__ = abc.__qualname__ = "same"
+    name = abc if K == 3 else ab
+    name.__code__ = name.__code__.replace(co_name="same")
+    return cuts_to(lambda: len(name().split(".")[2]))

@@ -98,6 +98,15 @@ def coordinate_of_a_mesh():
         return gives(lambda x: x[: 2 + mesh.get_coordinate()[0]], X[:K])
 
 
+@case
+def current_mesh():
+    def spread(x):
+        return x[: len(tensor.DTensor.from_local(x[:1], placements=[tensor.Shard(0)]))]
+
+    with rank_of(0, 6), dist.init_device_mesh("cpu", (2, 3), mesh_dim_names=("2", "3"))[str(K)]:
+        return gives(spread, X[:K])
+
+
 @refused
 def mesh_that_the_trace_flattens():
     with rank_of(0, 4):

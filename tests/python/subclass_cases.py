@@ -609,3 +609,14 @@ def property_that_is_put_on_tensors():
 def builtin_under_another_name():
     with mock.patch.object(builtins, "pick", max if K == 3 else min, create=True):
         return negates_by(lambda x: x.inner * pick(2, 3))  # noqa: F821
+
+
+@case
+def tensor_that_is_a_view():
+    held = X[:] if K == 3 else X
+    return negates_by(lambda x: x.inner * (2 + held._is_view()))
+
+
+@case
+def classes_that_come_with_reducers():
+    return negates_by(lambda x: x.inner * (K + isinstance(x, (complex, torch.layout))))

@@ -9,7 +9,7 @@ import torch._dynamo
 from torch._C._dynamo.guards import GlobalStateGuard
 from torch._dynamo import convert_frame, utils
 
-from . import state
+from . import ranks, state
 from .dynamo import CompileCall
 from .frames import IS_2_16
 from .options import setting
@@ -72,6 +72,7 @@ def process_state() -> dict[str, Any]:
         "compiled autograd": torch._dynamo.compiled_autograd.compiled_autograd_enabled,
         "the hooks on saved tensors": "on" if hooks.top_saved_tensors_hooks() else "off",
         "the stack of function modes": [type(it) for it in utils.get_torch_function_mode_stack()],
+        "the current mesh": ranks.current_mesh(),
         "the graph's annotation": annotation(),
     }
 

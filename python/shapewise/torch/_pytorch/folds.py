@@ -11,7 +11,7 @@ import torch
 from torch._dynamo.variables.torch import constant_fold_functions
 from torch.utils._pytree import tree_leaves
 
-from . import layers, operands, python_uses, state
+from . import layers, operands, python_uses, ranks, state
 from .frames import Check
 from .notes import NOTHING, Locals, Trace, real, realized, source_of
 
@@ -94,7 +94,7 @@ def called_member(trace: Trace, at: Locals, _: Any) -> None:
     """Of an opaque object. Only a method of the program's or a package's is seen as it runs."""
     if "constant_val" not in at:
         return
-    if state.is_mesh(at["real_obj"]) and not _READS_A_MESH.fullmatch(at["name"]):
+    if ranks.is_mesh(at["real_obj"]) and not _READS_A_MESH.fullmatch(at["name"]):
         trace.refuse(f"has the tracer run {at['name']}()")
     if not type(at["real_obj"]).__module__.startswith("torch."):
         function = getattr(at["method"], "__func__", at["method"])

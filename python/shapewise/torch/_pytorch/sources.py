@@ -9,7 +9,7 @@ import torch
 from torch._dynamo import guards, source
 from torch._guards import Source
 
-from . import layers, state
+from . import layers, ranks, state
 from .dynamo import Frame
 
 # Guards on the state of the process, and on shapes, whose sources have no value.
@@ -89,7 +89,7 @@ class Values:
         while isinstance(origin, torch._guards.ChainedSource):
             origin, member = origin.base, getattr(origin, "member", None)
             if member == "__getattribute__" and self.exists(origin):
-                return state.is_group(self(origin)) or state.is_mesh(self(origin))
+                return ranks.is_group(self(origin)) or ranks.is_mesh(self(origin))
         return False
 
     def holds(self, expression: str) -> bool:

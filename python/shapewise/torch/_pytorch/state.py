@@ -1,6 +1,5 @@
 """The state of PyTorch that steers a compile, and that no guard watches."""
 
-import contextlib
 import copyreg
 import functools
 import re
@@ -32,8 +31,6 @@ _MARKS = (
     *(f"_dynamo_{it}" for it in ("unbacked_bounds", "dynamic_range", "hint_overrides")),
     "_specialize_on",
 )
-_OF_A_MESH = [f"_{it}" for it in ("layout", "flatten_rank_map", "dim_group_names", "rank")]
-_OF_A_MESH += ["_coordinate_on_dim", "_preserve_rank_order"]
 _OWN_OPERATORS = {"aten", "prims", "inductor", "profiler", "c10d", "c10d_functional"}
 _OWN_OPERATORS |= {"_c10d_functional", "_c10d_functional_autograd"}
 # Those whose bodies Dynamo has traced into subgraphs.
@@ -137,42 +134,6 @@ def is_registry(value: Any) -> bool:
     return value is tree_registry() or value is copyreg.dispatch_table
 
 
-def process_groups(*, with_rank: bool) -> Any:
-    distributed = torch.distributed
-    if not (distributed.is_available() and distributed.is_initialized()):
-        return None
-    world = distributed.distributed_c10d._world
-    groups = [(world.pg_names.get(group), ranks) for group, ranks in world.pg_group_ranks.items()]
-    if not with_rank:
-        return sorted((str(name), len(ranks)) for name, ranks in groups)
-    members = sorted((str(name), sorted(ranks.items())) for name, ranks in groups)
-    own = distributed.get_rank(), world.pg_names.get(world.default_pg)
-    tables = (world.pg_backend_config, world.pg_to_tag)
-    return own, members, [[str(table.get(it)) for it in world.pg_names] for table in tables]
-
-
-def is_group(value: Any) -> bool:
-    return torch.distributed.is_available() and issubclass(
-        type(value), torch.distributed.ProcessGroup
-    )
-
-
-def facts_of_group(group: Any) -> list[Any]:
-    """Of a process group or its name. One that the program has made itself is in no world."""
-    try:
-        if type(group) is str:
-            group = torch._C._distributed_c10d._resolve_process_group(group)
-    except RuntimeError:
-        return []
-    facts = []
-    for name in ("size", "rank", "_get_backend_name", "group_name", "group_desc"):
-        # Not every group has a name or a backend.
-        with contextlib.suppress(RuntimeError, AttributeError):
-            member = getattr(group, name)
-            facts.append(member() if callable(member) else member)
-    return facts
-
-
 def foreign_operator(target: Any) -> str | None:
     """The name of an operator whose meaning lies outside PyTorch and outside the graph."""
     if isinstance(target, torch._ops.HigherOrderOperator):
@@ -215,23 +176,6 @@ def custom_operators_among(names: set[str]) -> list[Any]:
     known = {it.partition(".")[0] for it in torch._C._dispatch_get_all_op_names()} if spaces else ()
     pairs = ((space, name) for space in spaces for name in sorted(names))
     return [getattr(getattr(torch.ops, it), name) for it, name in pairs if f"{it}::{name}" in known]
-
-
-def is_placement(value: Any) -> bool:
-    """DTensor's placements are values. The tracer makes them, or has them of a guarded tensor."""
-    return type(value).__module__ == "torch.distributed.tensor.placement_types"
-
-
-def is_mesh(value: Any) -> bool:
-    return type(value).__name__ == "DeviceMesh" and type(value).__module__.startswith("torch.")
-
-
-def facts_of_mesh(mesh: Any) -> str:
-    """With those of the meshes that have been flattened from its root, since DTensor uses one
-    collective on such a mesh in the place of several."""
-    root = vars(mesh).get("_root_mesh") or mesh
-    related = (mesh, root, *vars(root).get("_flatten_mapping", {}).values())
-    return repr([[it, *map(vars(it).get, _OF_A_MESH)] for it in related])
 
 
 def _default_device() -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from ..._pytorch import aten, configuration, state
+from ..._pytorch import aten, configuration, ranks
 from ..._pytorch.modes import Modes
 
 OF_LEVELS = {"isEnabledFor", "getEffectiveLevel", "level", "disabled"}
@@ -39,13 +39,13 @@ class Mentions:
         """`has_lookups` is for a module with a `__getattr__`, which often stands for the
         variables of the same names."""
         if any(map(_OF_RANKS.search, self.names)):
-            yield repr(state.process_groups(with_rank=True))
+            yield repr(ranks.process_groups(with_rank=True))
         # Not every key holds these.
         yield from configuration.named(self.programs)
         if any(map(_OF_MODES.fullmatch, self.programs)):
             yield repr([*configuration.tracer_settings(), Modes.now()])
         if "is_initialized" in self.names:
-            yield str(state.process_groups(with_rank=False) is None)
+            yield str(ranks.process_groups(with_rank=False) is None)
         if self.programs:
             yield repr(torch._tensor_str.PRINT_OPTS)
         if self.programs and any(it.startswith("numpy") for it in self.names):

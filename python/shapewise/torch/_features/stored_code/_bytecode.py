@@ -44,7 +44,7 @@ def new_globals(code: CodeType, scope: Any, unbound: Collection[str]) -> list[st
 
 
 def code_digest(code: CodeType) -> str:
-    """Of all but its file and its lines."""
+    """Of all but its own name, its file and its lines."""
     shape = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags)
     names = (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
     handlers = getattr(code, "co_exceptiontable", b"")
@@ -54,7 +54,8 @@ def code_digest(code: CodeType) -> str:
 
 def _constant(value: Any) -> str:
     if type(value) is CodeType:
-        return code_digest(value)
+        # A function that is made of it takes its name.
+        return f"{getattr(value, 'co_qualname', '')} {value.co_name} {code_digest(value)}"
     if type(value) in (tuple, frozenset):
         items = [_constant(item) for item in value]
         return repr(items) if type(value) is tuple else f"set {sorted(items)}"

@@ -70,8 +70,12 @@ def of_tensor(tensor: Any) -> Iterator[Any]:
         values = repr(tensor.tolist())
     yield from (type(tensor), values, tensor.dtype, tensor.device, tensor.requires_grad)
     yield from (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.is_leaf)
-    yield tensor.grad if tensor.is_leaf else None
+    yield from (tensor.grad if tensor.is_leaf else None, is_view(tensor))
     yield {name: it for name, it in vars(tensor).items() if not name.startswith("_dynamo")}
+
+
+def is_view(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and value._base is not None
 
 
 def _is_numpys(kind: type) -> bool:

@@ -29,7 +29,7 @@ import torch
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import layers, state, triton_kernels
+from ..._pytorch import layers, ranks, state, triton_kernels
 from ._bytecode import Names, code_digest, comes_with_releases, nested, new_globals, odd_builtins
 from ._kinds import (
     ATOMS,
@@ -310,8 +310,8 @@ class Describer:
         elif issubclass(kind, weakref.ref):
             yield self.loosely(weakref.ref.__call__(value))
         elif is_of_ranks(kind):
-            is_group = state.is_group(value)
-            yield self.groups(value) if is_group else self.groups() + state.facts_of_mesh(value)
+            is_group = ranks.is_group(value)
+            yield self.groups(value) if is_group else self.groups() + ranks.facts_of_mesh(value)
         elif is_exact or (dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen):  # type: ignore[attr-defined]
             yield from self._contents(value)
         elif is_opaque(value):
@@ -321,7 +321,7 @@ class Describer:
     def groups(self, *others: Any) -> str:
         """The world's process groups and these others, with this process's place in each."""
         self.has_rank = True
-        return repr([state.process_groups(with_rank=True), *map(state.facts_of_group, others)])
+        return repr([ranks.process_groups(with_rank=True), *map(ranks.facts_of_group, others)])
 
     def _contents(self, value: Any) -> Iterator[str]:
         kind = type(value)
@@ -342,7 +342,7 @@ class Describer:
     def _reading(self, function: Any) -> Iterator[str]:
         """What a function of PyTorch's reads of the process, where Dynamo compiles that in."""
         if function is getattr(torch.distributed, "get_world_size", None):
-            yield repr(state.process_groups(with_rank=False))
+            yield repr(ranks.process_groups(with_rank=False))
         elif function is not getattr(torch.distributed, "get_rank", None) and state.is_folded(
             function
         ):

@@ -17,6 +17,7 @@ from ._authors import PURE, Author, Trust
 from ._bytecode import code_digest, nested
 
 _IMPURE_BUILTINS = {"open", "input", "eval", "exec", "__import__", "globals", "vars", "hash"}
+_HOMES_OF_BUILTINS = ("builtins", "io", "_io", "_sitebuiltins")
 _BY_COMPUTED_NAME = {"getattr", "hasattr", "dir", "__dict__", "__getattribute__", "getmembers"}
 _BY_COMPUTED_NAME |= {"attrgetter", "methodcaller"}
 
@@ -27,7 +28,7 @@ class Functions:
     def __init__(self, trust: Trust, mentions: Mentions) -> None:
         self._trust, self._mentions = trust, mentions
         #: Whether one of the program's looks up an attribute whose name it computes.
-        self.compute_names = False
+        self.has_computed_names = False
 
     def contents(self, function: FunctionType) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -87,7 +88,7 @@ class Functions:
         self._mentions.names.update(names, texts)
         if is_programs:
             self._mentions.programs.update(names, filter(str.isidentifier, texts))
-            self.compute_names |= not _BY_COMPUTED_NAME.isdisjoint(names)
+            self.has_computed_names |= not _BY_COMPUTED_NAME.isdisjoint(names)
             # An object's own hash only finds it in tables.
             used = names.keys() - scope.keys() - ({"hash"} if code.co_name == "__hash__" else set())
             for name in sorted(_IMPURE_BUILTINS & used):
@@ -113,5 +114,6 @@ class Functions:
         for name in (it for it in names if it not in scope and not it.startswith("_")):
             # Programs put settings there for all their modules to see.
             it = vars(builtins).get(name, object)
-            yield from (name, it) if not callable(it) or _parts.is_put_there(name, it) else ()
+            is_pythons = callable(it) and getattr(it, "__module__", None) in _HOMES_OF_BUILTINS
+            yield from (name, it) if not is_pythons or _parts.is_put_there(name, it) else ()
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .... import _log
 from ..._fingerprint import long_digest
-from ..._pytorch import aten, host, patching, products, replacements, state, tables
+from ..._pytorch import aten, host, patching, products, ranks, replacements, state, tables
 from ..._pytorch.patching import Original
 from . import _products, _surroundings
 from ._cache import warn_of_unloadable
@@ -80,9 +80,9 @@ def allow_branches(original: Original, operator: Any) -> Any:
 def describe_mesh(original: Original, pickler: Any, value: Any) -> Any:
     """Inductor's key has all of a mesh's attributes, and one is a hash that differs by process."""
     mesh = aten.real_object(value)
-    if not (_reuses_code and state.is_mesh(mesh)):
+    if not (_reuses_code and ranks.is_mesh(mesh)):
         return original(pickler, value)
-    return str, (state.facts_of_mesh(mesh) + Describer().groups(),)
+    return str, (ranks.facts_of_mesh(mesh) + Describer().groups(),)
 
 
 def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -103,7 +103,7 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         parts += (table.digest for table in tables.current())
         parts.append(repr(host.processor()) if aten.computes_on_cpu(module) else "")
         if groups:
-            given = filter(state.is_group, map(aten.real_object, inputs))
+            given = filter(ranks.is_group, map(aten.real_object, inputs))
             parts.append(Describer().groups(*groups, *given))
     except Exception as error:
         # A key that lacks any of this must not be used.

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch.utils._ordered_set import OrderedSet
 
-from ..._pytorch import layers, state
+from ..._pytorch import layers, ranks
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
 _PLAIN |= {torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size}
@@ -218,7 +218,7 @@ def is_its_repr(value: Any) -> bool:
     kind = type(value)
     is_of_numbers = kind.__name__ in ("finfo", "iinfo") or kind.__module__ == "numpy.dtypes"
     is_field = kind.__name__ == "_tuplegetter"
-    return issubclass(kind, COMPARED) or state.is_placement(value) or is_of_numbers or is_field
+    return issubclass(kind, COMPARED) or ranks.is_placement(value) or is_of_numbers or is_field
 
 
 def own_repr(value: Any) -> str:

@@ -74,7 +74,8 @@ def is_put_there(name: str, code: Any) -> bool:
     kind = type(code)
     if kind is BuiltinFunctionType:
         return bool(code.__module__ == "builtins" and code.__name__ != name)
-    return issubclass(kind, torch.nn.Module) or replacements.is_outsider(name, code)
+    is_made = issubclass(kind, torch.nn.Module | functools.partial)
+    return is_made or replacements.is_outsider(name, code)
 
 
 def notes_on(kind: type) -> Iterator[Any]:

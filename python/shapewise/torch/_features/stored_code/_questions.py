@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import inputs, sources, state
+from ..._pytorch import inputs, ranks, sources, state
 from ..._pytorch.constants import Constants
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING, Call, Trace
@@ -174,7 +174,7 @@ def _of_attributes(
             yield _Pending("operators", (path, names), f"torch.ops.{path} has other operators")
         is_operator = state.is_operator(value)
         is_moot = is_operator and (state.is_operator_family(value) or not names)
-        if is_fixed or is_moot or state.is_placement(value):
+        if is_fixed or is_moot or ranks.is_placement(value):
             continue
         is_unguarded, is_listed = address in unsourced and not is_operator, address in trace.listed
         refusal = None

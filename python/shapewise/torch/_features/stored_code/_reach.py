@@ -26,6 +26,8 @@ from ..._pytorch import (
     aten,
     declarations,
     extensions,
+    layers,
+    ranks,
     state,
     subclasses,
     triton_kernels,
@@ -157,13 +159,13 @@ class _Walk:
             for kind in self._unseen_subclasses():
                 is_done = False
                 self.visit(kind)
-        if self._functions.compute_names and any(is_of_program(it) for it, _ in self._modules):
+        if self._functions.has_computed_names and any(is_of_program(it) for it, _ in self._modules):
             self._trust.lacks("any attribute of a module")
         if self._mentions.programs & aten.HINTS:
             self._trust.leaves_out("the example of a dynamic size")
         for _, seen in self._seen.values():
-            if "_base" in self._mentions.programs and issubclass(type(seen), torch.Tensor):
-                self._trust.leaves_out("the base of a tensor")
+            if "_base" in self._mentions.programs and _data.is_view(seen):
+                self._trust.leaves_out("the base of a view")
             self.parts += _parts.labels_of(seen, self._mentions.programs)
         loggers = [it for _, it in self._seen.values() if issubclass(type(it), logging.Logger)]
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
@@ -254,9 +256,9 @@ class _Walk:
                 yield {name: it for name, it in own(value).items() if not name.endswith("_")}
                 yield kind
         elif is_of_ranks(kind):
-            yield repr(state.process_groups(with_rank=True))
-            is_group = state.is_group(value)
-            yield repr(state.facts_of_group(value)) if is_group else state.facts_of_mesh(value)
+            yield repr(ranks.process_groups(with_rank=True))
+            is_group = ranks.is_group(value)
+            yield repr(ranks.facts_of_group(value)) if is_group else ranks.facts_of_mesh(value)
         elif issubclass(kind, torch.Tensor):
             yield from _data.of_tensor(value)
         else:
@@ -306,7 +308,8 @@ class _Walk:
                 for it in _parts.registered_with(kind)
                 if is_programs or is_of_program(module_of(it)) or issubclass(it, torch.Tensor)
             )
-            yield copyreg.dispatch_table.get(kind)
+            reducer = copyreg.dispatch_table.get(kind)
+            yield reducer if is_programs or layers.is_added(reducer) else None
             if (node := state.tree_registry().get(kind)) is not None:
                 with self._trust.within(Author.RELEASE if is_programs else Author.PACKAGE):
                     yield tuple(node)[1:] if is_programs else "a node of a tree"

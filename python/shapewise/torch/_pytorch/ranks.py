@@ -1,0 +1,68 @@
+"""What a compile can learn of a job's ranks: its process groups and its meshes."""
+
+import contextlib
+import sys
+from typing import Any
+
+import torch
+
+_OF_A_MESH = [f"_{it}" for it in ("layout", "flatten_rank_map", "dim_group_names", "rank")]
+_OF_A_MESH += ["_coordinate_on_dim", "_preserve_rank_order"]
+
+
+def process_groups(*, with_rank: bool) -> Any:
+    distributed = torch.distributed
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return None
+    world = distributed.distributed_c10d._world
+    groups = [(world.pg_names.get(group), ranks) for group, ranks in world.pg_group_ranks.items()]
+    if not with_rank:
+        return sorted((str(name), len(ranks)) for name, ranks in groups)
+    members = sorted((str(name), sorted(ranks.items())) for name, ranks in groups)
+    own = distributed.get_rank(), world.pg_names.get(world.default_pg)
+    tables = (world.pg_backend_config, world.pg_to_tag)
+    return own, members, [[str(table.get(it)) for it in world.pg_names] for table in tables]
+
+
+def is_group(value: Any) -> bool:
+    return issubclass(type(value), getattr(torch.distributed, "ProcessGroup", ()))
+
+
+def facts_of_group(group: Any) -> list[Any]:
+    """Of a process group or its name. One that the program has made itself is in no world."""
+    try:
+        if type(group) is str:
+            group = torch._C._distributed_c10d._resolve_process_group(group)
+    except RuntimeError:
+        return []
+    facts = []
+    for name in ("size", "rank", "_get_backend_name", "group_name", "group_desc"):
+        # Not every group has a name or a backend.
+        with contextlib.suppress(RuntimeError, AttributeError):
+            member = getattr(group, name)
+            facts.append(member() if callable(member) else member)
+    return facts
+
+
+def is_placement(value: Any) -> bool:
+    """DTensor's placements are values. The tracer makes them, or has them of a guarded tensor."""
+    return type(value).__module__ == "torch.distributed.tensor.placement_types"
+
+
+def is_mesh(value: Any) -> bool:
+    return type(value).__name__ == "DeviceMesh" and type(value).__module__.startswith("torch.")
+
+
+def facts_of_mesh(mesh: Any) -> str:
+    """With those of the meshes that have been flattened from its root, since DTensor uses one
+    collective on such a mesh in the place of several."""
+    root = vars(mesh).get("_root_mesh") or mesh
+    related = (mesh, root, *vars(root).get("_flatten_mapping", {}).values())
+    return repr([[it, *map(vars(it).get, _OF_A_MESH)] for it in related])
+
+
+def current_mesh() -> str | None:
+    """That of a `with` block, which a `DTensor` gets if it is given none."""
+    module = sys.modules.get("torch.distributed.device_mesh")
+    meshes = getattr(getattr(module, "_mesh_resources", None), "mesh_stack", None)
+    return repr(process_groups(with_rank=True)) + facts_of_mesh(meshes[-1]) if meshes else None
