@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -105,6 +106,14 @@ def current_mesh():
 
     with rank_of(0, 6), dist.init_device_mesh("cpu", (2, 3), mesh_dim_names=("2", "3"))[str(K)]:
         return gives(spread, X[:K])
+
+
+@case
+def tracker_of_random_numbers():
+    """Only a GPU has a real one."""
+    tracker = SimpleNamespace(distribute_region_enabled=K == 3)
+    with mock.patch.object(tensor._random, "_rng_tracker", tracker):
+        return gives(lambda x: x[:1], X[:1])
 
 
 @refused

@@ -12,6 +12,7 @@ import dataclasses
 import enum
 import functools
 import logging
+import math
 import os
 import sys
 import types
@@ -620,3 +621,11 @@ def tensor_that_is_a_view():
 @case
 def classes_that_come_with_reducers():
     return negates_by(lambda x: x.inner * (K + isinstance(x, (complex, torch.layout))))
+
+
+@case
+def function_of_pythons_that_is_put_on_a_class():
+    with mock.patch.object(
+        torch.nn.GELU, "round", math.ceil if K == 3 else math.floor, create=True
+    ):
+        return negates_by(lambda x: x.inner * torch.nn.GELU.round(2.5))

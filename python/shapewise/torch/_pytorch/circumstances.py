@@ -73,13 +73,15 @@ def process_state() -> dict[str, Any]:
         "the hooks on saved tensors": "on" if hooks.top_saved_tensors_hooks() else "off",
         "the stack of function modes": [type(it) for it in utils.get_torch_function_mode_stack()],
         "the current mesh": ranks.current_mesh(),
+        "DTensor's tracker of random numbers": ranks.tracker_of_draws(),
         "the graph's annotation": annotation(),
     }
 
 
-def switches() -> list[bool]:
+def switches() -> list[Any]:
     """Those that compiled code may set only as it is compiled."""
     return [
         torch._C._autograd._saved_tensors_hooks_is_enabled(),
         torch._C._functorch.get_inplace_requires_grad_allowed(),
+        ranks.tracker_of_draws(),
     ]

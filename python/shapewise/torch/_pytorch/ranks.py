@@ -65,4 +65,11 @@ def current_mesh() -> str | None:
     """That of a `with` block, which a `DTensor` gets if it is given none."""
     module = sys.modules.get("torch.distributed.device_mesh")
     meshes = getattr(getattr(module, "_mesh_resources", None), "mesh_stack", None)
-    return repr(process_groups(with_rank=True)) + facts_of_mesh(meshes[-1]) if meshes else None
+    return facts_of_mesh(meshes[-1]) if meshes else None
+
+
+def tracker_of_draws() -> str | None:
+    """What gives each rank's part of a `DTensor` its own random numbers. A trace may make it, and
+    then leaves out a broadcast that a later eager draw would make."""
+    tracker = getattr(sys.modules.get("torch.distributed.tensor._random"), "_rng_tracker", None)
+    return tracker and f"{type(tracker).__name__} {tracker.distribute_region_enabled}"

@@ -113,7 +113,8 @@ class Functions:
             yield from (name, self._named(code, name, scope[name]))
         for name in (it for it in names if it not in scope and not it.startswith("_")):
             # Programs put settings there for all their modules to see.
-            it = vars(builtins).get(name, object)
-            is_pythons = callable(it) and getattr(it, "__module__", None) in _HOMES_OF_BUILTINS
-            yield from (name, it) if not is_pythons or _parts.is_put_there(name, it) else ()
+            if name in vars(builtins):
+                it = vars(builtins)[name]
+                is_pythons = callable(it) and getattr(it, "__module__", None) in _HOMES_OF_BUILTINS
+                yield from (name, _parts.put_there(name, it) if is_pythons else it)
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))

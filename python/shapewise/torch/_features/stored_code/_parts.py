@@ -65,17 +65,22 @@ def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
     for name in sorted(it for it in names & own.keys() if not it.startswith(private)):
         kind = type(value := own[name])
         is_code = callable(value) or hasattr(kind, "__get__") or issubclass(kind, ModuleType)
-        if not is_code or (is_instance and callable(value)) or is_put_there(name, value):
+        is_whole = not is_code or (is_instance and callable(value))
+        if is_whole or (value := put_there(name, value)) is not None:
             yield name, value
 
 
-def is_put_there(name: str, code: Any) -> bool:
-    """Whether a module or a class of Python's or PyTorch's cannot have come with this attribute."""
-    kind = type(code)
-    if kind is BuiltinFunctionType:
-        return bool(code.__module__ == "builtins" and code.__name__ != name)
-    is_made = issubclass(kind, torch.nn.Module | functools.partial)
-    return is_made or replacements.is_outsider(name, code)
+def put_there(name: str, code: Any) -> Any:
+    """What stands for an attribute of a module or a class of Python's or PyTorch's. `None` if it
+    came with them."""
+    inner = code.__func__ if type(code) in (staticmethod, classmethod) else code
+    if issubclass(type(inner), torch.nn.Module | functools.partial):
+        return code
+    if replacements.is_outsider(name, code):
+        return code
+    # Their own code has other names too, and is not followed.
+    label = getattr(inner, "__name__", name)
+    return None if label == name else f"{getattr(inner, '__module__', '')}.{label}"
 
 
 def notes_on(kind: type) -> Iterator[Any]:
