@@ -1,9 +1,7 @@
 """Functions that each depend on one thing that a switch changes, and that no file shows.
 
-`python reuse_cases.py SEED [NAME...]` runs the cases that the variable `CASES` lists, and flips the
-switches of the named ones. It draws new weights from the seed, checks each compiled result against
-eager's, and prints how many graphs each case traced.
-
+`python reuse_cases.py SEED [NAME...]` flips the switches of the named cases, draws new weights from
+the seed, checks each compiled result against eager's, and prints how many graphs each case traced.
 Nearly all compute `x * 2` or `x * 3`, so that few kernels have to be built.
 """
 
@@ -558,9 +556,9 @@ def text_hash(k):
 if __name__ == "__main__":
     torch.manual_seed(int(sys.argv[1]))
     traced = {}
-    for name in os.environ["CASES"].split():
+    for name, make in CASES.items():
         before, x = counters["stats"]["unique_graphs"], torch.randn(1, 4)
-        with CASES[name](3 if name in sys.argv[2:] else 2) as function:
+        with make(3 if name in sys.argv[2:] else 2) as function:
             results = [torch.compile(function)(x), function(x)]
             torch.testing.assert_close(*results, msg=f"{name} is stale")
             if results[0].requires_grad:

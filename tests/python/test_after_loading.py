@@ -41,6 +41,7 @@ def run(project, *arguments):
 
 # On older releases a load imports the compiler anyway.
 @pytest.mark.needs_release("2.16")
+@pytest.mark.slow
 def test_a_load_leaves_what_a_compile_does_and_a_later_patch_misses_the_graph(project):
     project.write("job.py", JOB)
     names = [it for it in run(project)["new"] if not it.startswith("torch.distributed.")]

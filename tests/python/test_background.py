@@ -81,6 +81,7 @@ def test_more_kinds_of_program_switch(project):
     assert ["which the program has ruled out" in it for it in warnings(done)] == [True]
 
 
+@pytest.mark.slow
 def test_a_reset_and_a_killed_worker_fail_no_call(project):
     done = run_cases(project, "background_faults.py", QUICK_FAULTS)
     assert ["which the program has ruled out" in it for it in warnings(done)] == [True]
@@ -140,6 +141,7 @@ print(json.dumps([call(torch.rand(int(size), requires_grad=True)) for size in sy
 """
 
 
+@pytest.mark.slow
 def test_what_is_built_is_stored_with_the_guards_that_the_build_added(project, tmp_path):
     project.write("job.py", STORED)
     both = {"flags": ["--background", "--reuse-code"]}

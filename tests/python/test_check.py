@@ -111,6 +111,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.slow
 def test_a_torchrun_launch_is_one_run_and_ranks_in_lockstep_take_no_remedy(project):
     project.write("job.py", RANKS)
     names = ("_sync_decision_cross_ranks", "_broadcast_rank0_decision")

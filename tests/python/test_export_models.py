@@ -36,6 +36,7 @@ def bert_in_onnx(path):
     return model, calls
 
 
+@pytest.mark.slow
 def test_bert_in_torch_export_onnx_runtime_and_polygraphy(tmp_path):
     import onnxruntime
     from polygraphy.backend.onnx import onnx_from_path

@@ -27,6 +27,7 @@ def run_cases(project, k, *names):
 
 
 @pytest.mark.needs_release("2.14")
+@pytest.mark.slow
 def test_a_pass_a_lowering_a_flag_and_a_gradient_formula_are_in_the_keys(project):
     names = {"helper_of_a_pass", "lowering", "attention_backend", "gradient_formula"}
     run_cases(project, 2, *names, "threads_with_no_cpp")

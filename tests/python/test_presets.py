@@ -52,6 +52,7 @@ def test_the_off_switch_returns_the_function_itself(monkeypatch):
 
 
 @pytest.mark.oldest
+@pytest.mark.slow
 def test_every_preset_compiles_and_runs_a_model(project, quick_inductor):
     project.write(
         "presets.py",

@@ -52,26 +52,19 @@ def stored_code(project):
 
 
 @first_level
-@pytest.mark.parametrize(
-    "names",
-    [
-        pytest.param([*NAMES[:-1:3], "text_hash"], id="some"),
-        pytest.param(NAMES, id="all", marks=pytest.mark.slow),
-    ],
-)
-def test_no_change_leaves_a_stale_result_and_no_change_is_a_hit(project, names):
+@pytest.mark.slow
+def test_no_change_leaves_a_stale_result_and_no_change_is_a_hit(project):
     def traced(seed, flipped):
-        variables = {"PYTHONHASHSEED": seed, "CASES": " ".join(names)}
-        counts = run(project, "reuse_cases.py", seed, *flipped, **variables)
+        counts = run(project, "reuse_cases.py", seed, *flipped, PYTHONHASHSEED=seed)
         return {name for name, count in counts.items() if count}
 
     shutil.copy(CASES, project.folder)
     for name, text in FILES.items():
         project.write(name, text)
-    assert traced(1, []) == set(names)
-    half = random.Random(0).sample(names, len(names) // 2)
-    for seed, flipped in [(2, half), (3, [name for name in names if name not in half])]:
-        assert traced(seed, flipped) == set(flipped) | (NEVER_STORED & set(names))
+    assert traced(1, []) == set(NAMES)
+    half = random.Random(0).sample(NAMES, len(NAMES) // 2)
+    for seed, flipped in [(2, half), (3, [name for name in NAMES if name not in half])]:
+        assert traced(seed, flipped) == set(flipped) | NEVER_STORED
     reasons = {row["reason"] for row in stored_code(project) if row["event"] != "loaded"}
     assert any("id() or hash()" in reason for reason in reasons)
     assert "it could not be read" not in reasons

@@ -116,6 +116,7 @@ print(json.dumps(tries))
 """
 
 
+@pytest.mark.slow
 def test_a_frame_that_a_variant_retires_comes_back_if_it_cannot_be_compiled(project):
     done = run(project, TURNED_DOWN)
     assert result(done) == [[1, 1], [0, 1]]

@@ -272,6 +272,7 @@ def test_where_stock_would_run_uncompiled_its_own_symbols_are_pinned_too():
 
 
 @pytest.mark.needs_release("2.14")
+@pytest.mark.slow
 def test_stored_code_has_no_symbol_that_tracing_would_pin(project, quick_inductor):
     project.write(
         "job.py",

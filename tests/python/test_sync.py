@@ -62,6 +62,7 @@ def check(project, backend):
 
 
 @pytest.mark.oldest
+@pytest.mark.slow
 def test_a_group_that_has_collectives_only_for_gpus_syncs_without_one(project):
     check(project, "cuda:gloo")
 
