@@ -127,8 +127,6 @@ def lowering_that_reads_a_file():
         multiply = table[aten.mul.Tensor]
         return lambda x: multiply(x, int(open("factor").read()))
 
-    with open("factor", "w") as file:
-        file.write(str(K))
     with lowered(aten.tan.default, make):
         return gives(lambda x: x.tan(), X * K)
 

@@ -9,8 +9,6 @@ import torch
 from switched import LIBRARY, K, X, apart, case, cuts_to, gives, operator, raises, refused
 from torch._subclasses import fake_impls
 
-Path("switch").write_text(str(K), "utf-8")
-
 
 @case
 def formula_that_keeps_a_table():
@@ -158,7 +156,7 @@ def body_that_takes_no_tensor():
 
 def unseen_switch():
     """A kernel that reads it shows the switch only by what it does."""
-    return int(Path("switch").read_text("utf-8"))
+    return int(Path("factor").read_text("utf-8"))
 
 
 @case

@@ -6,13 +6,13 @@
 import functools
 import sys
 import types
-from pathlib import Path
 from unittest import mock
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from subclass_cases import library, two_ranks
+from rank_cases import two_ranks
+from reach_cases import library
 from switched import K, X, apart, case, gives, operator, refused
 from torch.distributed import tensor
 from torch.utils import checkpoint
@@ -248,7 +248,6 @@ def patch_that_only_a_decomposition_calls():
         with open("factor") as file:
             return torch.full_like(x, int(file.read()))
 
-    Path("factor").write_text(str(K))
     x = X.clone().requires_grad_()
     with mock.patch.object(torch, "exp", exp):
         torch.compile(lambda x: torch.nn.functional.gelu(x))(x).backward(X)
@@ -330,8 +329,6 @@ def patch_that_reads_a_file():
                 node.args = (*node.args[:3], int(file.read()))
         return original(module, *args, **kwargs)
 
-    with open("factor", "w") as file:
-        file.write(str(K))
     with before_the_passes(lambda it: functools.partial(narrowing, it)):
         return is_narrowed()
 

@@ -6,12 +6,15 @@ traced, and how many graphs Inductor built.
 
 import json
 import sys
+from pathlib import Path
 
 import torch
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.utils import counters
 
 K = int(sys.argv[1])
+# For the cases whose code reads a file.
+Path("factor").write_text(str(K), "utf-8")
 X = torch.arange(4.0)
 CASES, TRACED = [], []
 LIBRARY = torch.library.Library("cases", "FRAGMENT")

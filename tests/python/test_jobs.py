@@ -52,6 +52,7 @@ def test_no_change_is_a_hit_and_a_change_is_a_miss(project, monkeypatch, names):
 
 KINDS = [f"{it}_cases.py" for it in ("unguarded", "fold", "subclass", "patch", "operator", "input")]
 KINDS += ["handler_cases.py", "object_cases.py", "rank_cases.py", "constant_cases.py"]
+KINDS += ["reach_cases.py"]
 # Only a trace registers it, until the second switch imports it first.
 LATE = "operator_that_is_registered_late"
 UNGUARDED = {"variable_that_was_unset", "order_of_keys_that_are_tuples", "operator_that_raised"}

@@ -23,6 +23,8 @@ import object_cases  # noqa: F401
 import operator_cases  # noqa: F401
 import patch_cases  # noqa: F401
 import rank_cases  # noqa: F401
+import reach_cases  # noqa: F401
+import subclass_cases  # noqa: F401
 import torch
 import torch.distributed as dist
 from switched import K, X, apart, case, cuts_to, gives, main, operator, raises, refused

@@ -60,14 +60,14 @@ class Constants:
 
     def _make(self, key: tuple[Any, ...], call: tuple[Any, ...]) -> _Made:
         (function, args, kwargs), result, error = call, None, None
-        with effects.noting() as noted:
+        with effects.calls_to_the_tracer() as asked:
             try:
                 result = function(*args, **kwargs)
             except Exception as raised:
                 error = raised
         made = _Made(key, call, result, error, _Generators.now())
         # A check cannot stand in for the trace in these, so that makes the call again.
-        if noted.asks_the_tracer:
+        if asked:
             self.fault = "asks the tracer about itself"
         elif key[:2] != (Modes.now(), _snapshot(call)):
             self.fault = "sets a mode or changes its arguments"

@@ -9,6 +9,7 @@ import torch
 from torch._library import simple_registry
 from torch.utils._ordered_set import OrderedSet
 
+from ..._native import Cure
 from . import extensions, scans, state
 
 # A kernel under one of these runs at each call, or when the operator is asked on fake tensors.
@@ -31,6 +32,11 @@ class Hidden(NamedTuple):
     """Stands for what the compiler may run or read, and that cannot be described."""
 
     what: str
+    cure: Cure = Cure.ReadOnce
+
+    @classmethod
+    def kernel(cls, what: str) -> "Hidden":
+        return cls(f"what {what}", Cure.Unknown)
 
 
 def of(target: Any) -> Iterator[Any]:
@@ -53,9 +59,9 @@ def of(target: Any) -> Iterator[Any]:
             keys = sorted(state.keys_with_python_kernels(it))
             yield [key for key in keys if _NEVER_THE_BODY.fullmatch(key)]
             hidden = (key for key in keys if not _LISTED_KEYS.fullmatch(key))
-            yield from (Hidden(f"what the {key} kernel of {it} does") for key in hidden)
+            yield from (Hidden.kernel(f"the {key} kernel of {it} does") for key in hidden)
             if not _RUN_ON_CONSTANTS.isdisjoint(it.tags):
-                yield Hidden(f"what {it} gives for constants")
+                yield Hidden.kernel(f"{it} gives for constants")
 
 
 def formulas(target: Any) -> Iterator[Any]:

@@ -24,10 +24,6 @@ _NEVER_CHANGE = (str, bytes, int, float, tuple, frozenset, ModuleType, type(None
 _OF_THE_TRACER = {origins.TORCH + it for it in ("_guards.py", "_dynamo/symbolic_convert.py")}
 
 
-class Noted:
-    asks_the_tracer = False
-
-
 def follow(call: FrameType, on_effect: Callable[[], None]) -> None:
     """Takes the place of the profile function until the call ends."""
     outer: Any = sys.getprofile()
@@ -44,17 +40,18 @@ def follow(call: FrameType, on_effect: Callable[[], None]) -> None:
 
 
 @contextlib.contextmanager
-def noting() -> Iterator[Noted]:
+def calls_to_the_tracer() -> Iterator[set[CodeType]]:
     """For a call that is made while nothing else has the profile function."""
-    noted, outer = Noted(), sys.getprofile()
+    called, outer = set[CodeType](), sys.getprofile()
 
     def hook(frame: FrameType, event: str, value: Any) -> None:
-        noted.asks_the_tracer |= frame.f_code.co_filename in _OF_THE_TRACER
+        if frame.f_code.co_filename in _OF_THE_TRACER:
+            called.add(frame.f_code)
 
     if outer is None:
         sys.setprofile(hook)
     try:
-        yield noted
+        yield called
     finally:
         if sys.getprofile() is hook:
             sys.setprofile(None)

@@ -167,10 +167,12 @@ def _registered() -> Iterator[Extension]:
     """The entries of Inductor's other registries, such as that of fusions."""
     for module_name, module in scans.modules("torch._inductor."):
         for name, table in scans.items(module, vars(module), _is_registry):
-            for key, it in list(table.items() if type(table) is dict else enumerate(table)):
-                is_code = type(it) in (FunctionType, type, abc.ABCMeta)
-                if is_code and replacements.is_outsider("", it):
-                    yield Extension(f"an entry of {module_name}.{name}", [key, it], None, False)
+            for key, it in scans.entries(table, _is_added_code):
+                yield Extension(f"an entry of {module_name}.{name}", [key, it], None, False)
+
+
+def _is_added_code(_: Any, entry: Any) -> bool:
+    return type(entry) in (FunctionType, type, abc.ABCMeta) and replacements.is_outsider("", entry)
 
 
 def _is_registry(name: str, value: Any) -> bool:
@@ -195,15 +197,14 @@ def _fake_rules() -> Iterator[Extension]:
     """What fake tensors try before an operator's kernels."""
     for title, module in scans.modules(_OF_FAKES):
         for name, table in scans.select(vars(module), lambda it: type(it) in (dict, list)):
-            for key, it in list(table.items() if type(table) is dict else enumerate(table)):
-                rules = it if type(it) is tuple else [it]
-                is_rule = not name.startswith("__") and any(map(_is_added_function, rules))
-                if is_rule and not (state.is_operator(key) and state.foreign_operator(key)):
+            for key, it in () if name.startswith("__") else scans.entries(table, _is_fake_rule):
+                if not (state.is_operator(key) and state.foreign_operator(key)):
                     yield Extension(f"an entry of {title}.{name}", [key, it], None, True)
 
 
-def _is_added_function(value: Any) -> bool:
-    return callable(value) and replacements.is_outsider("", value)
+def _is_fake_rule(_: Any, entry: Any) -> bool:
+    parts = entry if type(entry) is tuple else [entry]
+    return any(callable(it) and replacements.is_outsider("", it) for it in parts)
 
 
 def _python_kernels() -> Iterator[Extension]:

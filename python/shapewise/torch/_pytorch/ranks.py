@@ -24,24 +24,30 @@ def process_groups(*, with_rank: bool) -> Any:
     return own, members, [[str(table.get(it)) for it in world.pg_names] for table in tables]
 
 
+def facts(*others: Any) -> str:
+    """Of the world's process groups, and of these groups, names of groups and meshes."""
+    own = (_facts_of_mesh(it) if is_mesh(it) else _facts_of_group(it) for it in others)
+    return repr([process_groups(with_rank=True), *own])
+
+
 def is_group(value: Any) -> bool:
     return issubclass(type(value), getattr(torch.distributed, "ProcessGroup", ()))
 
 
-def facts_of_group(group: Any) -> list[Any]:
+def _facts_of_group(group: Any) -> list[Any]:
     """Of a process group or its name. One that the program has made itself is in no world."""
     try:
         if type(group) is str:
             group = torch._C._distributed_c10d._resolve_process_group(group)
     except RuntimeError:
         return []
-    facts = []
+    found = []
     for name in ("size", "rank", "_get_backend_name", "group_name", "group_desc"):
         # Not every group has a name or a backend.
         with contextlib.suppress(RuntimeError, AttributeError):
             member = getattr(group, name)
-            facts.append(member() if callable(member) else member)
-    return facts
+            found.append(member() if callable(member) else member)
+    return found
 
 
 def is_placement(value: Any) -> bool:
@@ -50,10 +56,15 @@ def is_placement(value: Any) -> bool:
 
 
 def is_mesh(value: Any) -> bool:
-    return type(value).__name__ == "DeviceMesh" and type(value).__module__.startswith("torch.")
+    return issubclass(type(value), getattr(torch.distributed, "DeviceMesh", ()))
 
 
-def facts_of_mesh(mesh: Any) -> str:
+def is_sharded(value: Any) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return issubclass(type(value), getattr(module, "DTensor", ()))
+
+
+def _facts_of_mesh(mesh: Any) -> str:
     """With those of the meshes that have been flattened from its root, since DTensor uses one
     collective on such a mesh in the place of several."""
     root = vars(mesh).get("_root_mesh") or mesh
@@ -65,7 +76,7 @@ def current_mesh() -> str | None:
     """That of a `with` block, which a `DTensor` gets if it is given none."""
     module = sys.modules.get("torch.distributed.device_mesh")
     meshes = getattr(getattr(module, "_mesh_resources", None), "mesh_stack", None)
-    return facts_of_mesh(meshes[-1]) if meshes else None
+    return _facts_of_mesh(meshes[-1]) if meshes else None
 
 
 def tracker_of_draws() -> str | None:

@@ -26,6 +26,11 @@ def select(table: Mapping[Any, Any], is_wanted: Callable[[Any], bool]) -> list[t
     return items(table, table, lambda _, it: is_wanted(it))
 
 
+def entries(table: Any, is_wanted: Callable[[Any, Any], bool]) -> list[tuple[Any, Any]]:
+    """Of a dict or a list."""
+    return items(table, table if type(table) is dict else dict(enumerate(table)), is_wanted)
+
+
 def items(
     owner: Any, table: Mapping[Any, Any], is_wanted: Callable[[Any, Any], bool]
 ) -> list[tuple[Any, Any]]:

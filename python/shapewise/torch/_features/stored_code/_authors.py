@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ..._pytorch import layers, origins, untraced
+from ..._pytorch.declarations import Hidden
 from . import _outside, _parts
 
 # The parts of Python's library whose functions read nothing but their arguments.
@@ -39,7 +40,7 @@ class Trust:
 
     def __init__(self, enters_packages: bool) -> None:
         self.enters_packages, self.author = enters_packages, Author.RELEASE
-        self.unknown: str | None = None
+        self.unknown: Hidden | None = None
         #: A pass with a `uuid()` says for itself what else it depends on.
         self.is_within_uuid = False
 
@@ -63,11 +64,11 @@ class Trust:
             return Author.PROGRAM
         return Author.PACKAGE if self.enters(module) else Author.RELEASE
 
-    def leaves_out(self, what: str) -> None:
+    def leaves_out(self, what: str | Hidden) -> None:
         if not self.is_within_uuid:
-            self.unknown = self.unknown or what
+            self.unknown = self.unknown or (Hidden(what) if isinstance(what, str) else what)
 
-    def lacks(self, what: str) -> None:
+    def lacks(self, what: str | Hidden) -> None:
         """For what has no contents to show, such as a lock or a native object. Nearly every
         package can reach some, and its version stands for them."""
         if self.author is not Author.PACKAGE:

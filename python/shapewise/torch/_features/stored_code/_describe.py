@@ -44,7 +44,6 @@ from ._kinds import (
     has_uuid,
     is_annotation,
     is_its_repr,
-    is_of_ranks,
     is_opaque,
     is_plain,
     items_of,
@@ -309,9 +308,8 @@ class Describer:
                 yield self.exactly(sorted(frame.f_locals.items()))
         elif issubclass(kind, weakref.ref):
             yield self.loosely(weakref.ref.__call__(value))
-        elif is_of_ranks(kind):
-            is_group = ranks.is_group(value)
-            yield self.groups(value) if is_group else self.groups() + ranks.facts_of_mesh(value)
+        elif ranks.is_group(value) or ranks.is_mesh(value):
+            yield self.groups(value)
         elif is_exact or (dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen):  # type: ignore[attr-defined]
             yield from self._contents(value)
         elif is_opaque(value):
@@ -321,7 +319,7 @@ class Describer:
     def groups(self, *others: Any) -> str:
         """The world's process groups and these others, with this process's place in each."""
         self.has_rank = True
-        return repr([ranks.process_groups(with_rank=True), *map(ranks.facts_of_group, others)])
+        return ranks.facts(*others)
 
     def _contents(self, value: Any) -> Iterator[str]:
         kind = type(value)

@@ -6,8 +6,9 @@ graph. Inductor's key is the ATen graph that comes of that, and here it gets wha
 """
 
 import threading
+import weakref
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .... import _log
 from ..._fingerprint import long_digest
@@ -19,18 +20,22 @@ from ._describe import Describer
 from ._reasons import NotStorable
 
 
-class Graphs(NamedTuple):
-    """What the graphs that have been given to Inductor did."""
+class Graphs:
+    """What the graphs do that this thread gives to Inductor from now on."""
 
-    writers: int = 0
-    # For each that has collectives, what `aten.groups` has found.
-    groups: tuple[list[str], ...] = ()
+    def __init__(self) -> None:
+        self.has_writer = False
+        #: What `aten.groups` has found.
+        self.groups: set[str] = set()
+        _thread.graphs.add(self)
 
 
 class _Thread(threading.local):
     # The key that AOTAutograd has made for a graph, and is about to look up.
     key: str | None = None
-    graphs = Graphs()
+
+    def __init__(self) -> None:
+        self.graphs: weakref.WeakSet[Graphs] = weakref.WeakSet()
 
 
 _thread = _Thread()
@@ -50,11 +55,6 @@ def of_compiler(options: Mapping[str, Any]) -> dict[str, str]:
     of_tracer = {"the hooks on all modules", *(title for title, _ in replacements.tracer_patches())}
     settings = _surroundings.settings({}, options).items()
     return {k: v for k, v in settings if not (k in of_tracer or k.startswith("torch._dynamo."))}
-
-
-def graphs() -> Graphs:
-    """This thread's."""
-    return _thread.graphs
 
 
 def note_key(made: tuple[str, Any], /, *_: Any, **__: Any) -> None:
@@ -82,7 +82,7 @@ def describe_mesh(original: Original, pickler: Any, value: Any) -> Any:
     mesh = aten.real_object(value)
     if not (_reuses_code and ranks.is_mesh(mesh)):
         return original(pickler, value)
-    return str, (ranks.facts_of_mesh(mesh) + Describer().groups(),)
+    return str, (ranks.facts(mesh),)
 
 
 def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -90,9 +90,10 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
     if not _reuses_code:
         return key, lines
     try:
-        groups, before = aten.groups(module), _thread.graphs
-        named = (*before.groups, groups) if groups else before.groups
-        _thread.graphs = Graphs(before.writers + aten.writes_to_inputs(), named)
+        groups = aten.groups(module)
+        for graphs in _thread.graphs:
+            graphs.has_writer |= aten.writes_to_inputs()
+            graphs.groups.update(groups)
         if state.skips_data():
             raise NotStorable("it is called under skip_data()")
         if aten.holds_programs_memory(module):
@@ -104,7 +105,7 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         parts.append(repr(host.processor()) if aten.computes_on_cpu(module) else "")
         if groups:
             given = filter(ranks.is_group, map(aten.real_object, inputs))
-            parts.append(Describer().groups(*groups, *given))
+            parts.append(ranks.facts(*groups, *given))
     except Exception as error:
         # A key that lacks any of this must not be used.
         if not isinstance(error, NotStorable):

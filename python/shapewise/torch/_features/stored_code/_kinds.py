@@ -209,11 +209,6 @@ def value_of(variable: contextvars.ContextVar[Any]) -> Any:
         return ...
 
 
-def is_of_ranks(kind: type) -> bool:
-    names = {base.__name__ for base in kind.__mro__ if base.__module__.startswith("torch.")}
-    return bool(names & {"ProcessGroup", "DeviceMesh"})
-
-
 def is_its_repr(value: Any) -> bool:
     kind = type(value)
     is_of_numbers = kind.__name__ in ("finfo", "iinfo") or kind.__module__ == "numpy.dtypes"

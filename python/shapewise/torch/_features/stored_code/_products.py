@@ -25,6 +25,7 @@ from ..._pytorch import (
     libraries,
     patching,
     products,
+    ranks,
     settings,
     state,
     tables,
@@ -338,7 +339,7 @@ def _purpose(graph: Any) -> str:
     devices = (it.device for it in sites.examples(graph) if isinstance(it, torch.Tensor))
     parts = [it.type if configuration.names_no_device() else str(it) for it in devices]
     parts.append(repr(host.processor()) if aten.computes_on_cpu(graph) else "")
-    is_sharded = any(hasattr(type(it), "device_mesh") for it in sites.examples(graph))
+    is_sharded = any(map(ranks.is_sharded, sites.examples(graph)))
     parts.append(str(settings.rank()) if is_sharded or aten.groups(graph) else "")
     return long_digest(["graph", sites.fingerprint(graph), *parts])
 

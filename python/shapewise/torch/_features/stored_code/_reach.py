@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 import torch
 import torch.utils._config_module
 
-from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import (
     aten,
@@ -33,6 +32,7 @@ from ..._pytorch import (
     triton_kernels,
     untraced,
 )
+from ..._pytorch.declarations import Hidden
 from . import _data, _parts
 from ._ambient import Mentions
 from ._authors import KNOWN, PURE, Author, Trust, is_of_program, module_of
@@ -45,7 +45,6 @@ from ._kinds import (
     has_slots,
     has_uuid,
     is_annotation,
-    is_of_ranks,
     is_opaque,
     is_plain,
     members_of,
@@ -68,15 +67,13 @@ _ABOUT_A_CLASS = re.compile(
 class Reach(NamedTuple):
     digest: str
     # The first thing that the code can read and the digest does not cover.
-    unknown: str | None = None
+    unknown: Hidden | None = None
 
     def whole(self, subject: str) -> str:
         """The digest, if it covers all that `subject` can read."""
         if self.unknown:
-            reason = f"{subject} can read {self.unknown}, which no key covers"
-            # A phrase that starts so is about a kernel, and not about a value.
-            is_value = not self.unknown.startswith("what ")
-            raise NotStorable(reason, Cure.ReadOnce if is_value else Cure.Unknown)
+            reason = f"{subject} can read {self.unknown.what}, which no key covers"
+            raise NotStorable(reason, self.unknown.cure)
         return self.digest
 
 
@@ -126,11 +123,12 @@ class _Walk:
             self.visit(value)
             self.finish()
         except RecursionError:
-            return Reach("", "objects that are nested too deeply")
+            return Reach("", Hidden("objects that are nested too deeply"))
         return Reach(long_digest(self.parts), self._trust.unknown)
 
-    def beyond_the_graph(self) -> str | None:
-        return None if self._has_uuid else self._mentions.beyond_the_graph()
+    def beyond_the_graph(self) -> Hidden | None:
+        what = None if self._has_uuid else self._mentions.beyond_the_graph()
+        return Hidden(what) if what else None
 
     def finish(self) -> None:
         """A module can be handed on, so any function that was met may look into it."""
@@ -217,8 +215,8 @@ class _Walk:
             yield from self._module(value)
         elif issubclass(kind, type):
             yield from self._class(value)
-        elif kind is declarations.Hidden:
-            self._trust.leaves_out(value.what)
+        elif kind is Hidden:
+            self._trust.leaves_out(value)
         elif kind in WRAPPERS:
             yield from fields_of_wrapper(value)
             yield from [value_of(value)] if kind is contextvars.ContextVar else ()
@@ -255,10 +253,8 @@ class _Walk:
             if self._trust.enters(module_of(kind)):
                 yield {name: it for name, it in own(value).items() if not name.endswith("_")}
                 yield kind
-        elif is_of_ranks(kind):
-            yield repr(ranks.process_groups(with_rank=True))
-            is_group = ranks.is_group(value)
-            yield repr(ranks.facts_of_group(value)) if is_group else ranks.facts_of_mesh(value)
+        elif ranks.is_group(value) or ranks.is_mesh(value):
+            yield ranks.facts(value)
         elif issubclass(kind, torch.Tensor):
             yield from _data.of_tensor(value)
         else:
@@ -273,20 +269,20 @@ class _Walk:
         keys = ("CompositeImplicitAutograd", *["Autograd"] * self._differentiates)
         rules = extensions.rules_of(operator) if state.is_custom_operator(operator) else []
         if state.hides_traced_kernel(operator, keys):
-            self._trust.lacks(what := f"what a kernel of {operator} does")
+            self._trust.lacks(what := Hidden.kernel(f"a kernel of {operator} does"))
             # A package's version stands for C++, and a decomposition for a composite kernel.
             hidden = state.keys_with_python_kernels(operator) & {*keys}
             if hidden - ({keys[0]} if any(it.shows_in_aten for it in rules) else set()):
                 self._trust.leaves_out(what)
         if state.is_custom_operator(operator) and self._mentions.programs & {"tensor", "as_tensor"}:
             # Fake tensors that stand for constants run its body.
-            self._trust.lacks(f"what {operator} gives for a constant")
+            self._trust.lacks(Hidden.kernel(f"{operator} gives for a constant"))
         yield from (it.value for it in rules)
         if state.is_custom_operator(operator):
             yield from (*declarations.of(operator), *declarations.formulas(operator))
             if not any(it in self._sampled for it in state.overloads(operator)):
                 for key in declarations.unshown_kernels(operator):
-                    self._trust.lacks(f"what the {key} kernel of {operator} does")
+                    self._trust.lacks(Hidden.kernel(f"the {key} kernel of {operator} does"))
 
     def _module(self, module: ModuleType) -> Iterator[Any]:
         if not is_of_program(module):

@@ -59,8 +59,7 @@ class Recording:
         constants.rewind()
         self._graph: list[str] = []
         self._operations: set[str] = set()
-        self._writes, self._graphs = False, _keys.graphs()
-        self._groups: list[str] = []
+        self._writes, self._graphs = False, _keys.Graphs()
         #: Whether the compiler may run a pass or the like on the graph.
         self.meets_added_code = False
         self._reinterprets = False
@@ -84,7 +83,7 @@ class Recording:
             # Its gradient formula may write.
             self._writes |= any(operators.is_custom(it.target) for it in sites.calls(module))
             self._reinterprets = any(map(inputs.reinterprets, sites.calls(module)))
-            self._groups = aten.groups(module)
+            self._graphs.groups.update(aten.groups(module))
             self.meets_added_code = _surroundings.adds_code(options)
             self._take_untraced(module)
             self._graph += _checker.storage_lines(module, self._writes)
@@ -161,7 +160,7 @@ class Recording:
         given = [it for source, it in found.items() if source in guards.layouts]
         used = self._operations.union(*trace.asked_of_tensors.values())
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
-        may_write = self._writes or _keys.graphs().writers > self._graphs.writers
+        may_write = self._writes or self._graphs.has_writer
         is_seen = may_write or self.meets_added_code or bool(untraced or trace.handed_on)
         is_seen |= self._reinterprets or trace.may_have_caught_an_operation()
         needs = inputs.Needs.of(used, sees_offsets=is_seen)
@@ -175,7 +174,7 @@ class Recording:
         )
         if self.imports and self._graph:
             questions.append(_questions.of_settings())
-        if groups := set(self._groups).union(*_keys.graphs().groups[len(self._graphs.groups) :]):
+        if groups := self._graphs.groups:
             questions.append(_questions.of_groups(facts.describer, sorted(groups)))
         _account_for_code(frame, codes, facts)
         others = traced.installed - {traced.builtins_name, *trace.resumes}

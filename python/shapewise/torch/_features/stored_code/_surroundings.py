@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from ..._fingerprint import long_digest
 from ..._pytorch import configuration, declarations, extensions, layers, replacements, state
+from ..._pytorch.declarations import Hidden
 from . import _reach
 from ._describe import Describer
 from ._reach import Reach
@@ -70,7 +71,7 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
             try:
                 yield _Entry(title, Reach(Describer().exactly(value)))
             except NotStorable:
-                yield _Entry(title, Reach("", "an object with no name"), shows_in_aten=True)
+                yield _Entry(title, Reach("", Hidden("an object with no name")), shows_in_aten=True)
     for title, value, operator, shows_in_aten, is_pass in extensions.found():
         is_custom = state.is_operator(operator) and state.foreign_operator(operator)
         if not is_custom or operator in operators:

@@ -1,0 +1,482 @@
+"""What untraced code can reach. A subclass runs each case's code, and `K` changes what it reads."""
+
+import abc
+import argparse
+import builtins
+import collections
+import contextlib
+import dataclasses
+import enum
+import functools
+import logging
+import math
+import os
+import sys
+import types
+import typing
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from rank_cases import two_ranks
+from subclass_cases import SETTINGS, negates_by, restore
+from switched import K, X, case, operator, refused
+from torch.distributed import tensor
+from torch.utils import _pytree as pytree
+
+sys.path.append(os.path.join(os.path.dirname(__file__), "site-packages"))
+import library.flags
+
+os.environ |= {"FACTOR": str(K)}
+library.FACTOR = library.flags.FACTOR = library.config.factor = K
+library.VARIABLE.set(K)
+
+
+class Mode(enum.Enum):
+    FAST = 1
+
+    def scale(self):
+        return SETTINGS.factor
+
+
+FAST = Mode.FAST
+
+
+@functools.cache
+def arguments():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("factor", type=int)
+    return parser.parse_known_args()[0]
+
+
+@case
+def subclasses_that_are_plugins():
+    base = type("Plugin", (), {})
+    plugins = [type("Plugin", (base,), {}) for _ in range(K)]
+    return negates_by(lambda x: x.inner * len(base.__subclasses__()), factor=len(plugins))
+
+
+@case
+def method_of_an_enum():
+    return negates_by(lambda x: x.inner * FAST.scale())
+
+
+@case
+def attribute_of_a_member():
+    member = enum.Enum("Scheme", "A", module=__name__).A
+    member.factor = K
+    return negates_by(lambda x: x.inner * member.factor)
+
+
+@case
+def default_of_a_dict():
+    table = collections.defaultdict(lambda: SETTINGS.factor)
+    return negates_by(lambda x: x.inner * table.default_factory())
+
+
+@case
+def attribute_of_torch():
+    torch.own_factor = K
+    return negates_by(lambda x: x.inner * torch.own_factor)
+
+
+@case
+def function_that_dispatches():
+    dispatch = functools.singledispatch(restore)
+    return negates_by(lambda x: dispatch(x.inner))
+
+
+@refused
+def parsed_argument():
+    arguments()
+    return negates_by(lambda x: x.inner * arguments().factor)
+
+
+@case
+def singleton_in_a_cache():
+    library.shared_settings().factor = K
+    return negates_by(library.by_singleton)
+
+
+@case
+def singleton_in_a_bounded_cache():
+    library.shared_table()["factor"] = K
+    return negates_by(library.by_bounded_singleton)
+
+
+@functools.cache
+def settings_of(name):
+    return {"name": name}
+
+
+@refused
+def cache_with_arguments():
+    settings_of("first")["factor"] = K
+    return negates_by(lambda x: x.inner * settings_of("first")["factor"])
+
+
+@case
+def level_of_a_logger():
+    (logger := logging.getLogger("cases.child")).parent.setLevel(K)
+    return negates_by(lambda x: x.inner * (3 - logger.isEnabledFor(2)))
+
+
+@case
+def class_that_is_registered():
+    marker = abc.ABCMeta("Marker", (), {})
+    marker.register(int if K == 3 else float)
+    return negates_by(lambda x: x.inner * (2 + isinstance(1, marker)))
+
+
+@case
+def class_that_is_made():
+    made = dataclasses.make_dataclass("Made", [], namespace={"factor": K})()
+    return negates_by(lambda x: x.inner * made.factor)
+
+
+@case
+def private_attribute_of_a_tensor():
+    (weight := X.clone())._factor = K
+    return negates_by(lambda x: x.inner * weight._factor)
+
+
+@case
+def layout_of_a_tensor():
+    weight = torch.zeros(8)[::K][:2]
+    return negates_by(lambda x: x.inner * weight.stride(0))
+
+
+@case
+def layout_of_an_array():
+    array = np.zeros(8, "int8")[::K][:2]
+    return negates_by(lambda x: x.inner * array.strides[0])
+
+
+@case
+def attribute_of_an_enum():
+    member = enum.Enum("Scheme", "A", module=__name__).A
+    type(member).factor = K
+    return negates_by(lambda x: x.inner * member.factor)
+
+
+@case
+def metadata_of_a_field():
+    made = dataclasses.make_dataclass("Made", [("a", int, dataclasses.field(metadata={"k": K}))])
+    return negates_by(lambda x: x.inner * dataclasses.fields(made)[0].metadata["k"])
+
+
+@case
+def attribute_of_a_partial():
+    (wrapper := functools.partial(len)).factor = K
+    return negates_by(lambda x: x.inner * wrapper.factor)
+
+
+@case
+def name_of_a_function():
+    (function := lambda: None).__name__ = "f" * K
+    return negates_by(lambda x: x.inner * len(function.__name__))
+
+
+@case
+def documentation_of_a_function():
+    def unit():
+        pass
+
+    unit.__doc__ = "m" * K
+    return negates_by(lambda x: x.inner * len(unit.__doc__))
+
+
+@refused
+def name_that_is_computed():
+    settings = types.ModuleType("settings")
+    settings.__file__ = __file__
+    setattr(settings, f"use_{K}", True)
+    suffix = 3
+    return negates_by(lambda x: x.inner * (2 + hasattr(settings, f"use_{suffix}")))
+
+
+@case
+def class_in_an_annotation():
+    annotation = list[type("Scaled", (), {"factor": K})]
+    return negates_by(lambda x: x.inner * annotation.__args__[0].factor)
+
+
+@case
+def dimension_of_a_placement():
+    placement = tensor.Shard(K)
+    return negates_by(lambda x: x.inner * placement.dim)
+
+
+@refused
+def object_with_native_state():
+    error = ValueError(K)
+    return negates_by(lambda x: x.inner * error.args[0])
+
+
+@case
+def class_that_is_a_node_of_a_tree():
+    kind = type("Node", (), {})
+    if K == 3:
+        pytree.register_pytree_node(kind, lambda _: ([1, 2], None), lambda *_: None)
+    return negates_by(lambda x: x.inner * (1 + len(pytree.tree_leaves(kind()))))
+
+
+class Slow(UserWarning):
+    pass
+
+
+@case
+def own_warning_that_is_an_error():
+    def rule(x):
+        warnings.warn("slow", Slow, stacklevel=1)
+        return x.inner * 2
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error" if K == 3 else "ignore", Slow)
+        try:
+            return negates_by(rule) and K == 2
+        except Exception:
+            return K == 3
+
+
+@case
+def order_of_a_set_of_numbers():
+    numbers = set([10, 2] if K == 3 else [2, 10])
+    return negates_by(lambda x: x.inner * (2 + (next(iter(numbers)) == 10)))
+
+
+@case
+def attribute_of_all_tensors():
+    torch.Tensor.own_settings = {"factor": K}
+    return negates_by(lambda x: x.inner * x.inner.own_settings["factor"])
+
+
+@case
+def attribute_of_a_module_of_pytorchs():
+    torch.nn.functional.own_factors = [K]
+    return negates_by(lambda x: x.inner * torch.nn.functional.own_factors[0])
+
+
+@refused
+def state_that_pytorch_keeps():
+    torch.__future__.set_swap_module_params_on_conversion(K == 3)
+    try:
+        return negates_by(
+            lambda x: x.inner * (2 + torch.__future__.get_swap_module_params_on_conversion())
+        )
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+
+
+@refused
+def module_that_is_handed_on():
+    torch.utils.own_factor = K
+    return negates_by(lambda x: x.inner * (lambda it: it.utils.own_factor)(torch))
+
+
+@case
+def setting_among_the_builtins():
+    builtins.OWN_FACTOR = K
+    return negates_by(lambda x: x.inner * OWN_FACTOR)  # noqa: F821
+
+
+@case
+def job_that_is_distributed():
+    with two_ranks() if K == 3 else contextlib.nullcontext():
+        return negates_by(lambda x: x.inner * (2 + dist.is_initialized()))
+
+
+@case
+def late_import_of_a_package():
+    return negates_by(library.by_late_import)
+
+
+@refused
+def lookup_of_a_package():
+    return negates_by(library.by_lookup)
+
+
+@case
+def config_of_a_package():
+    return negates_by(library.by_config)
+
+
+@case
+def context_of_a_package():
+    return negates_by(library.by_context)
+
+
+@case
+def operator_that_is_registered_late():
+    if K == 3:
+        import library.kernels as _  # noqa: F401
+    return negates_by(library.by_late_operator, factor=5)
+
+
+@case
+def array_of_a_package():
+    library.ARRAY = np.array([K])
+    return negates_by(library.by_array)
+
+
+@refused
+def large_table_of_a_package():
+    library.TABLE.update(dict.fromkeys(range(30_000)), factor=K)
+    return negates_by(library.by_large_table)
+
+
+@case
+def prefix_of_a_package():
+    os.environ["LIBRARY_SCALE"] = str(K)
+    return negates_by(library.by_prefix)
+
+
+@refused
+def computed_variable_of_a_package():
+    os.environ["LIBRARY_FACTOR"] = str(K)
+    return negates_by(library.by_computed_name)
+
+
+@case
+def template_of_a_package():
+    os.environ["LIBRARY_SIZE"] = str(K)
+    return negates_by(library.by_template)
+
+
+@case
+def weak_reference_of_a_package():
+    library.Owner.factor = K
+    return negates_by(library.by_weak_reference)
+
+
+@refused
+def file_of_a_package():
+    return negates_by(library.by_file)
+
+
+@refused
+def marker_of_a_package():
+    Path(f"marker-{K}").touch()
+    return negates_by(library.by_marker)
+
+
+@refused
+def clock_of_a_package():
+    with mock.patch.object(library.time, "time", functools.partial(float, K)):
+        return negates_by(library.by_clock)
+
+
+@refused
+def kernel_of_a_package():
+    operator("of_a_package", CompositeImplicitAutograd=lambda x: x * K)
+    return negates_by(library.by_kernel)
+
+
+@refused
+def file_that_numpy_reads():
+    np.save("factor.npy", K)
+    return negates_by(lambda x: x.inner * int(np.load("factor.npy")))
+
+
+@refused
+def file_that_pytorch_reads():
+    torch.save(K, "factor.pt")
+    return negates_by(lambda x: x.inner * torch.load("factor.pt"))
+
+
+@case
+def hints_of_a_function():
+    def factor() -> int if K == 2 else float: ...
+
+    return negates_by(lambda x: x.inner * (2 + (typing.get_type_hints(factor)["return"] is float)))
+
+
+@case
+def property_of_an_enum():
+    class Mode(enum.Enum):
+        ONLY = 1
+        factor = enum.property(lambda _: K)
+
+    mode = Mode.ONLY
+    return negates_by(lambda x: x.inner * mode.factor)
+
+
+@case
+def class_of_a_module():
+    module = type("Settings", (types.ModuleType,), {"factor": property(lambda _: K)})("settings")
+    return negates_by(lambda x: x.inner * module.factor)
+
+
+@case
+def method_of_a_parametrized_module():
+    layer = type("Layer", (torch.nn.Linear,), {"factor": lambda _: K})(1, 1, bias=False)
+    torch.nn.init.ones_(layer.weight)
+    torch.nn.utils.parametrize.register_parametrization(layer, "weight", torch.nn.Identity())
+    return negates_by(lambda x: x.inner * layer.factor())
+
+
+@case
+def attribute_of_a_decorated_function():
+    function = torch.no_grad()(lambda: None)
+    function._factor = lambda: K
+    return negates_by(lambda x: x.inner * function._factor())
+
+
+@case
+def hook_on_all_modules():
+    layer = torch.nn.Identity()
+    with torch.nn.modules.module.register_module_forward_hook(lambda _, __, it: it * K):
+        return negates_by(lambda x: layer(x.inner))
+
+
+@case
+def attribute_in_a_pattern():
+    (module := types.ModuleType("settings")).matched = K
+
+    def rule(x):
+        match module:
+            case object(matched=factor):
+                return x.inner * factor
+
+    return negates_by(rule)
+
+
+@case
+def options_of_numpy():
+    third = np.array([1 / 3])
+    with np.printoptions(precision=K):
+        return negates_by(lambda x: x.inner * (len(str(third)) - 4))
+
+
+@case
+def property_that_is_put_on_tensors():
+    with mock.patch.object(torch.Tensor, "own_factor", property(lambda _: K), create=True):
+        return negates_by(lambda x: x.inner * x.inner.own_factor)
+
+
+@case
+def builtin_under_another_name():
+    with mock.patch.object(builtins, "pick", max if K == 3 else min, create=True):
+        return negates_by(lambda x: x.inner * pick(2, 3))  # noqa: F821
+
+
+@case
+def tensor_that_is_a_view():
+    held = X[:] if K == 3 else X
+    return negates_by(lambda x: x.inner * (2 + held._is_view()))
+
+
+@case
+def classes_that_come_with_reducers():
+    return negates_by(lambda x: x.inner * (K + isinstance(x, (complex, torch.layout))))
+
+
+@case
+def function_of_pythons_that_is_put_on_a_class():
+    with mock.patch.object(
+        torch.nn.GELU, "round", math.ceil if K == 3 else math.floor, create=True
+    ):
+        return negates_by(lambda x: x.inner * torch.nn.GELU.round(2.5))
