@@ -124,11 +124,37 @@ def mesh_that_the_trace_flattens():
         return [*mesh._flatten_mapping] == ["all"]
 
 
-@refused
+@contextlib.contextmanager
+def six_ranks():
+    with rank_of(0, 6):
+        yield dist.init_device_mesh("cpu", (2, 3), mesh_dim_names=tuple(("ba", "ab")[K - 2]))
+
+
+@case
 def slice_of_a_mesh():
-    with rank_of(0, 2 * K):
-        mesh = dist.init_device_mesh("cpu", (2, K), mesh_dim_names=("a", "b"))
+    with six_ranks() as mesh:
         return gives(lambda x: x[: mesh["b"].size()], X[:K])
+
+
+@case
+def group_of_a_slice():
+    with six_ranks() as mesh:
+        return gives(lambda x: x[: mesh["b"].get_group().size()], X[:K])
+
+
+@case
+def collective_on_a_slice():
+    with six_ranks() as mesh:
+        return len(torch.compile(lambda x: all_gather_tensor(x, 0, mesh["b"]))(X)) == 4 * K
+
+
+@case
+def tensor_that_is_spread_over_a_slice():
+    def gathered(x):
+        return tensor.DTensor.from_local(x, mesh["b"], [tensor.Shard(0)]).full_tensor()
+
+    with six_ranks() as mesh:
+        return len(torch.compile(gathered)(X)) == 4 * K
 
 
 @case

@@ -64,10 +64,19 @@ def is_sharded(value: Any) -> bool:
     return issubclass(type(value), getattr(module, "DTensor", ()))
 
 
+def root_of(mesh: Any) -> Any:
+    """The mesh that it is a slice of, or else itself."""
+    return vars(mesh).get("_root_mesh") or mesh
+
+
+def is_in_the_world(value: Any) -> bool:
+    return is_group(value) and value in torch.distributed.distributed_c10d._world.pg_names
+
+
 def _facts_of_mesh(mesh: Any) -> str:
     """With those of the meshes that have been flattened from its root, since DTensor uses one
     collective on such a mesh in the place of several."""
-    root = vars(mesh).get("_root_mesh") or mesh
+    root = root_of(mesh)
     related = (mesh, root, *vars(root).get("_flatten_mapping", {}).values())
     return repr([[it, *map(vars(it).get, _OF_A_MESH)] for it in related])
 

@@ -310,6 +310,7 @@ class Describer:
             yield self.loosely(weakref.ref.__call__(value))
         elif ranks.is_group(value) or ranks.is_mesh(value):
             yield self.groups(value)
+            yield self.number(ranks.root_of(value)) if ranks.is_mesh(value) else ""
         elif is_exact or (dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen):  # type: ignore[attr-defined]
             yield from self._contents(value)
         elif is_opaque(value):

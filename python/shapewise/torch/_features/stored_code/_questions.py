@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import inputs, ranks, sources, state
+from ..._pytorch import aten, inputs, ranks, sources, state
 from ..._pytorch.constants import Constants
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING, Call, Trace
@@ -21,6 +21,7 @@ from ._describe import Describer
 from ._reasons import NotStorable
 
 _OTHER_INPUTS = "an input has another history, or lies elsewhere in its storage"
+_OTHER_RANKS = "the rank or the process groups have changed"
 _NAMED = (type, FunctionType, MethodType, ModuleType, tuple, list, dict)
 _FIXED = ("builtins", "torch", "typing")
 
@@ -128,7 +129,7 @@ def record(
 
 def of_groups(describer: Describer, names: list[str]) -> Question:
     answer = long_digest(_answers.BY_ASK["groups"](describer, *names))
-    return Question("groups", tuple(names), answer, "the rank or the process groups have changed")
+    return Question("groups", tuple(names), answer, _OTHER_RANKS)
 
 
 def cut_at_constants(questions: list[Question]) -> tuple[list[Question], list[Question]]:
@@ -176,6 +177,9 @@ def _of_attributes(
         is_moot = is_operator and (state.is_operator_family(value) or not names)
         if is_fixed or is_moot or ranks.is_placement(value):
             continue
+        if address in unsourced and (question := _of_slice(value)):
+            yield question
+            continue
         is_unguarded, is_listed = address in unsourced and not is_operator, address in trace.listed
         refusal = None
         if is_unguarded:
@@ -184,6 +188,15 @@ def _of_attributes(
                 refusal = f"it reads {name_of(value)}, which no guard or class leads to"
         change = f"{name_of(value)} has other attributes"
         yield _Pending("attributes", (value, names, is_unguarded, is_listed), change, refusal)
+
+
+def _of_slice(value: Any) -> _Pending | None:
+    """For the stand-in that the tracer gets when it slices a mesh, or asks a slice for a group."""
+    if (real := aten.real_object(value)) is not value and ranks.is_mesh(real):
+        refusal = "it reads a mesh, which no guard leads to"
+        return _Pending("value", (ranks.root_of(real),), _OTHER_RANKS, refusal)
+    is_group = real is not value and ranks.is_in_the_world(real)
+    return _Pending("groups", (real.group_name,), _OTHER_RANKS) if is_group else None
 
 
 def _of_handed_on(trace: Trace, name_of: Callable[[Any], str]) -> Iterator[_Pending]:
