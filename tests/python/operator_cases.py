@@ -449,3 +449,9 @@ def formula_of_a_primitive():
     torch.library.register_autograd("prims::cbrt", lambda _, slope: slope * K)
     torch.compile(lambda x: torch.ops.prims.cbrt(x))(x := X.clone().requires_grad_()).backward(X)
     return torch.equal(x.grad, X * K)
+
+
+@refused
+def branch_that_a_sample_does_not_take():
+    cut = operator("cut", CompositeImplicitAutograd=lambda x: x[: unseen_switch() * x._is_view()])
+    return gives(lambda x: cut(x[1:]), X[1 : K + 1])

@@ -137,6 +137,15 @@ def slice_of_a_mesh():
 
 
 @case
+def ranks_that_a_mesh_shares_with_the_program():
+    with rank_of(0, 6):
+        table = torch.arange(6, dtype=torch.int).view(2, 3)
+        mesh = dist.DeviceMesh("cpu", table, mesh_dim_names=("a", "b"))
+        table.copy_(table.roll(K - 2, 1))
+        return gives(lambda x: x[: 2 + mesh["b"].get_coordinate()[0]], X[:K])
+
+
+@case
 def group_of_a_slice():
     with six_ranks() as mesh:
         return gives(lambda x: x[: mesh["b"].get_group().size()], X[:K])

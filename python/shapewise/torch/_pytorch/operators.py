@@ -32,6 +32,11 @@ _MOST_COMBINED = 3
 _COMPOSITE = "CompositeImplicitAutograd"
 _LOOP = re.compile("scan|while_loop")
 _EXPLICIT = "CompositeExplicitAutograd"
+# The names by which a kernel learns what a sample lacks of a tensor.
+BEYOND_A_SAMPLE = re.compile(
+    r"storage|offset|_ptr|base|^_?grad($|_fn)|_version|output_nr|alias|overlap|names|Parameter"
+    r"|is_(view|conj|neg|leaf|set_to|pinned|shared|inference)|(get|has)attr|^vars$|__dict__|_keys"
+)
 _FOR_FAKES = ("Meta", _COMPOSITE, _EXPLICIT)
 
 

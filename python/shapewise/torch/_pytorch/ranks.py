@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-_OF_A_MESH = [f"_{it}" for it in ("layout", "flatten_rank_map", "dim_group_names", "rank")]
-_OF_A_MESH += ["_coordinate_on_dim", "_preserve_rank_order"]
+# A mesh makes the first at its first use, and it differs by process. The others hold meshes.
+_LEFT_OUT = ("_hash", "_root_mesh", "_flatten_mapping")
 
 
 def process_groups(*, with_rank: bool) -> Any:
@@ -78,7 +78,19 @@ def _facts_of_mesh(mesh: Any) -> str:
     collective on such a mesh in the place of several."""
     root = root_of(mesh)
     related = (mesh, root, *vars(root).get("_flatten_mapping", {}).values())
-    return repr([[it, *map(vars(it).get, _OF_A_MESH)] for it in related])
+    with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
+        fields = (
+            sorted(it for it in vars(one).items() if it[0] not in _LEFT_OUT) for one in related
+        )
+        return repr([[*vars(root).get("_flatten_mapping", ())], *map(_shown, fields)])
+
+
+def _shown(value: Any) -> Any:
+    if type(value) in (list, tuple, dict):
+        return [*map(_shown, value.items() if type(value) is dict else value)]
+    if is_group(value):
+        return _facts_of_group(value)
+    return value.tolist() if isinstance(value, torch.Tensor) else value
 
 
 def current_mesh() -> str | None:
