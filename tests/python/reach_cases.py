@@ -23,7 +23,7 @@ import torch
 import torch.distributed as dist
 from rank_cases import two_ranks
 from subclass_cases import SETTINGS, negates_by, restore
-from switched import K, X, case, operator, refused
+from switched import K, X, apart, case, gives, operator, refused
 from torch.distributed import tensor
 from torch.utils import _pytree as pytree
 
@@ -52,7 +52,7 @@ def arguments():
     return parser.parse_known_args()[0]
 
 
-@case
+@refused
 def subclasses_that_are_plugins():
     base = type("Plugin", (), {})
     plugins = [type("Plugin", (base,), {}) for _ in range(K)]
@@ -180,7 +180,7 @@ def name_of_a_function():
     return negates_by(lambda x: x.inner * len(function.__name__))
 
 
-@case
+@refused
 def documentation_of_a_function():
     def unit():
         pass
@@ -198,7 +198,7 @@ def name_that_is_computed():
     return negates_by(lambda x: x.inner * (2 + hasattr(settings, f"use_{suffix}")))
 
 
-@case
+@refused
 def class_in_an_annotation():
     annotation = list[type("Scaled", (), {"factor": K})]
     return negates_by(lambda x: x.inner * annotation.__args__[0].factor)
@@ -387,7 +387,7 @@ def file_that_pytorch_reads():
     return negates_by(lambda x: x.inner * torch.load("factor.pt"))
 
 
-@case
+@refused
 def hints_of_a_function():
     def factor() -> int if K == 2 else float: ...
 
@@ -404,7 +404,7 @@ def property_of_an_enum():
     return negates_by(lambda x: x.inner * mode.factor)
 
 
-@case
+@refused
 def class_of_a_module():
     module = type("Settings", (types.ModuleType,), {"factor": property(lambda _: K)})("settings")
     return negates_by(lambda x: x.inner * module.factor)
@@ -432,7 +432,7 @@ def hook_on_all_modules():
         return negates_by(lambda x: layer(x.inner))
 
 
-@case
+@refused
 def attribute_in_a_pattern():
     (module := types.ModuleType("settings")).matched = K
 
@@ -480,3 +480,147 @@ def function_of_pythons_that_is_put_on_a_class():
         torch.nn.GELU, "round", math.ceil if K == 3 else math.floor, create=True
     ):
         return negates_by(lambda x: x.inner * torch.nn.GELU.round(2.5))
+
+
+def of_a_decomposition(rule, **bound):
+    from torch._inductor import decomposition
+
+    rules = {torch.ops.aten.sin.default: functools.partial(rule, **bound)}
+    decomposition.fast_random_decomps.cache_clear()
+    with mock.patch.dict(decomposition.decompositions, rules):
+        is_right = gives(apart(lambda x: x.sin()), X * K)
+    decomposition.fast_random_decomps.cache_clear()
+    return is_right
+
+
+@refused
+def native_state_that_is_bound():
+    return of_a_decomposition(lambda x, error: x * error.args[0], error=ValueError(K))
+
+
+@case
+def attribute_of_what_is_bound():
+    (wrapper := functools.partial(len)).factor = K
+    return of_a_decomposition(lambda x, it: x * it.factor, it=wrapper)
+
+
+@case
+def class_that_a_member_of_a_set_is_handed():
+    hooks = {lambda it: it.own_table["factor"]}
+    with mock.patch.object(torch.nn.SiLU, "own_table", {"factor": K, "x": X}, create=True):
+        return negates_by(lambda x: x.inner * sum(it(torch.nn.SiLU) for it in hooks))
+
+
+@case
+def class_in_the_metadata():
+    with mock.patch.object(torch.nn.Mish, "own_factor", K, create=True):
+        return negates_by(lambda x: x.inner * x.recipe.own_factor, torch.nn.Mish)
+
+
+@refused
+def logger_that_is_looked_up():
+    (find := logging.getLogger)("cases.found").setLevel(K)
+    return negates_by(lambda x: x.inner * find("cases.found").level)
+
+
+@case
+def list_in_a_wrapper_of_pytorchs():
+    first = torch.vmap(lambda tensors: tensors[0], in_dims=([K - 2],))
+    return negates_by(lambda x: x.inner * len(first([x.inner.new_zeros(2, 3)])))
+
+
+@refused
+def draw_from_the_real_generator():
+    def rule(x):
+        with torch.utils._python_dispatch._disable_current_modes():
+            factor = int(torch.randint(K, K + 1, ()))
+        return x.inner * factor
+
+    return negates_by(rule)
+
+
+@case
+def module_that_is_imported_under_another_name():
+    def rule(x):
+        import torch.nn.functional as functions
+
+        return x.inner * functions.imported_factor
+
+    with mock.patch.object(torch.nn.functional, "imported_factor", K, create=True):
+        return negates_by(rule)
+
+
+@case
+def body_of_a_class():
+    def rule(x):
+        class Local:
+            factor = torch.nn.local_factor
+
+        return x.inner * Local.factor
+
+    with mock.patch.object(torch.nn, "local_factor", K, create=True):
+        return negates_by(rule)
+
+
+@case
+def name_of_an_attribute_that_is_a_value():
+    name = "named_factor"
+    with mock.patch.object(torch.Tensor, name, K, create=True):
+        return negates_by(lambda x: x.inner * getattr(x.inner, name))
+
+
+@refused
+def evaluation_under_another_name():
+    run = eval
+    return negates_by(lambda x: x.inner * run("K"))
+
+
+@refused
+def globals_of_a_function():
+    return negates_by(lambda x: x.inner * restore.__globals__["K"])
+
+
+@refused
+def getter_in_a_listed_module():
+    checks = torch.sparse.check_sparse_tensor_invariants
+    with checks(K == 3):
+        return negates_by(lambda x: x.inner * (2 + checks.is_enabled()))
+
+
+@case
+def attribute_of_a_module_of_the_compilers():
+    with mock.patch.object(torch.compiler, "own_factor", K, create=True):
+        return negates_by(lambda x: x.inner * torch.compiler.own_factor)
+
+
+@case
+def attribute_of_an_operator():
+    with mock.patch.object(torch.ops.aten.cos.default, "cost", K, create=True):
+        return negates_by(lambda x: x.inner * torch.ops.aten.cos.default.cost)
+
+
+@case
+def class_that_is_registered_further_down():
+    base = abc.ABCMeta("Base", (), {})
+    (below := abc.ABCMeta("Below", (base,), {})).register(int if K == 3 else float)
+    return negates_by(lambda x: x.inner * (2 + isinstance(1, base))) and bool(below)
+
+
+@case
+def base_of_an_array():
+    first = np.array([0, K])[:1]
+    return negates_by(lambda x: x.inner * int(first.base[1]))
+
+
+@case
+def order_of_a_set_of_tuples():
+    orders = ([(0,), (at,)] for at in range(1, 99))
+    order = next(it for it in orders if [*set(it)] != [*set(it[::-1])])
+    first, pairs = next(iter(set(order))), set(order[:: 5 - 2 * K])
+    return negates_by(lambda x: x.inner * (2 + (next(iter(pairs)) != first)))
+
+
+@case
+def private_builtin():
+    with mock.patch.object(builtins, "_OWN_FACTOR", K, create=True):
+        return negates_by(lambda x: x.inner * _OWN_FACTOR)  # noqa: F821

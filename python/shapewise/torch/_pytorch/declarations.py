@@ -92,6 +92,19 @@ def unshown_kernels(target: Any) -> list[str]:
     return sorted(found)
 
 
+def added_attributes(names: set[str]) -> Iterator[tuple[Any, str, Any]]:
+    """Those with one of the names that the program has put on any operator."""
+    family = torch.ops.aten.add
+    if not (names := names - {*dir(family.Tensor), *vars(family)}):
+        return
+    for space in map(vars(torch.ops).get, sorted(torch.ops._dir)):
+        for family in (vars(space)[it] for it in sorted(getattr(space, "_dir", ()))):
+            for it in (family, *(vars(family)[it] for it in sorted(family._dir))):
+                own = sorted(names & vars(it).keys())
+                found = ((it, f"{it}.{name}", vars(it)[name]) for name in own)
+                yield from (one for one in found if not state.is_operator(one[2]))
+
+
 def _casts(definition: Any) -> dict[str, Any]:
     """What `register_autocast` was given. Older releases have an attribute for each device."""
     older = {it: vars(definition).get(f"_autocast_{it}_dtype") for it in ("cpu", "cuda")}

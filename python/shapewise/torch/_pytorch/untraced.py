@@ -5,9 +5,15 @@ arguments and what every key holds, and code that uses any other is not stored. 
 state that its list is of what is refused.
 """
 
+import inspect
 import re
+from types import FunctionType
+from typing import Any
 
-from . import replacements
+import torch
+from torch._subclasses.functional_tensor import FunctionalTensor
+
+from . import layers, origins, replacements
 
 # Every key holds their settings and tables, and they load their parts as they need them.
 _COMPILER = """
@@ -33,6 +39,24 @@ _NAMES = r"""
     distributed\.(distributed_c10d\.)?(is_available|is_initialized|get_rank|get_world_size)
     distributed\.(distributed_c10d\.)?(ProcessGroup|ReduceOp|_WorldMeta\.WORLD)
 """
+# Any other function that takes no argument answers with state that no key holds.
+_ABOUT_THE_COMPILE = re.compile(
+    r"is_(\w+_)?(compiling|exporting|available|initialized)|current_device|get_ctx|noop_context_fn"
+    r"|_?get_\w+_mode(_stack)?|get_default_nowrap_functions|get_float32_matmul_precision"
+    r"|are_deterministic_algorithms_enabled|select_decomp_table|core_aten_decompositions"
+)
+#: The classes of what the compiler hands to such code.
+GIVEN: tuple[type, ...] = (
+    torch.Tensor,
+    torch._subclasses.FakeTensor,
+    FunctionalTensor,
+    torch.SymInt,
+    torch.nn.Module,
+)
+GIVEN += (torch.fx.Node, torch.fx.Graph, torch.fx.GraphModule, torch._ops.OperatorBase)
+GIVEN += (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+#: By these, code that is run on fake tensors gets to compute on real ones.
+LEAVES_FAKE_MODE = re.compile(r"(?i).*(disable|unset_fake|no_dispatch|pop_mode).*")
 _OF_THE_COMPILER = re.compile(rf"torch\.({'|'.join(_COMPILER.split())})(\..*)?")
 _LISTED = re.compile(rf"torch\.({'|'.join((_MODULES + _NAMES).split())})(\..*)?")
 # NumPy computes on arrays, except in these.
@@ -50,3 +74,22 @@ def is_refused(path: str) -> bool:
         return bool(_STATE_OF_NUMPY.fullmatch(path))
     is_operator = path.count(".") == 1 and replacements.is_of_an_operator(path)
     return not (is_operator or is_of_the_compiler(path) or _LISTED.fullmatch(path))
+
+
+def reads_state(value: Any) -> bool:
+    """Whether it is a getter of PyTorch's that is not listed."""
+    *_, function = layers.of(
+        value.__func__ if type(value) in (staticmethod, classmethod) else value
+    )
+    if type(function) is not FunctionType or inspect.isgeneratorfunction(function):
+        return False
+    code = function.__code__
+    count = code.co_argcount + code.co_kwonlyargcount - (code.co_varnames[:1] == ("cls",))
+    takes_nothing = not count and not code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    is_own = code.co_filename.startswith(origins.TORCH)
+    return is_own and takes_nothing and not _ABOUT_THE_COMPILE.fullmatch(function.__name__)
+
+
+def has_only_operators(module: Any) -> bool:
+    """Whether it is a namespace of PyTorch's own operators."""
+    return module is torch.ops.aten or module is torch.ops.prims

@@ -9,11 +9,15 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from ..._pytorch import aten, configuration, ranks
+from ..._pytorch import aten, configuration, ranks, untraced
 from ..._pytorch.modes import Modes
+from . import _listed
 
-OF_LEVELS = {"isEnabledFor", "getEffectiveLevel", "level", "disabled"}
-_DRAWS = re.compile(r"rand(n|int|perm)?(_like)?|(normal|uniform|bernoulli|multinomial|random)_?")
+_OF_LEVELS = {"isEnabledFor", "getEffectiveLevel", "level", "disabled"}
+_DRAWS = re.compile(
+    r"rand(n|int|perm)?(_like)?|(\w+_)?(normal|uniform|bernoulli|multinomial|random|exponential)_?"
+    r"|(poisson|binomial|cauchy|geometric|orthogonal|rrelu|gumbel_softmax)_?|_standard_gamma"
+)
 _OF_MODES = re.compile(r"backends|(is|get)_(autocast|grad|inference_mode)\w*")
 _OF_RANKS = re.compile("get_.*(rank|world_size)|^(WORLD|get_backend)$")
 _START_OF_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+_")
@@ -24,12 +28,31 @@ class Mentions:
     names: set[str] = dataclasses.field(default_factory=set)
     # Those in the program's own code.
     programs: set[str] = dataclasses.field(default_factory=set)
+    # The texts that it can reach, and the names of the functions and operators of others.
+    texts: set[str] = dataclasses.field(default_factory=set)
+    called: set[str] = dataclasses.field(default_factory=set)
     # How the names start of the variables that are read, in upper case.
     starts: set[str] = dataclasses.field(default_factory=set)
 
+    def add(self, other: "Mentions") -> None:
+        for name, held in vars(self).items():
+            held.update(vars(other)[name])
+
+    def unlisted(self, *, has_logger: bool) -> Iterator[str]:
+        """What the program's code may read, and no walk describes."""
+        used = self.programs | self.called
+        yield from _listed.refused_among(used, self.texts, has_logger=has_logger)
+        if "fields" in self.called and "type" in self.programs:
+            yield "the type of a field"
+        if self.programs & aten.HINTS:
+            yield "the example of a dynamic size"
+        draws = any(_DRAWS.fullmatch(it) or "dropout" in it for it in used)
+        if draws and any(map(untraced.LEAVES_FAKE_MODE.fullmatch, used)):
+            yield "PyTorch's random generator"
+
     def beyond_the_graph(self) -> str | None:
         """What a pass may go by that a graph's key lacks."""
-        if any(map(_DRAWS.fullmatch, self.programs)):
+        if any(map(_DRAWS.fullmatch, self.programs | self.called)):
             return "PyTorch's random generator"
         if self.names & aten.REAL_INPUTS:
             return "the real inputs of the call"
@@ -53,7 +76,7 @@ class Mentions:
             yield repr([numpy.get_printoptions(), numpy.geterr()] if numpy else None)
         if "get_num_threads" in self.programs:
             yield str(torch.get_num_threads())
-        if self.programs & OF_LEVELS:
+        if self.programs & _OF_LEVELS:
             yield from (f"{it.getEffectiveLevel()} {it.disabled}" for it in loggers)
             yield str(logging.root.manager.disable)
         if has_lookups or self.names & {"environ", "getenv"}:

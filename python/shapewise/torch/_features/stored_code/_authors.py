@@ -9,15 +9,9 @@ from typing import Any
 
 from ..._pytorch import layers, origins, untraced
 from ..._pytorch.declarations import Hidden
-from . import _outside, _parts
+from . import _listed, _outside, _parts
 
-# The parts of Python's library whose functions read nothing but their arguments.
-PURE = {"abc", "argparse", "builtins", "collections", "contextlib", "copy", "dataclasses", "enum"}
-PURE |= {"functools", "itertools", "logging", "math", "operator", "re", "types", "typing"}
-PURE |= {"warnings", "hashlib", "weakref", "fractions", "string", "numbers", "heapq", "bisect"}
-# Later Pythons have parts of `dataclasses`, `warnings` and `typing` in these.
-PURE |= {"reprlib", "py_warnings", "annotationlib"}
-# The parts that a package may use too, as most do for locks, messages and checks of releases.
+# A package may use these parts of Python too, as most do for locks, messages and releases.
 _USUAL = {"sys", "importlib", "inspect", "traceback", "thread", "threading", "contextvars", "json"}
 _USUAL |= {"textwrap", "pprint", "struct", "future__"}
 # The settings of these are in every key.
@@ -31,7 +25,7 @@ class Author(enum.Enum):
     RELEASE = enum.auto()
     # Its version stands for what cannot be described.
     PACKAGE = enum.auto()
-    # It may use only the listed parts of PyTorch.
+    # It may use only the listed parts of Python and PyTorch.
     PROGRAM = enum.auto()
 
 
@@ -75,23 +69,26 @@ class Trust:
             self.leaves_out(what)
 
     def require_listed(self, path: str) -> None:
-        if self.is_within_program and untraced.is_refused(path):
+        if self.is_within_program and (untraced.is_refused(path) or _listed.is_refused(path)):
             self.leaves_out(path)
 
     def name_of(self, value: Any) -> str:
         """Of a function or a class, which may be one that no name can stand for."""
         if _outside.is_reader(path := f"{value.__module__}.{value.__qualname__}"):
             self.leaves_out(path)
-        self.require_listed(path)
+        if not (issubclass(type(value), type) and is_of_program(module_of(value))):
+            self.require_listed(path)
+        if self.is_within_program and untraced.reads_state(value):
+            self.leaves_out(path)
         # A result's metadata is unpickled by these names.
-        return f"{value.__qualname__} {_parts.is_under_its_name(value)}"
+        return f"{path.replace('__mp_main__', '__main__')} {_parts.is_under_its_name(value)}"
 
     def version_of(self, module: object, *, is_whole: bool = False) -> str:
         """It stands for an installed package. `is_whole` is for the module itself, as against
         something that was taken out of it."""
         name = str(module).partition(".")[0]
         is_pythons = name in sys.stdlib_module_names
-        if is_pythons and name.lstrip("_") not in PURE:
+        if is_pythons and name.lstrip("_") not in _listed.PURE:
             # Each use of `os` is judged where the code makes it.
             is_usual = name.lstrip("_") in _USUAL or (is_whole and name == "os")
             (self.lacks if is_usual else self.leaves_out)(f"the module {module}")

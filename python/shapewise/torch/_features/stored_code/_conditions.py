@@ -29,6 +29,7 @@ from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
 from ..._pytorch.modes import Modes
 from . import _bytecode, _describe, _kinds, _questions, _reach, _reasons
+from ._authors import Author, is_of_program, module_of
 from ._bytecode import Names
 from ._describe import Describer
 from ._reasons import Mismatch, NotStorable
@@ -282,7 +283,7 @@ class Facts:
             yield self.describer.exactly(value)
             if issubclass(type(value), torch.Tensor) and subclasses.is_wrapper(value):
                 metadata, rest = subclasses.insides(value)
-                yield from (*self._metadata(metadata, source), self.describer.exactly(rest))
+                yield from (*self._metadata(value, metadata, source), self.describer.exactly(rest))
         elif kind in _BY_LENGTH:
             yield str(_kinds.length_of(value))
         elif kind in _BY_KEYS:
@@ -301,7 +302,7 @@ class Facts:
         elif kind == "TENSOR_MATCH":
             yield repr(state.tensor_traits(value))
         elif kind == "TENSOR_SUBCLASS_METADATA_MATCH":
-            yield from self._metadata(subclasses.metadata(value), source)
+            yield from self._metadata(value, subclasses.metadata(value), source)
         elif kind == "DTENSOR_SPEC_MATCH":
             yield self.describer.exactly(subclasses.layout_of(value))
         elif kind == "OPAQUE_OBJ_GUARD_FN_MATCH":
@@ -312,11 +313,13 @@ class Facts:
                 f"its guard {kind} on {source.name} has no meaning in another process"
             )
 
-    def _metadata(self, metadata: Any, source: Any) -> Iterator[str]:
+    def _metadata(self, tensor: Any, metadata: Any, source: Any) -> Iterator[str]:
         yield self.describer.exactly(metadata)
         # The subclass's code runs untraced, so nothing that it reads there has a source.
         subject = f"the metadata of {_reasons.name_of(source.name)}"
-        yield _reach.of(metadata, enters_packages=False).whole(subject)
+        is_programs = any(is_of_program(module_of(it)) for it in type(tensor).__mro__)
+        author = Author.PROGRAM if is_programs else Author.RELEASE
+        yield _reach.of(metadata, enters_packages=False, author=author).whole(subject)
 
     def _tensor(self, tensor: Any, layout: dict[str, Any]) -> str:
         if tensor.layout != torch.strided or tensor.is_nested:

@@ -1,6 +1,8 @@
 """What untraced code can read of containers, tensors and arrays."""
 
 import collections
+import enum
+import os
 import types
 import weakref
 from collections.abc import Iterator
@@ -56,6 +58,7 @@ def of(value: Any) -> Iterator[Any]:
         yield Hidden("a large array")
     elif hasattr(value, "tolist"):
         yield from (str(value.dtype), value.shape, value.strides, value.tolist())
+        yield from (str(value.flags), value.base)
     else:
         # It is a dtype.
         yield str(value)
@@ -63,15 +66,28 @@ def of(value: Any) -> Iterator[Any]:
 
 def of_tensor(tensor: Any) -> Iterator[Any]:
     is_real = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
-    if not is_real or tensor.layout != torch.strided or tensor.numel() > _MOST_ELEMENTS:
+    is_dense = is_real and tensor.layout == torch.strided
+    count = tensor.untyped_storage().nbytes() // tensor.element_size() if is_dense else 0
+    if not is_dense or max(count, tensor.numel()) > _MOST_ELEMENTS:
         yield Hidden("a large tensor")
         return
     with torch.utils._python_dispatch._disable_current_modes():
-        values = repr(tensor.tolist())
+        # A view leads to the rest of its storage.
+        values = repr([tensor.tolist(), tensor.detach().as_strided([count], [1], 0).tolist()])
     yield from (type(tensor), values, tensor.dtype, tensor.device, tensor.requires_grad)
     yield from (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.is_leaf)
     yield from (tensor.grad if tensor.is_leaf else None, is_view(tensor))
     yield {name: it for name, it in vars(tensor).items() if not name.startswith("_dynamo")}
+
+
+def hashes_alike(value: Any) -> bool:
+    """In each process, so that a set of such values has the same order too."""
+    if issubclass(kind := type(value), tuple | frozenset):
+        return all(map(hashes_alike, members_of(value)))
+    if issubclass(kind, int | float):
+        return True
+    is_seeded = os.environ.get("PYTHONHASHSEED", "random") not in ("", "random")
+    return is_seeded and issubclass(kind, str | bytes | enum.Enum)
 
 
 def is_view(value: Any) -> bool:

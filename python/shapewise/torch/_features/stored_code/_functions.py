@@ -1,25 +1,23 @@
 """What a function that is not traced leads to: its globals, its closure and its imports."""
 
 import builtins
-import collections
+import re
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
-from ..._pytorch import layers, untraced
-from . import _outside, _parts
-from ._ambient import OF_LEVELS, Mentions
-from ._authors import PURE, Author, Trust
+from ..._pytorch import layers, state, untraced
+from . import _additions, _listed, _outside, _parts
+from ._ambient import Mentions
+from ._authors import KNOWN, Author, Trust, is_of_program
 from ._bytecode import code_digest, nested
 
-_IMPURE_BUILTINS = {"open", "input", "eval", "exec", "__import__", "globals", "vars", "hash"}
+_FIELD = re.compile(r"\{\w*[.\[][^{}]*\}")
 _HOMES_OF_BUILTINS = ("builtins", "io", "_io", "_sitebuiltins")
-_BY_COMPUTED_NAME = {"getattr", "hasattr", "dir", "__dict__", "__getattribute__", "getmembers"}
-_BY_COMPUTED_NAME |= {"attrgetter", "methodcaller"}
 
 
 class Functions:
@@ -27,8 +25,6 @@ class Functions:
 
     def __init__(self, trust: Trust, mentions: Mentions) -> None:
         self._trust, self._mentions = trust, mentions
-        #: Whether one of the program's looks up an attribute whose name it computes.
-        self.has_computed_names = False
 
     def contents(self, function: FunctionType) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -44,64 +40,84 @@ class Functions:
         # Not every package says which version it is.
         yield code_digest(code) if is_entered else None
         free = dict(_parts.free_variables(function))
+        # The program has made such a wrapper, where PyTorch's own hold its tables and caches too.
+        is_made = _additions.holds_programs_code(function) or (
+            self._trust.is_within_program and "<locals>" in function.__qualname__
+        )
         is_packages = is_entered or self._trust.author is Author.PACKAGE
         others = Author.PACKAGE if is_packages else Author.RELEASE
         with self._trust.within(Author.PROGRAM if is_programs else others):
             if is_programs:
-                yield from self._taken(code, collections.ChainMap(free, scope))
+                for it in (it for one in nested(code) for it in _outside.taken(one, scope, free)):
+                    yield from self._taken(*it)
             if is_entered:
+                self._note_names(code, is_programs)
+                yield from self._outside(function, is_programs)
                 yield from self._globals(function, is_programs)
             elif "registry" in vars(function):
                 # It comes from `functools.singledispatch`.
                 yield vars(function)["registry"]
-            for name, contents in free.items():
-                # PyTorch's wrappers hold its own tables and caches too.
-                if is_entered or callable(contents) or _parts.is_constant(contents):
-                    yield self._named(code, name, contents)
+            for name, it in free.items():
+                is_given = (
+                    is_made and not is_entered and type(it) in (tuple, list, dict, set, frozenset)
+                )
+                if is_given and type(it) is list and all(map(state.is_operator, it)):
+                    # A lowering's wrapper lists the operators that it is for.
+                    yield [*map(str, it)]
+                elif is_entered or is_given or callable(it) or _parts.is_constant(it):
+                    yield self._named(code, name, it)
 
     def _named(self, code: types.CodeType, name: str, value: Any) -> Any:
-        """The program's code has been searched for the parts that it takes of such a module."""
-        if self._trust.is_within_program and issubclass(type(value), ModuleType):
-            path = str(vars(value).get("__name__"))
-            if path.partition(".")[0] in ("torch", "numpy"):
-                return self._trust.version_of(path)
-        return _parts.as_read(code, name, value)
+        """The program's code has been searched for the parts that it takes of a module."""
+        is_searched = self._trust.is_within_program and issubclass(type(value), ModuleType)
+        return "a module" if is_searched else _parts.as_read(code, name, value)
 
-    def _taken(self, code: types.CodeType, scope: Mapping[str, Any]) -> Iterator[Any]:
-        for path, value in (found for it in nested(code) for found in _outside.taken(it, scope)):
-            if path.partition(".")[0] not in ("torch", "numpy", *PURE):
-                continue
-            if path == "logging.getLogger" and OF_LEVELS & {*code.co_names}:
-                self._trust.leaves_out("the level of a logger")
-            elif value is None:
+    def _taken(self, home: ModuleType, path: str, value: Any) -> Iterator[Any]:
+        module, is_absent = str(vars(home).get("__name__")), value is _outside.ABSENT
+        package = module.partition(".")[0]
+        if issubclass(type(value), ModuleType):
+            yield value
+        elif is_of_program(home):
+            if type(home) is not ModuleType or (is_absent and "__getattr__" in vars(home)):
+                self._trust.leaves_out(f"any attribute of {module}")
+            yield from () if is_absent else (path.removeprefix(module), value)
+        elif package not in (*KNOWN, "numpy", *sys.stdlib_module_names):
+            with self._trust.within(Author.PACKAGE):
+                yield home
+        elif package in ("torch", "numpy", *sys.stdlib_module_names):
+            yield self._trust.version_of(package)
+            if is_absent:
                 # It may be a part that is loaded on its first use.
                 self._trust.require_listed(path)
-            elif not untraced.is_of_the_compiler(path) and not _parts.is_native_method(value):
+            elif untraced.reads_state(value):
+                self._trust.leaves_out(path)
+            elif not (_is_keyed(path, value) or _parts.is_native_method(value)):
                 yield from (path, value)
 
-    def _globals(self, function: FunctionType, is_programs: bool) -> Iterator[Any]:
-        code, scope = function.__code__, function.__globals__
-        names = dict.fromkeys(name for it in nested(code) for name in it.co_names)
+    def _note_names(self, code: types.CodeType, is_programs: bool) -> None:
+        names = [name for it in nested(code) for name in it.co_names]
         constants = tree_leaves([it.co_consts for it in nested(code)])
         constants += [part for it in constants if type(it) is frozenset for part in it]
         texts = [it for it in constants if type(it) is str]
         self._mentions.names.update(names, texts)
         if is_programs:
-            self._mentions.programs.update(names, filter(str.isidentifier, texts))
-            self.has_computed_names |= not _BY_COMPUTED_NAME.isdisjoint(names)
-            # An object's own hash only finds it in tables.
-            used = names.keys() - scope.keys() - ({"hash"} if code.co_name == "__hash__" else set())
-            for name in sorted(_IMPURE_BUILTINS & used):
-                self._trust.lacks(f"{name}()")
-        elif "open" in names.keys() - scope.keys():
-            self._trust.leaves_out("open()")
+            fields = " ".join(field for it in texts for field in _FIELD.findall(it))
+            words = (it.split(".") for it in texts if it.replace(".", "").isidentifier())
+            self._mentions.programs.update(names, re.findall(r"\w+", fields), *words)
+
+    def _outside(self, function: FunctionType, is_programs: bool) -> Iterator[Any]:
+        code, scope = function.__code__, function.__globals__
         for path, start in (use for it in nested(code) for use in _outside.uses(it, scope)):
             if start:
                 self._mentions.starts.add(start.upper())
             elif start is not None or _outside.is_reader(path):
                 self._trust.leaves_out(path)
+        # A package may open a file by a method of that name.
+        opens = any("open" in it.co_names for it in nested(code)) and "open" not in scope
+        if opens and not is_programs:
+            self._trust.leaves_out("open()")
         for module in (name for it in nested(code) for name in _outside.imports_in(it, scope)):
-            if module.partition(".")[0] in ("torch", *PURE):
+            if module.partition(".")[0] in ("torch", *_listed.PURE):
                 continue
             if is_programs:
                 self._trust.lacks(f"the module {module}")
@@ -109,12 +125,31 @@ class Functions:
                 yield self._trust.version_of(module, is_whole=True)
             else:
                 yield sys.modules.get(module)
-        for name in (it for it in names if it in scope):
-            yield from (name, self._named(code, name, scope[name]))
-        for name in (it for it in names if it not in scope and not it.startswith("_")):
-            # Programs put settings there for all their modules to see.
-            if name in vars(builtins):
-                it = vars(builtins)[name]
+
+    def _globals(self, function: FunctionType, is_programs: bool) -> Iterator[Any]:
+        code, scope = function.__code__, function.__globals__
+        for name in dict.fromkeys(name for it in nested(code) for name in _outside.globals_in(it)):
+            if name in scope:
+                yield from (name, self._named(code, name, scope[name]))
+            elif name in (own := function.__builtins__):  # type: ignore[attr-defined]
+                # Programs put settings there for all their modules to see.
+                it = own[name]
+                if is_programs and it is builtins.open:
+                    self._trust.leaves_out("open()")
+                # An object's own hash only finds it in tables.
+                is_judged = is_programs and (name, code.co_name) != ("hash", "__hash__")
                 is_pythons = callable(it) and getattr(it, "__module__", None) in _HOMES_OF_BUILTINS
-                yield from (name, _parts.put_there(name, it) if is_pythons else it)
+                yield from (
+                    name,
+                    _additions.put_there(name, it) if is_pythons and not is_judged else it,
+                )
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
+
+
+def _is_keyed(path: str, value: Any) -> bool:
+    """Every key holds the compiler's own code, its settings and its tables of operators."""
+    if not untraced.is_of_the_compiler(path):
+        return False
+    is_table = issubclass(type(value), dict) and any(map(state.is_operator, value))
+    is_code = callable(value) or hasattr(type(value), "__get__")
+    return is_table or is_code or type(value).__module__.partition(".")[0] == "torch"

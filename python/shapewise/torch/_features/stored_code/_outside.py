@@ -2,6 +2,7 @@
 
 import contextlib
 import dis
+import enum
 import functools
 import importlib.util
 import inspect
@@ -9,7 +10,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 # The functions that read a file or a generator's state, in packages whose code is not followed.
 _READER = re.compile(
@@ -19,7 +20,34 @@ _READER = re.compile(
 # Anything else in `os` asks about the host.
 _OF_OS = re.compile(r"os\.(?!(environ|getenv|sep|path\.(join|dirname|basename|splitext))\b).+")
 _ENVIRONMENT = re.compile(r"os\.(environ|getenv)\b")
-_LOADS = ("LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF")
+ABSENT = object()
+
+
+class Taken(NamedTuple):
+    # The last module on the way.
+    home: Any
+    path: str
+    value: Any
+
+
+class _Start(enum.Enum):
+    GLOBAL = enum.auto()
+    FREE = enum.auto()
+    LOCAL = enum.auto()
+    # What an `import` statement has found, and the same as it is put into a local variable.
+    IMPORT = enum.auto()
+    BINDING = enum.auto()
+
+
+class _Path(NamedTuple):
+    start: _Start
+    names: list[str]
+    # The constant text that its argument starts with, or that is sought in it.
+    operand: str
+
+
+_LOADS = {"LOAD_GLOBAL": _Start.GLOBAL, "LOAD_NAME": _Start.GLOBAL, "LOAD_FAST": _Start.LOCAL}
+_LOADS |= {"LOAD_DEREF": _Start.FREE, "LOAD_CLASSDEREF": _Start.FREE}
 
 
 def is_reader(path: str) -> bool:
@@ -29,27 +57,44 @@ def is_reader(path: str) -> bool:
 def uses(code: CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
     """Each dotted name in the code, with its module's real name. If it is the environment, also how
     the variable's name starts, which is empty if that is computed."""
-    for (root, *rest), operand in _paths(code):
+    for _, (root, *rest), operand in _paths(code):
         if isinstance(module := scope.get(root), ModuleType):
             root = str(vars(module).get("__name__"))
         path = ".".join([root, *rest])
         yield path, re.split("[%{]", operand)[0] if _ENVIRONMENT.match(path) else None
 
 
-def taken(code: CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Each dotted name that starts at a module, as far as modules and classes lead, with its value.
-    A name that is absent has the value `None`. Nothing is imported."""
-    imported = {it.partition(".")[0] for it in imports_in(code, scope)}
-    for (root, *rest), _ in _paths(code):
-        value = sys.modules.get(root) if root.partition(".")[0] in imported else scope.get(root)
+def globals_in(code: CodeType) -> Iterator[str]:
+    return (it.names[0] for it in _paths(code) if it.start is _Start.GLOBAL)
+
+
+def taken(code: CodeType, scope: Mapping[str, Any], free: Mapping[str, Any]) -> Iterator[Taken]:
+    """Each dotted name that starts at a module, as far as modules and PyTorch's classes lead.
+    Nothing is imported."""
+    tables = {_Start.GLOBAL: scope, _Start.FREE: free, _Start.LOCAL: {}}
+    for start, (root, *rest), _ in _paths(code):
+        if start in tables:
+            home = value = tables[start].get(root)
+        else:
+            # The module may not be loaded yet.
+            root, *rest = ".".join([root, *rest]).split(".")
+            home = value = sys.modules.get(root)
         if not issubclass(type(value), ModuleType):
             continue
         path = str(vars(value).get("__name__"))
         for name in rest:
-            if not issubclass(type(value), ModuleType | type):
+            if issubclass(type(value), ModuleType):
+                home, path = value, str(vars(value).get("__name__"))
+            elif value is not ABSENT and not _is_pytorchs_class(value):
                 break
-            path, value = f"{path}.{name}", inspect.getattr_static(value, name, None)
-        yield path, value
+            path, value = f"{path}.{name}", inspect.getattr_static(value, name, ABSENT)
+        # The uses of the variable that an import has set show what is taken from such a module.
+        if not (start is _Start.BINDING and issubclass(type(value), ModuleType)):
+            yield Taken(home, path, value)
+
+
+def _is_pytorchs_class(value: Any) -> bool:
+    return issubclass(type(value), type) and value.__module__.partition(".")[0] == "torch"
 
 
 def imports_in(code: CodeType, scope: Mapping[str, Any]) -> Iterator[str]:
@@ -77,26 +122,38 @@ def _import_statements(code: CodeType) -> list[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _paths(code: CodeType) -> list[tuple[list[str], str]]:
-    """Each with the constant text that its argument starts with, or that is sought in it."""
+def _paths(code: CodeType) -> list[_Path]:
     steps = [it for it in _instructions(code) if it.opname != "PUSH_NULL"]
-    found, imported, aliases = [], "", dict[str, str]()
+    found, aliases = [], dict[str, list[str]]()
+    for store, names in _bindings(steps):
+        is_followed = (
+            store.opname == "STORE_FAST" and aliases.setdefault(store.argval, names) == names
+        )
+        found.append(_Path(_Start.BINDING if is_followed else _Start.IMPORT, names, ""))
+    for at, step in enumerate(steps):
+        if (start := _LOADS.get("_".join(step.opname.split("_")[:2]))) is None:
+            continue
+        end = at + 1
+        while steps[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            end += 1
+        operand = steps[at - 1] if steps[end].opname == "CONTAINS_OP" else steps[end]
+        is_text = operand.opname == "LOAD_CONST" and type(operand.argval) is str
+        names = [step.argval]
+        if start is _Start.LOCAL and step.argval in aliases:
+            start, names = _Start.IMPORT, aliases[step.argval]
+        names = [*names, *(it.argval for it in steps[at + 1 : end])]
+        found.append(_Path(start, names, operand.argval if is_text else ""))
+    return found
+
+
+def _bindings(steps: list[dis.Instruction]) -> Iterator[tuple[dis.Instruction, list[str]]]:
+    """Each store of what an `import` statement has found, with the dotted name of that."""
+    module, takes_names = "", False
     for at, step in enumerate(steps):
         if step.opname == "IMPORT_NAME":
-            imported = step.argval
-            if steps[at + 1].opname.startswith("STORE_") and "." not in imported:
-                aliases[steps[at + 1].argval] = imported
-        elif step.opname == "IMPORT_FROM":
-            found.append(([imported, step.argval], ""))
-        elif step.opname.startswith(_LOADS) and type(step.argval) is str:
-            end = at + 1
-            while steps[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                end += 1
-            operand = steps[at - 1] if steps[end].opname == "CONTAINS_OP" else steps[end]
-            is_text = operand.opname == "LOAD_CONST" and type(operand.argval) is str
-            path = [
-                aliases.get(step.argval, step.argval),
-                *(it.argval for it in steps[at + 1 : end]),
-            ]
-            found.append((path, operand.argval if is_text else ""))
-    return found
+            module, takes_names = step.argval, steps[at - 1].argval is not None
+        if step.opname.startswith("IMPORT_") and steps[at + 1].opname.startswith("STORE_"):
+            if step.opname == "IMPORT_NAME":
+                yield steps[at + 1], [module.partition(".")[0]]
+            else:
+                yield steps[at + 1], [module, *[step.argval] * takes_names]

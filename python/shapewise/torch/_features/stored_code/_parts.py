@@ -16,12 +16,11 @@ from typing import Any
 
 import torch
 
-from ..._pytorch import layers, replacements
+from ..._pytorch import layers
 from ._bytecode import nested
-from ._kinds import WRAPPERS, attributes, has_slots, is_plain, label_of, parts_of_annotation
+from ._kinds import has_slots, is_plain
 
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
-_READ_ANNOTATIONS = {"get_type_hints", "get_annotations", "signature", "getfullargspec"}
 # The names that Python 3.14 has for two instructions.
 _OLDER_NAMES = {"LOAD_SMALL_INT": "LOAD_CONST", "[]": "BINARY_SUBSCR"}
 _ADDITION = re.compile(
@@ -55,52 +54,10 @@ def is_native_method(value: Any) -> bool:
     return type(value).__name__.endswith("_descriptor")
 
 
-def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
-    """Its attributes of those names, other than the code that it came with. The private ones of an
-    instance are its class's business, unless it is a function."""
-    kind = type(holder)
-    is_instance = not issubclass(kind, type | ModuleType)
-    own = attributes(holder) if is_instance else vars(holder)
-    private = "_" if is_instance and kind not in (FunctionType, *WRAPPERS) else "__"
-    for name in sorted(it for it in names & own.keys() if not it.startswith(private)):
-        kind = type(value := own[name])
-        is_code = callable(value) or hasattr(kind, "__get__") or issubclass(kind, ModuleType)
-        is_whole = not is_code or (is_instance and callable(value))
-        if is_whole or (value := put_there(name, value)) is not None:
-            yield name, value
-
-
-def put_there(name: str, code: Any) -> Any:
-    """What stands for an attribute of a module or a class of Python's or PyTorch's. `None` if it
-    came with them."""
-    inner = code.__func__ if type(code) in (staticmethod, classmethod) else code
-    if issubclass(type(inner), torch.nn.Module | functools.partial):
-        return code
-    if replacements.is_outsider(name, code):
-        return code
-    # Their own code has other names too, and is not followed.
-    label = getattr(inner, "__name__", name)
-    return None if label == name else f"{getattr(inner, '__module__', '')}.{label}"
-
-
 def notes_on(kind: type) -> Iterator[Any]:
     yield from (kind.__name__, kind.__doc__, repr(vars(kind).get("__annotations__")))
     for field in vars(kind).get("__dataclass_fields__", {}).values():
         yield from (field.name, repr(field.type), field.metadata, field.default_factory)
-
-
-def labels_of(value: Any, names: set[str]) -> Iterator[str]:
-    """Those of a function's or a class's that code with those names may read, and that are not
-    among its attributes."""
-    if not _READ_ANNOTATIONS.isdisjoint(names):
-        names = names | {"__annotations__"}
-    if type(value) in (FunctionType, property):
-        for name in sorted(names & {"__doc__", "__module__", "__annotations__"}):
-            yield repr(label_of(value, name))
-        parameters = getattr(value, "__type_params__", ()) if "__type_params__" in names else ()
-        yield from (repr([it, parts_of_annotation(it)]) for it in parameters)
-    elif issubclass(type(value), type) and "__annotations__" in names:
-        yield repr(label_of(value, "__annotations__") or None)
 
 
 def singletons_of(cached: Any) -> list[Any]:
@@ -152,5 +109,8 @@ def _uses(code: types.CodeType, name: str) -> str:
 
 def registered_with(kind: type) -> list[type]:
     """The classes that `ABC.register` has made its subclasses."""
-    references = vars(abc)["_get_dump"](kind)[0] if issubclass(type(kind), abc.ABCMeta) else ()
-    return [it for reference in references if (it := reference()) is not None]
+    if not issubclass(type(kind), abc.ABCMeta):
+        return []
+    own = [it for ref in vars(abc)["_get_dump"](kind)[0] if (it := ref()) is not None]
+    below: list[type] = [*own, *type.__subclasses__(kind)]
+    return [*own, *(it for inner in below for it in registered_with(inner))]

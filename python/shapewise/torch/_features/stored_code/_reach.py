@@ -22,7 +22,6 @@ import torch.utils._config_module
 
 from ..._fingerprint import long_digest
 from ..._pytorch import (
-    aten,
     declarations,
     extensions,
     layers,
@@ -33,9 +32,9 @@ from ..._pytorch import (
     untraced,
 )
 from ..._pytorch.declarations import Hidden
-from . import _data, _parts
+from . import _additions, _data, _listed, _parts
 from ._ambient import Mentions
-from ._authors import KNOWN, PURE, Author, Trust, is_of_program, module_of
+from ._authors import KNOWN, Author, Trust, is_of_program, module_of
 from ._functions import Functions
 from ._kinds import (
     ATOMS,
@@ -83,12 +82,13 @@ def of(
     enters_packages: bool = True,
     differentiates: bool = False,
     sampled: Collection[Any] = (),
+    author: Author = Author.RELEASE,
 ) -> Reach:
     """A package's version stands for its code, and `enters_packages` follows that code to the
     settings and tables that it reads. `differentiates` is for code that runs before autograd, so
     that the gradients of the operators that it names are compiled in. `sampled` are the operators
-    whose kernels the caller has run."""
-    return _Walk(enters_packages, differentiates, sampled).reach(value)
+    whose kernels the caller has run, and `author` is that of the code which is handed the value."""
+    return _Walk(enters_packages, differentiates, sampled).reach(value, author)
 
 
 def of_pass(value: Any, *, differentiates: bool) -> Reach:
@@ -105,8 +105,8 @@ class _Walk:
         self._sampled = sampled
         self._trust, self._differentiates = Trust(enters_packages), differentiates
         self.parts: list[str] = []
-        # Each object is kept, so that its address is not used again.
-        self._seen: dict[int, tuple[int, Any]] = {}
+        # By its address, and whether the program's code has led to it: each object with its place.
+        self._seen: dict[tuple[int, bool], tuple[int, Any]] = {}
         self._mentions = Mentions()
         self._functions = Functions(self._trust, self._mentions)
         # The modules outside Python and PyTorch, each with the attributes that have been followed.
@@ -114,7 +114,7 @@ class _Walk:
         self._has_uuid = False
         # What may be described only in part, as PyTorch's own objects are. The program can set
         # attributes on any of it.
-        self._holders: list[Any] = [torch.Tensor]
+        self._holders: list[Any] = []
         self._settings: set[tuple[int, str]] = set()
 
     def reach(self, value: Any, author: Author = Author.RELEASE) -> Reach:
@@ -131,7 +131,7 @@ class _Walk:
         return Hidden(what) if what else None
 
     def finish(self) -> None:
-        """A module can be handed on, so any function that was met may look into it."""
+        """A package's module can be handed on, so any function that was met may look into it."""
         is_done, self._trust.is_within_uuid = False, self._has_uuid
         while not is_done:
             is_done = True
@@ -142,7 +142,9 @@ class _Walk:
                     followed.add(name)
                     # An installed package's version stands for its code, but not for its settings.
                     if self._trust.enters(module) or not callable(value):
-                        with self._trust.within(self._trust.author_of(module)):
+                        is_module = issubclass(type(value), ModuleType)
+                        author = Author.PACKAGE if is_module else self._trust.author_of(module)
+                        with self._trust.within(author):
                             self._visit_all([name, value])
             self._trust.author = Author.RELEASE
             for name, value in self._unseen_settings():
@@ -150,54 +152,51 @@ class _Walk:
                 with self._trust.within(Author.PROGRAM):
                     self._visit_all([name, value])
             for operator in state.custom_operators_among(self._mentions.names):
-                is_done &= id(operator) in self._seen
                 is_programs = operator.__name__ in self._mentions.programs
                 with self._trust.within(Author.RELEASE if is_programs else Author.PACKAGE):
-                    self._visit_all([] if id(operator) in self._seen else [operator])
-            for kind in self._unseen_subclasses():
-                is_done = False
-                self.visit(kind)
-        if self._functions.has_computed_names and any(is_of_program(it) for it, _ in self._modules):
-            self._trust.lacks("any attribute of a module")
-        if self._mentions.programs & aten.HINTS:
-            self._trust.leaves_out("the example of a dynamic size")
-        for _, seen in self._seen.values():
-            if "_base" in self._mentions.programs and _data.is_view(seen):
-                self._trust.leaves_out("the base of a view")
-            self.parts += _parts.labels_of(seen, self._mentions.programs)
-        loggers = [it for _, it in self._seen.values() if issubclass(type(it), logging.Logger)]
+                    is_new = (id(operator), False) not in self._seen
+                    is_done &= not is_new
+                    self._visit_all([operator] * is_new)
+        met = [it for _, it in self._seen.values()]
+        loggers = [it for it in met if issubclass(type(it), logging.Logger)]
+        for what in self._mentions.unlisted(has_logger=bool(loggers)):
+            self._trust.leaves_out(what)
+        if "_base" in self._mentions.programs and any(map(_data.is_view, met)):
+            self._trust.leaves_out("the base of a view")
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
         self.parts += self._mentions.answers(loggers, has_lookups)
 
     def _unseen_settings(self) -> Iterator[tuple[str, Any]]:
-        for holder in list(self._holders):
-            for name, value in _parts.settings_of(holder, self._mentions.programs):
-                if (id(holder), name) not in self._settings:
-                    self._settings.add((id(holder), name))
-                    yield name, value
-
-    def _unseen_subclasses(self) -> list[type]:
-        """A base class can serve as a registry of plugins."""
-        if "__subclasses__" not in self._mentions.programs:
-            return []
-        bases = (it for _, it in self._seen.values() if issubclass(type(it), type))
-        entered = (it for it in bases if self._trust.enters(module_of(it)))
-        found = (it for base in entered for it in type.__subclasses__(base))
-        return [it for it in found if id(it) not in self._seen]
+        """What the program has put on the objects of others."""
+        names = self._mentions.programs
+        if computes_names := bool((names | self._mentions.called) & _listed.BY_COMPUTED_NAME):
+            names = names | self._mentions.texts
+        given = [(it, computes_names) for it in untraced.GIVEN if names]
+        found = [
+            (holder, *setting)
+            for holder, takes_simple in (*given, *((it, True) for it in self._holders))
+            for setting in _additions.settings_of(holder, names, takes_simple=takes_simple)
+        ]
+        for holder, name, value in (*found, *declarations.added_attributes(names)):
+            if (id(holder), name) not in self._settings:
+                self._settings.add((id(holder), name))
+                yield name, value
 
     def visit(self, value: Any) -> None:
-        kind = type(value)
+        kind, key = type(value), (id(value), self._trust.is_within_program)
         if is_plain(value):
             self._mentions.names.update([value] if kind is str else ())
+            self._mentions.texts.update(value.split(".") if kind is str and key[1] else ())
             self.parts.append(text_of(value))
-        elif id(value) in self._seen and kind is not tuple:
-            self.parts.append(f"#{self._seen[id(value)][0]}")
+        elif key in self._seen and kind is not tuple:
+            self.parts.append(f"#{self._seen[key][0]}")
         elif len(self.parts) > _MOST_VALUES:
             self._trust.leaves_out("too many objects")
         else:
             if kind is not tuple:
-                self._seen[id(value)] = len(self._seen), value
-            self.parts.append("(")
+                self._seen[key] = len(self._seen), value
+            # The other description of it may be less strict.
+            self.parts.append(f"({self._seen.get((key[0], not key[1]), [''])[0]}")
             self._visit_all(self._contents(value))
             self.parts.append(")")
 
@@ -208,7 +207,9 @@ class _Walk:
     def _contents(self, value: Any) -> Iterator[Any]:
         kind = type(value)
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):
-            self._holders += [value] if kind.__dictoffset__ else []
+            self._holders += [value] if kind.__dictoffset__ and not state.is_operator(value) else []
+        if self._trust.is_within_program and _is_code_of_others(value):
+            self._mentions.called.update(value.__name__.split("."))
         if kind is FunctionType:
             yield from self._functions.contents(value)
         elif issubclass(kind, ModuleType):
@@ -218,7 +219,10 @@ class _Walk:
         elif kind is Hidden:
             self._trust.leaves_out(value)
         elif kind in WRAPPERS:
-            yield from fields_of_wrapper(value)
+            # What the program's function is bound to is the program's too.
+            is_programs = _additions.holds_programs_code(value)
+            with self._trust.within(Author.PROGRAM if is_programs else self._trust.author):
+                yield from fields_of_wrapper(value)
             yield from [value_of(value)] if kind is contextvars.ContextVar else ()
             if kind is CACHED and self._trust.enters(
                 sys.modules.get(getattr(value, "__module__", ""))
@@ -285,13 +289,12 @@ class _Walk:
                     self._trust.lacks(Hidden.kernel(f"the {key} kernel of {operator} does"))
 
     def _module(self, module: ModuleType) -> Iterator[Any]:
+        if self._trust.is_within_program and not untraced.has_only_operators(module):
+            self._trust.leaves_out(f"any attribute of {module.__name__}")
         if not is_of_program(module):
             yield self._trust.version_of(module.__name__, is_whole=True)
-            self._trust.require_listed(module.__name__)
         if module.__name__.partition(".")[0] not in (*KNOWN, *sys.stdlib_module_names):
             self._modules.append((module, set()))
-        elif self._trust.is_within_program and not untraced.is_of_the_compiler(module.__name__):
-            self._holders.append(module)
 
     def _class(self, kind: type) -> Iterator[Any]:
         yield self._trust.name_of(kind)
@@ -336,7 +339,7 @@ class _Walk:
         package = kind.__module__.partition(".")[0].lstrip("_")
         yield from (*slots(value), *fields_of_wrapper(value))
         is_set = issubclass(kind, set | frozenset)
-        if is_set and not all(type(it) in (int, float) for it in members_of(value)):
+        if is_set and not all(map(_data.hashes_alike, members_of(value))):
             yield from self._unordered(members_of(value))
         elif _data.is_data(value):
             yield from _data.of(value)
@@ -347,18 +350,28 @@ class _Walk:
                 yield value.__qualname__
             else:
                 self._trust.lacks(f"a {kind.__name__}")
-        if package in (*PURE, "threading") or package not in sys.stdlib_module_names:
+        if package in (*_listed.PURE, "threading") or package not in sys.stdlib_module_names:
             yield own(value) or None
         self._trust.is_within_uuid = was_within_uuid
 
     def _unordered(self, members: Iterable[Any]) -> Iterator[str]:
-        """The order of a set differs between processes, unless it has only numbers."""
+        """The order of such a set differs between processes."""
         how = self._trust.enters_packages, self._differentiates, self._sampled
-        reaches = (_Walk(*how).reach(it, self._trust.author) for it in members)
-        for reach in sorted(reaches, key=lambda it: it.digest):
+        walks = [(walk := _Walk(*how), walk.reach(it, self._trust.author)) for it in members]
+        for walk, reach in sorted(walks, key=lambda it: it[1].digest):
             yield reach.digest
+            # A member's function may be handed what this walk meets, and the other way round.
+            self._mentions.add(walk._mentions)
+            self._holders += walk._holders
+            self._modules += [(module, set()) for module, _ in walk._modules]
             if reach.unknown:
                 self._trust.leaves_out(reach.unknown)
+
+
+def _is_code_of_others(value: Any) -> bool:
+    is_named = type(value) in (FunctionType, types.BuiltinFunctionType, type)
+    is_own = is_named and not (layers.is_added(value) or value.__name__.startswith("__"))
+    return is_own or state.is_operator(value)
 
 
 def _members_of(module: ModuleType, names: set[str]) -> dict[str, Any]:

@@ -1,0 +1,75 @@
+"""What the program has put on the objects of others, or has wrapped in theirs."""
+
+import functools
+import types
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from ..._pytorch import layers, replacements, untraced
+from ..._pytorch.declarations import Hidden
+from ._kinds import WRAPPERS, attributes, is_plain
+
+
+def holds_programs_code(wrapper: Any) -> bool:
+    """Whether it is, or is made of, a function or a callable object of the program's."""
+    if type(wrapper) is functools.partial:
+        return any(
+            map(holds_programs_code, (wrapper.func, *wrapper.args, *wrapper.keywords.values()))
+        )
+    if type(wrapper) in (types.MethodType, staticmethod, classmethod):
+        return holds_programs_code(wrapper.__func__)
+    for it in layers.added_within(wrapper):
+        if type(it) is not FunctionType:
+            it = it.func if type(it) is functools.partial else type(it).__call__
+        if type(it) is FunctionType and layers.is_of_program(it.__code__.co_filename):
+            return True
+    return False
+
+
+def settings_of(holder: Any, names: set[str], *, takes_simple: bool) -> Iterator[tuple[str, Any]]:
+    """Its attributes of those names, other than the code that it came with. The private ones of an
+    instance are its class's business, unless it is a function. `takes_simple` is for where the
+    names may be incomplete."""
+    kind = type(holder)
+    is_instance = not issubclass(kind, type)
+    own = attributes(holder) if is_instance else vars(holder)
+    private = "_" if is_instance and kind not in (FunctionType, *WRAPPERS) else "__"
+    if takes_simple:
+        # A logger's is a cache, and an enum keeps its tables under such names.
+        others = (it for it in own if it != "_cache" and not it.endswith("_"))
+        names = names | {it for it in others if _is_simple(own[it])}
+    for name in sorted(it for it in names & own.keys() if not it.startswith(private)):
+        kind = type(value := own[name])
+        is_code = callable(value) or hasattr(kind, "__get__") or issubclass(kind, ModuleType)
+        is_whole = not is_code or (is_instance and callable(value))
+        if untraced.reads_state(value):
+            yield name, Hidden(f"{name}()")
+        elif is_whole or (value := put_there(name, value)) is not None:
+            yield name, value
+
+
+def _is_simple(value: Any, depth: int = 4) -> bool:
+    """Whether it is the program's, or is made of plain values."""
+    kind = type(value)
+    if kind is types.SimpleNamespace:
+        return _is_simple(vars(value), depth)
+    if kind in (tuple, list, set, frozenset, dict):
+        members = value.items() if kind is dict else value
+        return bool(depth and value) and all(_is_simple(it, depth - 1) for it in members)
+    return is_plain(value) or holds_programs_code(value)
+
+
+def put_there(name: str, code: Any) -> Any:
+    """What stands for an attribute of a module or a class of Python's or PyTorch's. `None` if it
+    came with them."""
+    inner = code.__func__ if type(code) in (staticmethod, classmethod) else code
+    if issubclass(type(inner), torch.nn.Module | functools.partial):
+        return code
+    if replacements.is_outsider(name, code):
+        return code
+    # Their own code has other names too, and is not followed.
+    label = getattr(inner, "__name__", name)
+    return None if label == name else f"{getattr(inner, '__module__', '')}.{label}"
