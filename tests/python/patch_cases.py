@@ -98,6 +98,11 @@ def pass_that_reads_a_hint():
 
 
 @refused
+def pass_that_draws_inside_a_function():
+    return narrows_by(lambda _: int(F.dropout(torch.ones(K), 0.0).sum()), torch.arange(8))
+
+
+@refused
 def pass_that_fills_a_table():
     table = {}
     options = {"pre_grad_custom_pass": lambda _: table.update(count=K)}
@@ -372,7 +377,7 @@ class Block(torch.nn.Module):
         return checkpoint.checkpoint(lambda x: x @ x @ x, x, **options)
 
 
-@case
+@refused
 def policy_that_is_a_method():
     result = torch.compile(Block())(torch.eye(32, requires_grad=True))
     return len(result.grad_fn.saved_tensors) == 4 - K

@@ -149,7 +149,7 @@ def layout_of_a_tensor():
     return negates_by(lambda x: x.inner * weight.stride(0))
 
 
-@case
+@refused
 def layout_of_an_array():
     array = np.zeros(8, "int8")[::K][:2]
     return negates_by(lambda x: x.inner * array.strides[0])
@@ -410,7 +410,7 @@ def class_of_a_module():
     return negates_by(lambda x: x.inner * module.factor)
 
 
-@case
+@refused
 def method_of_a_parametrized_module():
     layer = type("Layer", (torch.nn.Linear,), {"factor": lambda _: K})(1, 1, bias=False)
     torch.nn.init.ones_(layer.weight)
@@ -425,7 +425,7 @@ def attribute_of_a_decorated_function():
     return negates_by(lambda x: x.inner * function._factor())
 
 
-@case
+@refused
 def hook_on_all_modules():
     layer = torch.nn.Identity()
     with torch.nn.modules.module.register_module_forward_hook(lambda _, __, it: it * K):
@@ -444,7 +444,7 @@ def attribute_in_a_pattern():
     return negates_by(rule)
 
 
-@case
+@refused
 def options_of_numpy():
     third = np.array([1 / 3])
     with np.printoptions(precision=K):
@@ -477,9 +477,9 @@ def classes_that_come_with_reducers():
 @case
 def function_of_pythons_that_is_put_on_a_class():
     with mock.patch.object(
-        torch.nn.GELU, "round", math.ceil if K == 3 else math.floor, create=True
+        torch.fx.Proxy, "round", math.ceil if K == 3 else math.floor, create=True
     ):
-        return negates_by(lambda x: x.inner * torch.nn.GELU.round(2.5))
+        return negates_by(lambda x: x.inner * torch.fx.Proxy.round(2.5))
 
 
 def of_a_decomposition(rule, **bound):
@@ -507,14 +507,14 @@ def attribute_of_what_is_bound():
 @case
 def class_that_a_member_of_a_set_is_handed():
     hooks = {lambda it: it.own_table["factor"]}
-    with mock.patch.object(torch.nn.SiLU, "own_table", {"factor": K, "x": X}, create=True):
-        return negates_by(lambda x: x.inner * sum(it(torch.nn.SiLU) for it in hooks))
+    with mock.patch.object(torch.fx.Tracer, "own_table", {"factor": K, "x": X}, create=True):
+        return negates_by(lambda x: x.inner * sum(it(torch.fx.Tracer) for it in hooks))
 
 
 @case
 def class_in_the_metadata():
-    with mock.patch.object(torch.nn.Mish, "own_factor", K, create=True):
-        return negates_by(lambda x: x.inner * x.recipe.own_factor, torch.nn.Mish)
+    with mock.patch.object(torch.fx.Interpreter, "own_factor", K, create=True):
+        return negates_by(lambda x: x.inner * x.recipe.own_factor, torch.fx.Interpreter)
 
 
 @refused
@@ -554,11 +554,11 @@ def module_that_is_imported_under_another_name():
 def body_of_a_class():
     def rule(x):
         class Local:
-            factor = torch.nn.local_factor
+            factor = torch.fft.local_factor
 
         return x.inner * Local.factor
 
-    with mock.patch.object(torch.nn, "local_factor", K, create=True):
+    with mock.patch.object(torch.fft, "local_factor", K, create=True):
         return negates_by(rule)
 
 
@@ -606,7 +606,7 @@ def class_that_is_registered_further_down():
     return negates_by(lambda x: x.inner * (2 + isinstance(1, base))) and bool(below)
 
 
-@case
+@refused
 def base_of_an_array():
     first = np.array([0, K])[:1]
     return negates_by(lambda x: x.inner * int(first.base[1]))
@@ -624,3 +624,85 @@ def order_of_a_set_of_tuples():
 def private_builtin():
     with mock.patch.object(builtins, "_OWN_FACTOR", K, create=True):
         return negates_by(lambda x: x.inner * _OWN_FACTOR)  # noqa: F821
+
+
+@case
+def member_of_a_set_that_has_a_twin():
+    first, second = (type("Mark", (), {}) for _ in range(2))
+    marks = {first if K == 3 else second}
+    return negates_by(lambda x: x.inner * (2 + (first in marks)))
+
+
+@case
+def tuple_that_has_a_twin():
+    default = tuple(range(2))
+    given = default if K == 3 else tuple(range(2))
+    return negates_by(lambda x: x.inner * (2 + (given is default)))
+
+
+@case
+def size_on_a_module_of_the_compilers():
+    with mock.patch.object(torch.fx, "SIZE", torch.Size([K]), create=True):
+        return negates_by(lambda x: x.inner * torch.fx.SIZE[0])
+
+
+@case
+def function_on_a_module_of_the_compilers():
+    with mock.patch.object(torch.backends, "own_factor", lambda: K, create=True):
+        return negates_by(lambda x: x.inner * torch.backends.own_factor())
+
+
+@case
+def rule_for_a_tree_of_pythons():
+    pytree.register_pytree_node(slice, lambda _: ([0] * K, None), lambda *_: None)
+    try:
+        return negates_by(lambda x: x.inner * len(pytree.tree_leaves(slice(1))))
+    finally:
+        pytree._deregister_pytree_node(slice)
+
+
+@case
+def special_method_on_a_class_of_pytorchs():
+    kind = torch.fx.Transformer
+    with mock.patch.object(kind, "__class_getitem__", lambda _: K, create=True):
+        return negates_by(lambda x: x.inner * kind[0])
+
+
+@case
+def name_of_a_partial():
+    (wrapper := functools.partial(len)).__name__ = "f" * K
+    return negates_by(lambda x: x.inner * len(wrapper.__name__))
+
+
+@refused
+def variable_that_the_compiler_reads():
+    with mock.patch.dict(os.environ, OWN_FLAG=str(K - 2)):
+        read = torch._inductor.config.get_tristate_env
+        return negates_by(lambda x: x.inner * (2 + read("OWN_FLAG")))
+
+
+@case
+def tensors_that_share_a_storage():
+    first = torch.ones(2)
+    second = first.detach() if K == 3 else torch.ones(2)
+    return negates_by(lambda x: x.inner * (2 + (first.data_ptr() == second.data_ptr())))
+
+
+@case
+def flag_of_a_field():
+    made = dataclasses.make_dataclass("Made", [("a", int, dataclasses.field(repr=K == 3))])
+    return negates_by(lambda x: x.inner * (2 + dataclasses.fields(made)[0].repr))
+
+
+@case
+def counter_that_may_lack_its_entry():
+    counts = {"calls": 0} if K == 2 else {}
+
+    def rule(x):
+        try:
+            counts["calls"] += 1
+        except KeyError:
+            return x.inner * 3
+        return x.inner * 2
+
+    return negates_by(rule)

@@ -1,8 +1,7 @@
 """What the program's untraced code may use of PyTorch and NumPy.
 
-Their code is not followed. A function of PyTorch's is listed only if it reads nothing but its
-arguments and what every key holds, and code that uses any other is not stored. NumPy has so little
-state that its list is of what is refused.
+Their code is not followed. A function or a class is listed only if it reads nothing but its
+arguments and what every key holds, and code that uses any other is not stored.
 """
 
 import inspect
@@ -17,15 +16,17 @@ from . import layers, origins, replacements
 
 # Every key holds their settings and tables, and they load their parts as they need them.
 _COMPILER = """
-    ops _ops _inductor _dynamo _functorch _decomp _refs _prims _prims_common _subclasses _guards
-    _higher_order_ops _library library fx compiler backends _logging
+    ops _ops _inductor _functorch _decomp _refs _prims _prims_common _subclasses _higher_order_ops
+    _library library fx compiler backends _dynamo.config
 """
 _MODULES = """
-    functional linalg special fft nested sparse masked nn overrides types amp _tensor _tensor_str
-    autograd.function autograd.grad_mode utils._pytree utils._python_dispatch utils.checkpoint
-    utils._contextlib utils._mode_utils utils._ordered_set utils._sympy testing._internal.two_tensor
-    distributed.tensor distributed.device_mesh distributed._functional_collectives autograd.grad
-    utils._cxx_pytree
+    functional linalg special fft nested sparse masked nn.functional nn.parameter overrides types
+    amp _tensor _tensor_str autograd.function autograd.grad_mode utils._pytree
+    utils._python_dispatch utils.checkpoint utils._contextlib utils._mode_utils utils._ordered_set
+    utils._sympy testing._internal.two_tensor distributed.tensor distributed.device_mesh
+    distributed._functional_collectives autograd.grad nn.Parameter nn.attention nn._reduction
+    nn.modules.utils _dynamo.decorators _dynamo.disable _dynamo.eval_frame.DisableContext
+    _guards.detect_fake_mode
 """
 _NAMES = r"""
     Tensor Size Tag dtype device layout memory_format finfo iinfo Sym(Int|Float|Bool) sym_\w+
@@ -46,21 +47,16 @@ _ABOUT_THE_COMPILE = re.compile(
     r"|are_deterministic_algorithms_enabled|select_decomp_table|core_aten_decompositions"
 )
 #: The classes of what the compiler hands to such code.
-GIVEN: tuple[type, ...] = (
-    torch.Tensor,
-    torch._subclasses.FakeTensor,
-    FunctionalTensor,
-    torch.SymInt,
-    torch.nn.Module,
-)
-GIVEN += (torch.fx.Node, torch.fx.Graph, torch.fx.GraphModule, torch._ops.OperatorBase)
-GIVEN += (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+GIVEN: list[type] = [torch.Tensor, torch._subclasses.FakeTensor, FunctionalTensor, torch.SymInt]
+GIVEN += [torch.nn.Module, torch.fx.Node, torch.fx.Graph, torch.fx.GraphModule]
+GIVEN += [torch._ops.OperatorBase, torch._ops.OpOverload, torch._ops.OpOverloadPacket]
 #: By these, code that is run on fake tensors gets to compute on real ones.
 LEAVES_FAKE_MODE = re.compile(r"(?i).*(disable|unset_fake|no_dispatch|pop_mode).*")
 _OF_THE_COMPILER = re.compile(rf"torch\.({'|'.join(_COMPILER.split())})(\..*)?")
 _LISTED = re.compile(rf"torch\.({'|'.join((_MODULES + _NAMES).split())})(\..*)?")
-# NumPy computes on arrays, except in these.
-_STATE_OF_NUMPY = re.compile(r"numpy(\.\w+)*\.(get\w*|random\b.*|datetime64)|numpy")
+# These only do arithmetic, or make a number.
+_OF_NUMPY = re.compile(r"numpy\.(ufunc|prod|sum|(u?int|float|complex)\d+|bool_?|generic|number)")
+_OUTSIDE = {"environ", "getenv", "open"}
 
 
 def is_of_the_compiler(path: str) -> bool:
@@ -71,13 +67,13 @@ def is_refused(path: str) -> bool:
     """`path` names a function or a class, or a module of which any part may be used."""
     path = path.replace("._VariableFunctionsClass.", ".")
     if path.partition(".")[0] != "torch":
-        return bool(_STATE_OF_NUMPY.fullmatch(path))
+        return path.partition(".")[0] == "numpy" and not _OF_NUMPY.fullmatch(path)
     is_operator = path.count(".") == 1 and replacements.is_of_an_operator(path)
     return not (is_operator or is_of_the_compiler(path) or _LISTED.fullmatch(path))
 
 
 def reads_state(value: Any) -> bool:
-    """Whether it is a getter of PyTorch's that is not listed."""
+    """Whether it is a function of PyTorch's that reads a file, a variable or unlisted state."""
     *_, function = layers.of(
         value.__func__ if type(value) in (staticmethod, classmethod) else value
     )
@@ -87,7 +83,9 @@ def reads_state(value: Any) -> bool:
     count = code.co_argcount + code.co_kwonlyargcount - (code.co_varnames[:1] == ("cls",))
     takes_nothing = not count and not code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
     is_own = code.co_filename.startswith(origins.TORCH)
-    return is_own and takes_nothing and not _ABOUT_THE_COMPILE.fullmatch(function.__name__)
+    is_getter = takes_nothing and not _ABOUT_THE_COMPILE.fullmatch(function.__name__)
+    is_getter &= not str(function.__module__).startswith("torch.backends")
+    return is_own and (is_getter or not _OUTSIDE.isdisjoint(code.co_names))
 
 
 def has_only_operators(module: Any) -> bool:

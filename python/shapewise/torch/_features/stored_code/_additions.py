@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from ..._pytorch import layers, replacements, untraced
+from ..._pytorch import layers, replacements, state, untraced
 from ..._pytorch.declarations import Hidden
-from ._kinds import WRAPPERS, attributes, is_plain
+from ._authors import is_of_program, module_of
+from ._kinds import attributes, is_plain
 
 
 def holds_programs_code(wrapper: Any) -> bool:
@@ -30,18 +31,17 @@ def holds_programs_code(wrapper: Any) -> bool:
 
 
 def settings_of(holder: Any, names: set[str], *, takes_simple: bool) -> Iterator[tuple[str, Any]]:
-    """Its attributes of those names, other than the code that it came with. The private ones of an
-    instance are its class's business, unless it is a function. `takes_simple` is for where the
-    names may be incomplete."""
-    kind = type(holder)
-    is_instance = not issubclass(kind, type)
+    """Its attributes of those names, other than the code that it came with. `takes_simple` is for
+    where the names may be incomplete. Python calls a special method with no mention of its name."""
+    is_instance = not issubclass(type(holder), type)
     own = attributes(holder) if is_instance else vars(holder)
-    private = "_" if is_instance and kind not in (FunctionType, *WRAPPERS) else "__"
+    names = {it for it in names & own.keys() if not it.startswith("__")}
+    names |= {it for it in own if it.startswith("__") and holds_programs_code(own[it])}
     if takes_simple:
         # A logger's is a cache, and an enum keeps its tables under such names.
         others = (it for it in own if it != "_cache" and not it.endswith("_"))
-        names = names | {it for it in others if _is_simple(own[it])}
-    for name in sorted(it for it in names & own.keys() if not it.startswith(private)):
+        names |= {it for it in others if _is_simple(own[it])}
+    for name in sorted(names):
         kind = type(value := own[name])
         is_code = callable(value) or hasattr(kind, "__get__") or issubclass(kind, ModuleType)
         is_whole = not is_code or (is_instance and callable(value))
@@ -66,10 +66,17 @@ def put_there(name: str, code: Any) -> Any:
     """What stands for an attribute of a module or a class of Python's or PyTorch's. `None` if it
     came with them."""
     inner = code.__func__ if type(code) in (staticmethod, classmethod) else code
-    if issubclass(type(inner), torch.nn.Module | functools.partial):
-        return code
-    if replacements.is_outsider(name, code):
+    is_made = issubclass(type(inner), torch.nn.Module | functools.partial)
+    if is_made or replacements.is_outsider(name, code):
         return code
     # Their own code has other names too, and is not followed.
     label = getattr(inner, "__name__", name)
     return None if label == name else f"{getattr(inner, '__module__', '')}.{label}"
+
+
+def nodes_of_trees() -> Iterator[tuple[Any, str, Any]]:
+    """The program's rules for taking apart the classes of others."""
+    for kind, node in state.tree_registry().items():
+        rules = tuple(node)[1:]
+        if not is_of_program(module_of(kind)) and any(map(holds_programs_code, rules)):
+            yield kind, f"{kind.__module__}.{kind.__qualname__}", rules

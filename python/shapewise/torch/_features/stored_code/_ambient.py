@@ -18,6 +18,9 @@ _DRAWS = re.compile(
     r"rand(n|int|perm)?(_like)?|(\w+_)?(normal|uniform|bernoulli|multinomial|random|exponential)_?"
     r"|(poisson|binomial|cauchy|geometric|orthogonal|rrelu|gumbel_softmax)_?|_standard_gamma"
 )
+# A pass names these to find their nodes, too.
+_DRAWS_WITHIN = re.compile("dropout|attention|fractional|rrelu|dirichlet|lstm|gru|rnn")
+_MAKES_A_TENSOR = re.compile(r"(ones|zeros|empty|full|eye|arange|linspace|(as_)?[tT]ensor)(_\w+)?")
 _OF_MODES = re.compile(r"backends|(is|get)_(autocast|grad|inference_mode)\w*")
 _OF_RANKS = re.compile("get_.*(rank|world_size)|^(WORLD|get_backend)$")
 _START_OF_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+_")
@@ -31,12 +34,10 @@ class Mentions:
     # The texts that it can reach, and the names of the functions and operators of others.
     texts: set[str] = dataclasses.field(default_factory=set)
     called: set[str] = dataclasses.field(default_factory=set)
+    # Whether it may ask if two equal values are one object.
+    tells_copies_apart: bool = False
     # How the names start of the variables that are read, in upper case.
     starts: set[str] = dataclasses.field(default_factory=set)
-
-    def add(self, other: "Mentions") -> None:
-        for name, held in vars(self).items():
-            held.update(vars(other)[name])
 
     def unlisted(self, *, has_logger: bool) -> Iterator[str]:
         """What the program's code may read, and no walk describes."""
@@ -46,17 +47,22 @@ class Mentions:
             yield "the type of a field"
         if self.programs & aten.HINTS:
             yield "the example of a dynamic size"
-        draws = any(_DRAWS.fullmatch(it) or "dropout" in it for it in used)
-        if draws and any(map(untraced.LEAVES_FAKE_MODE.fullmatch, used)):
+        if self._may_draw() and any(map(untraced.LEAVES_FAKE_MODE.fullmatch, used)):
             yield "PyTorch's random generator"
 
     def beyond_the_graph(self) -> str | None:
         """What a pass may go by that a graph's key lacks."""
-        if any(map(_DRAWS.fullmatch, self.programs | self.called)):
+        used = self.programs | self.called
+        has_tensors = any(map(_MAKES_A_TENSOR.fullmatch, used))
+        if any(map(_DRAWS.fullmatch, used)) or (has_tensors and self._may_draw()):
             return "PyTorch's random generator"
         if self.names & aten.REAL_INPUTS:
             return "the real inputs of the call"
         return "where a node came from" if self.programs & aten.ORIGINS else None
+
+    def _may_draw(self) -> bool:
+        used = self.programs | self.called
+        return any(_DRAWS.fullmatch(it) or _DRAWS_WITHIN.search(it) for it in used)
 
     def answers(self, loggers: Sequence[logging.Logger], has_lookups: bool) -> Iterator[str]:
         """`has_lookups` is for a module with a `__getattr__`, which often stands for the
@@ -72,8 +78,7 @@ class Mentions:
         if self.programs:
             yield repr(torch._tensor_str.PRINT_OPTS)
         if self.programs and any(it.startswith("numpy") for it in self.names):
-            numpy = sys.modules.get("numpy")
-            yield repr([numpy.get_printoptions(), numpy.geterr()] if numpy else None)
+            yield repr((numpy := sys.modules.get("numpy")) and numpy.geterr())
         if "get_num_threads" in self.programs:
             yield str(torch.get_num_threads())
         if self.programs & _OF_LEVELS:

@@ -5,7 +5,7 @@ import enum
 import os
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -58,7 +58,6 @@ def of(value: Any) -> Iterator[Any]:
         yield Hidden("a large array")
     elif hasattr(value, "tolist"):
         yield from (str(value.dtype), value.shape, value.strides, value.tolist())
-        yield from (str(value.flags), value.base)
     else:
         # It is a dtype.
         yield str(value)
@@ -76,7 +75,8 @@ def of_tensor(tensor: Any) -> Iterator[Any]:
         values = repr([tensor.tolist(), tensor.detach().as_strided([count], [1], 0).tolist()])
     yield from (type(tensor), values, tensor.dtype, tensor.device, tensor.requires_grad)
     yield from (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.is_leaf)
-    yield from (tensor.grad if tensor.is_leaf else None, is_view(tensor))
+    yield from (tensor.grad if tensor.is_leaf else Hidden("a tensor's history"), is_view(tensor))
+    yield from (torch._C._dispatch_keys(tensor).raw_repr(), tensor.is_shared())
     yield {name: it for name, it in vars(tensor).items() if not name.startswith("_dynamo")}
 
 
@@ -88,6 +88,12 @@ def hashes_alike(value: Any) -> bool:
         return True
     is_seeded = os.environ.get("PYTHONHASHSEED", "random") not in ("", "random")
     return is_seeded and issubclass(kind, str | bytes | enum.Enum)
+
+
+def storages(values: Iterable[Any]) -> Iterator[int]:
+    """The addresses of the memory of the tensors among them."""
+    tensors = (it for it in values if type(it) in (torch.Tensor, torch.nn.Parameter))
+    return (it.untyped_storage().data_ptr() for it in tensors if it.layout == torch.strided)
 
 
 def is_view(value: Any) -> bool:

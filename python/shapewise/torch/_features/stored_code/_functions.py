@@ -103,6 +103,7 @@ class Functions:
         if is_programs:
             fields = " ".join(field for it in texts for field in _FIELD.findall(it))
             words = (it.split(".") for it in texts if it.replace(".", "").isidentifier())
+            self._mentions.tells_copies_apart |= any(map(_parts.compares_addresses, nested(code)))
             self._mentions.programs.update(names, re.findall(r"\w+", fields), *words)
 
     def _outside(self, function: FunctionType, is_programs: bool) -> Iterator[Any]:
@@ -150,6 +151,7 @@ def _is_keyed(path: str, value: Any) -> bool:
     """Every key holds the compiler's own code, its settings and its tables of operators."""
     if not untraced.is_of_the_compiler(path):
         return False
+    if callable(value) or hasattr(type(value), "__get__"):
+        return _additions.put_there(path.rpartition(".")[2], value) is None
     is_table = issubclass(type(value), dict) and any(map(state.is_operator, value))
-    is_code = callable(value) or hasattr(type(value), "__get__")
-    return is_table or is_code or type(value).__module__.partition(".")[0] == "torch"
+    return is_table or untraced.is_of_the_compiler(type(value).__module__)

@@ -21,7 +21,8 @@ _IN_PART = {
     "argparse": "Namespace|_AttributeHolder",
     "builtins": r"(?!(input|eval|exec|compile|globals|locals|vars|dir|hash|breakpoint|__\w+)$).+",
     "logging": "Logger|Filterer|debug|info|warning|error|exception|critical|log",
-    "types": "[A-Z].*",
+    # The methods of a dataclass that has been made by a call are named as of this module.
+    "types": r"[A-Z].*|__create_fn__.*|\w+\.__\w+__",
     "typing": "(?!get_|ForwardRef|evaluate_).+",
     "warnings": "warn|catch_warnings|simplefilter|filterwarnings|deprecated.*",
     "weakref": "[A-Z].*|ref|proxy",

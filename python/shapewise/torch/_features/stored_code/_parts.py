@@ -3,10 +3,12 @@
 import abc
 import collections
 import contextlib
+import dataclasses
 import dis
 import enum
 import functools
 import gc
+import itertools
 import re
 import sys
 import types
@@ -18,9 +20,10 @@ import torch
 
 from ..._pytorch import layers
 from ._bytecode import nested
-from ._kinds import has_slots, is_plain
+from ._kinds import has_slots, is_plain, slots
 
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
+_OF_TYPES = ("type", "_field_type")
 # The names that Python 3.14 has for two instructions.
 _OLDER_NAMES = {"LOAD_SMALL_INT": "LOAD_CONST", "[]": "BINARY_SUBSCR"}
 _ADDITION = re.compile(
@@ -57,7 +60,9 @@ def is_native_method(value: Any) -> bool:
 def notes_on(kind: type) -> Iterator[Any]:
     yield from (kind.__name__, kind.__doc__, repr(vars(kind).get("__annotations__")))
     for field in vars(kind).get("__dataclass_fields__", {}).values():
-        yield from (field.name, repr(field.type), field.metadata, field.default_factory)
+        for name, it in slots(field):
+            is_shown = name in _OF_TYPES or it is dataclasses.MISSING
+            yield repr(it).partition(" at 0x")[0] if is_shown else it
 
 
 def singletons_of(cached: Any) -> list[Any]:
@@ -90,7 +95,18 @@ def as_read(code: types.CodeType, name: str, value: Any) -> Any:
     if type(value) not in _SINKS:
         return value
     uses = _ADDITION.sub("", "".join(_uses(it, name) for it in nested(code)))
-    return value if "@" in uses else type(value)
+    if "@" in uses:
+        return value
+    # Adding to an entry fails if there is none.
+    return type(value), [*value] if type(value) is dict else getattr(value, "default_factory", None)
+
+
+@functools.lru_cache(maxsize=4096)
+def compares_addresses(code: types.CodeType) -> bool:
+    """Other than with a constant such as `None`."""
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    tests = (it.opname == "IS_OP" and last.opname != "LOAD_CONST" for last, it in pairs)
+    return "id" in code.co_names or any(tests)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -9,6 +9,7 @@ own code uses a part of PyTorch that is not listed.
 import contextvars
 import copyreg
 import enum
+import functools
 import logging
 import re
 import sys
@@ -57,6 +58,7 @@ from ._kinds import (
 from ._reasons import NotStorable
 
 _MOST_VALUES = 50_000
+_OF_A_MEMBER = ("_name_", "_value_", "_sort_order_", "_inverted_", "__objclass__")
 _ABOUT_A_CLASS = re.compile(
     r"_abc_impl|_value2member_map_|_(all_bits|flag_mask|singles_mask|inverted)_"
     r"|__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|classdictcell|dataclass_\w+)__"
@@ -115,6 +117,8 @@ class _Walk:
         # What may be described only in part, as PyTorch's own objects are. The program can set
         # attributes on any of it.
         self._holders: list[Any] = []
+        # The values that are described apart from their addresses.
+        self._copies: list[Any] = []
         self._settings: set[tuple[int, str]] = set()
 
     def reach(self, value: Any, author: Author = Author.RELEASE) -> Reach:
@@ -163,6 +167,9 @@ class _Walk:
             self._trust.leaves_out(what)
         if "_base" in self._mentions.programs and any(map(_data.is_view, met)):
             self._trust.leaves_out("the base of a view")
+        if self._mentions.tells_copies_apart:
+            self.parts.append(_sharing(map(id, self._copies)))
+        self.parts.append(_sharing(_data.storages(met)))
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
         self.parts += self._mentions.answers(loggers, has_lookups)
 
@@ -177,13 +184,18 @@ class _Walk:
             for holder, takes_simple in (*given, *((it, True) for it in self._holders))
             for setting in _additions.settings_of(holder, names, takes_simple=takes_simple)
         ]
-        for holder, name, value in (*found, *declarations.added_attributes(names)):
+        found += (
+            (*declarations.added_attributes(names), *_additions.nodes_of_trees()) if names else ()
+        )
+        for holder, name, value in found:
             if (id(holder), name) not in self._settings:
                 self._settings.add((id(holder), name))
                 yield name, value
 
     def visit(self, value: Any) -> None:
         kind, key = type(value), (id(value), self._trust.is_within_program)
+        if key[1] and (kind is tuple or is_plain(value)):
+            self._copies.append(value)
         if is_plain(value):
             self._mentions.names.update([value] if kind is str else ())
             self._mentions.texts.update(value.split(".") if kind is str and key[1] else ())
@@ -223,6 +235,7 @@ class _Walk:
             is_programs = _additions.holds_programs_code(value)
             with self._trust.within(Author.PROGRAM if is_programs else self._trust.author):
                 yield from fields_of_wrapper(value)
+                yield own(value) if kind is functools.partial else None
             yield from [value_of(value)] if kind is contextvars.ContextVar else ()
             if kind is CACHED and self._trust.enters(
                 sys.modules.get(getattr(value, "__module__", ""))
@@ -255,7 +268,7 @@ class _Walk:
             )
             yield from (kind.__qualname__, text_of_atom(value) if issubclass(kind, ATOMS) else None)
             if self._trust.enters(module_of(kind)):
-                yield {name: it for name, it in own(value).items() if not name.endswith("_")}
+                yield {name: it for name, it in own(value).items() if name not in _OF_A_MEMBER}
                 yield kind
         elif ranks.is_group(value) or ranks.is_mesh(value):
             yield ranks.facts(value)
@@ -354,18 +367,20 @@ class _Walk:
             yield own(value) or None
         self._trust.is_within_uuid = was_within_uuid
 
-    def _unordered(self, members: Iterable[Any]) -> Iterator[str]:
+    def _unordered(self, members: Iterable[Any]) -> Iterator[Any]:
         """The order of such a set differs between processes."""
         how = self._trust.enters_packages, self._differentiates, self._sampled
-        walks = [(walk := _Walk(*how), walk.reach(it, self._trust.author)) for it in members]
-        for walk, reach in sorted(walks, key=lambda it: it[1].digest):
-            yield reach.digest
-            # A member's function may be handed what this walk meets, and the other way round.
-            self._mentions.add(walk._mentions)
-            self._holders += walk._holders
-            self._modules += [(module, set()) for module, _ in walk._modules]
+        reaches = ((_Walk(*how).reach(it, self._trust.author), it) for it in members)
+        for reach, member in sorted(reaches, key=lambda it: it[0].digest):
+            # Only this walk can tell a member from a like object that it meets elsewhere.
+            yield member if self._trust.is_within_program else reach.digest
             if reach.unknown:
                 self._trust.leaves_out(reach.unknown)
+
+
+def _sharing(addresses: Iterable[int]) -> str:
+    firsts: dict[int, int] = {}
+    return repr([firsts.setdefault(it, len(firsts)) for it in addresses])
 
 
 def _is_code_of_others(value: Any) -> bool:
