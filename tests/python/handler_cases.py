@@ -422,3 +422,13 @@ def name_of_an_inner_function():
     name = abc if K == 3 else ab
     name.__code__ = name.__code__.replace(co_name="same")
     return cuts_to(lambda: len(name().split(".")[2]))
+
+
+@case
+def switch_that_a_compile_resets():
+    switches = torch._C._functorch
+    switches.set_inplace_requires_grad_allowed(K == 3)
+    slope = torch.compile(lambda x: torch.func.grad(lambda it: it.sum())(x))(X)
+    is_left_on = switches.get_inplace_requires_grad_allowed()
+    switches.set_inplace_requires_grad_allowed(False)
+    return slope.tolist() == [1] * 4 and not is_left_on

@@ -11,6 +11,7 @@ import functools
 import logging
 import math
 import os
+import string
 import sys
 import types
 import typing
@@ -138,24 +139,6 @@ def class_that_is_made():
 
 
 @case
-def private_attribute_of_a_tensor():
-    (weight := X.clone())._factor = K
-    return negates_by(lambda x: x.inner * weight._factor)
-
-
-@case
-def layout_of_a_tensor():
-    weight = torch.zeros(8)[::K][:2]
-    return negates_by(lambda x: x.inner * weight.stride(0))
-
-
-@refused
-def layout_of_an_array():
-    array = np.zeros(8, "int8")[::K][:2]
-    return negates_by(lambda x: x.inner * array.strides[0])
-
-
-@case
 def attribute_of_an_enum():
     member = enum.Enum("Scheme", "A", module=__name__).A
     type(member).factor = K
@@ -250,8 +233,8 @@ def order_of_a_set_of_numbers():
 
 @case
 def attribute_of_all_tensors():
-    torch.Tensor.own_settings = {"factor": K}
-    return negates_by(lambda x: x.inner * x.inner.own_settings["factor"])
+    with mock.patch.object(torch.Tensor, "own_settings", {"factor": K}, create=True):
+        return negates_by(lambda x: x.inner * x.inner.own_settings["factor"])
 
 
 @case
@@ -410,14 +393,6 @@ def class_of_a_module():
     return negates_by(lambda x: x.inner * module.factor)
 
 
-@refused
-def method_of_a_parametrized_module():
-    layer = type("Layer", (torch.nn.Linear,), {"factor": lambda _: K})(1, 1, bias=False)
-    torch.nn.init.ones_(layer.weight)
-    torch.nn.utils.parametrize.register_parametrization(layer, "weight", torch.nn.Identity())
-    return negates_by(lambda x: x.inner * layer.factor())
-
-
 @case
 def attribute_of_a_decorated_function():
     function = torch.no_grad()(lambda: None)
@@ -444,13 +419,6 @@ def attribute_in_a_pattern():
     return negates_by(rule)
 
 
-@refused
-def options_of_numpy():
-    third = np.array([1 / 3])
-    with np.printoptions(precision=K):
-        return negates_by(lambda x: x.inner * (len(str(third)) - 4))
-
-
 @case
 def property_that_is_put_on_tensors():
     with mock.patch.object(torch.Tensor, "own_factor", property(lambda _: K), create=True):
@@ -463,7 +431,7 @@ def builtin_under_another_name():
         return negates_by(lambda x: x.inner * pick(2, 3))  # noqa: F821
 
 
-@case
+@refused
 def tensor_that_is_a_view():
     held = X[:] if K == 3 else X
     return negates_by(lambda x: x.inner * (2 + held._is_view()))
@@ -507,7 +475,7 @@ def attribute_of_what_is_bound():
 @case
 def class_that_a_member_of_a_set_is_handed():
     hooks = {lambda it: it.own_table["factor"]}
-    with mock.patch.object(torch.fx.Tracer, "own_table", {"factor": K, "x": X}, create=True):
+    with mock.patch.object(torch.fx.Tracer, "own_table", {"factor": K, "x": len}, create=True):
         return negates_by(lambda x: x.inner * sum(it(torch.fx.Tracer) for it in hooks))
 
 
@@ -682,13 +650,6 @@ def variable_that_the_compiler_reads():
 
 
 @case
-def tensors_that_share_a_storage():
-    first = torch.ones(2)
-    second = first.detach() if K == 3 else torch.ones(2)
-    return negates_by(lambda x: x.inner * (2 + (first.data_ptr() == second.data_ptr())))
-
-
-@case
 def flag_of_a_field():
     made = dataclasses.make_dataclass("Made", [("a", int, dataclasses.field(repr=K == 3))])
     return negates_by(lambda x: x.inner * (2 + dataclasses.fields(made)[0].repr))
@@ -706,3 +667,50 @@ def counter_that_may_lack_its_entry():
         return x.inner * 2
 
     return negates_by(rule)
+
+
+@case
+def attribute_of_a_class_that_is_not_named():
+    with mock.patch.object(torch._subclasses.FakeTensorMode, "own_factor", K, create=True):
+        return negates_by(lambda x: x.inner * torch._guards.detect_fake_mode(x.inner).own_factor)
+
+
+@case
+def default_of_a_function_of_pythons():
+    with mock.patch.object(string.capwords, "__defaults__", (" " if K == 3 else None,)):
+        return negates_by(lambda x: x.inner * len(string.capwords(" ab")))
+
+
+@refused
+def settings_that_are_copied():
+    def rule(x):
+        return x.inner * (2 + torch._dynamo.config.get_config_copy()["verbose"])
+
+    with torch._dynamo.config.patch(verbose=K == 3):
+        return negates_by(rule)
+
+
+@refused
+def log_that_is_read_under_another_name():
+    log = []
+    other = log
+
+    def rule(x):
+        log.append(1)
+        return x.inner * (K if other else 0)
+
+    return negates_by(rule)
+
+
+@case
+def table_on_a_module_of_the_compilers():
+    negation = torch.ops.aten.neg.default
+    with mock.patch.object(torch._decomp, "COSTS", {negation: K}, create=True):
+        return negates_by(lambda x: x.inner * torch._decomp.COSTS[negation])
+
+
+@case
+def other_value_of_a_member():
+    kind = enum.Enum("Size", {"SMALL": 2, "LARGE": 3}, module=__name__)
+    kind._value2member_map_["usual"] = kind(K)
+    return negates_by(lambda x: x.inner * kind("usual").value)

@@ -146,6 +146,27 @@ def test_every_variable_that_the_compiler_reads_is_classed():
     assert {it for it in others if not NOT_OF_THE_CODE.fullmatch(it)} == SEEN_ELSEWHERE
 
 
+# Of the variables that ATen's library names: those of TorchScript, of messages and of the network,
+# those that set a flag which is in the key, and the one that the host's key has.
+NOT_OF_A_GRAPH = re.compile(
+    r"PYTORCH_(FUSION|JIT|TENSOREXPR|TEST)\w*|TORCH_(JIT|LIBRARY|SHOW|SYMBOLIZE|INCLUDE|PROFILER)_\w+"
+    r"|TORCH_(\w*ADDR2LINE\w*|CUSTOM_TERMINATE|AUTOGRAD_SHUTDOWN_\w+)"
+    r"|TORCH_(DISTRIBUTED|FR|GLOO|NCCL|TCPSTORE)_\w+"
+    r"|TORCH_(ALLOW_TF32|BLAS_PREFER|LINALG_PREFER)_\w+|ATEN_CPU_CAPABILITY"
+)
+
+
+@pytest.mark.needs_release("2.16")
+def test_every_variable_that_aten_reads_is_in_the_key_or_is_listed():
+    from shapewise.torch._pytorch import configuration
+
+    library = (Path(torch.__file__).with_name("lib") / "libtorch_cpu.so").read_bytes()
+    found = re.findall(rb"\0((?:TORCH|PYTORCH|ATEN)_[A-Z\d_]+)(?=\0)", library)
+    others = {it for it in map(bytes.decode, found) if not NOT_OF_A_GRAPH.fullmatch(it)}
+    assert "TORCH_LINEAR_FLATTEN_3D" in others
+    assert [it for it in others if not configuration.VARIABLE.fullmatch(it)] == []
+
+
 def test_the_manual_gives_each_reason_for_leaving_a_setting_out():
     from shapewise.torch._pytorch import configuration
 
@@ -167,4 +188,5 @@ def test_the_manual_gives_each_reason_for_leaving_a_setting_out():
 def test_untraced_code_may_use_what_is_listed(rule, unknown):
     from shapewise.torch._features.stored_code import _reach
 
-    assert _reach.of(rule, differentiates=True).unknown == unknown
+    hidden = _reach.of(rule, differentiates=True).unknown
+    assert (hidden and hidden.what) == unknown

@@ -59,29 +59,34 @@ def process_state() -> dict[str, Any]:
     # Only C++ depends on the count of threads, and the graph's code says whether it has any.
     modes = json.loads(GlobalStateGuard().__getstate__()) | {"num_threads": None}
     named = {name: str(it) for name, it in state.global_state().items() if name != "threads"}
-    return named | {
-        "a setting of autocast or of precision": repr(modes),
-        "error_on_graph_break": utils._get_error_on_graph_break(),
-        "the dispatcher's state": [
-            torch._C._dispatch_tls_local_include_set().raw_repr(),
-            torch._C._dispatch_tls_local_exclude_set().raw_repr(),
-            torch.autograd.forward_ad._current_level,
-            torch._C._functorch.get_dynamic_layer_stack_depth(),
-            hooks.saved_tensors_hooks_are_inlineable(hooks.top_saved_tensors_hooks()),
-        ],
-        "compiled autograd": torch._dynamo.compiled_autograd.compiled_autograd_enabled,
-        "the hooks on saved tensors": "on" if hooks.top_saved_tensors_hooks() else "off",
-        "the stack of function modes": [type(it) for it in utils.get_torch_function_mode_stack()],
-        "the current mesh": ranks.current_mesh(),
-        "DTensor's tracker of random numbers": ranks.tracker_of_draws(),
-        "the graph's annotation": annotation(),
-    }
+    return (
+        named
+        | switches()
+        | {
+            "a setting of autocast or of precision": repr(modes),
+            "error_on_graph_break": utils._get_error_on_graph_break(),
+            "the dispatcher's state": [
+                torch._C._dispatch_tls_local_include_set().raw_repr(),
+                torch._C._dispatch_tls_local_exclude_set().raw_repr(),
+                torch.autograd.forward_ad._current_level,
+                torch._C._functorch.get_dynamic_layer_stack_depth(),
+                hooks.saved_tensors_hooks_are_inlineable(hooks.top_saved_tensors_hooks()),
+            ],
+            "compiled autograd": torch._dynamo.compiled_autograd.compiled_autograd_enabled,
+            "the hooks on saved tensors": "on" if hooks.top_saved_tensors_hooks() else "off",
+            "the stack of function modes": [
+                type(it) for it in utils.get_torch_function_mode_stack()
+            ],
+            "the current mesh": ranks.current_mesh(),
+            "the graph's annotation": annotation(),
+        }
+    )
 
 
-def switches() -> list[Any]:
+def switches() -> dict[str, Any]:
     """Those that compiled code may set only as it is compiled."""
-    return [
-        torch._C._autograd._saved_tensors_hooks_is_enabled(),
-        torch._C._functorch.get_inplace_requires_grad_allowed(),
-        ranks.tracker_of_draws(),
-    ]
+    return {
+        "the switch for saved tensors": torch._C._autograd._saved_tensors_hooks_is_enabled(),
+        "the switch for requires_grad_()": torch._C._functorch.get_inplace_requires_grad_allowed(),
+        "DTensor's tracker of random numbers": ranks.tracker_of_draws(),
+    }

@@ -68,8 +68,8 @@ VARIABLE = re.compile(
     r"|PYTORCH_\w+_LIMIT|PTXAS_OPTIONS|DISABLE_(?:PTXAS|LLVM)_OPT|TORCH_CUDA_ARCH_LIST"
     r"|TORCH_BISECT_\w+|TORCHDYNAMO_DEBUG_FUNCTION|FX_PATCH_GETITEM|_SPLITTER_\w+|TORCH_TNT_IN_USE"
     r"|PYTORCH_DDP_USE_SIDE_STREAM|PYTORCH_ROCM_ARCH|HSA_OVERRIDE_GFX_VERSION|FLYDSL_GPU_ARCH"
-    # ATen reads these as it chooses a kernel, and so a layout.
-    r"|PYTORCH_MIOPEN_\w+|TORCH_(CUDNN|MKLDNN|ROCM)_\w+"
+    # ATen reads these as it chooses a kernel, and so a layout, or as it takes an operator apart.
+    r"|PYTORCH_MIOPEN_\w+|TORCH_(CUDNN|MKLDNN|ROCM|LINEAR|DISABLE_FUNCTIONALIZATION)_\w+"
 )
 # The compile calls what these hold. Dynamo's settings only name functions.
 _MAY_HOLD_PASSES = ("torch._inductor.", "torch._functorch.")

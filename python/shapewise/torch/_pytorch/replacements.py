@@ -58,7 +58,7 @@ def inner_patches() -> Iterator[tuple[str, Any]]:
 
 def _outsiders(title: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
     yield from ((f"{title}.{k}", it) for k, it in scans.items(module, vars(module), is_outsider))
-    for kind in _classes_of(module):
+    for kind in scans.classes_of(module):
         for name, it in scans.items(kind, vars(kind), is_outsider):
             yield f"{title}.{kind.__name__}.{name}", it
 
@@ -88,18 +88,12 @@ def tracer_patches() -> Iterator[tuple[str, FunctionType]]:
     """The same for Dynamo's functions and methods, which programs wrap to count or time traces."""
     for title, module in scans.modules(_TRACER):
         yield from ((f"{title}.{k}", it) for k, it in scans.select(vars(module), _is_programs))
-        for kind in _classes_of(module):
+        for kind in scans.classes_of(module):
             for name, it in vars(kind).items():
                 if type(it) in (staticmethod, classmethod):
                     it = it.__func__
                 if type(it) is FunctionType and _is_foreign(it):
                     yield f"{kind.__name__}.{name}", it
-
-
-@functools.cache
-def _classes_of(module: ModuleType) -> list[type]:
-    members = (it for it in vars(module).values() if issubclass(type(it), type))
-    return [it for it in members if it.__module__ == module.__name__]
 
 
 def _is_foreign(method: FunctionType) -> bool:

@@ -1,5 +1,6 @@
 """Goes through PyTorch's loaded modules and their tables, and remembers what it found."""
 
+import functools
 import sys
 from collections.abc import Callable, Mapping
 from operator import is_
@@ -52,6 +53,12 @@ def _is_pytorchs(module: ModuleType) -> bool:
     name = str(vars(module).get("__name__"))
     # The code that Inductor generates is loaded under this name.
     return name.startswith("torch.") and ".compile_tasks." not in name
+
+
+@functools.cache
+def classes_of(module: ModuleType) -> list[type]:
+    members = (it for it in vars(module).values() if issubclass(type(it), type))
+    return [it for it in members if it.__module__ == module.__name__]
 
 
 def added_within(function: Any) -> list[Any]:

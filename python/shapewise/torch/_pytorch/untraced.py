@@ -4,15 +4,17 @@ Their code is not followed. A function or a class is listed only if it reads not
 arguments and what every key holds, and code that uses any other is not stored.
 """
 
+import functools
 import inspect
+import linecache
 import re
-from types import FunctionType
+from collections.abc import Container, Iterator
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
-from torch._subclasses.functional_tensor import FunctionalTensor
 
-from . import layers, origins, replacements
+from . import layers, origins, replacements, scans
 
 # Every key holds their settings and tables, and they load their parts as they need them.
 _COMPILER = """
@@ -46,21 +48,34 @@ _ABOUT_THE_COMPILE = re.compile(
     r"|_?get_\w+_mode(_stack)?|get_default_nowrap_functions|get_float32_matmul_precision"
     r"|are_deterministic_algorithms_enabled|select_decomp_table|core_aten_decompositions"
 )
-#: The classes of what the compiler hands to such code.
-GIVEN: list[type] = [torch.Tensor, torch._subclasses.FakeTensor, FunctionalTensor, torch.SymInt]
-GIVEN += [torch.nn.Module, torch.fx.Node, torch.fx.Graph, torch.fx.GraphModule]
-GIVEN += [torch._ops.OperatorBase, torch._ops.OpOverload, torch._ops.OpOverloadPacket]
+# What Python, SymPy and autograd put on a class as it is made.
+_GENERATED = re.compile(
+    r"_\w+_|_(fields|field_defaults|abc_impl|is_\w*protocol|backward_cls|nargs|prop_handler)"
+    r"|\w+_assumptions"
+)
+# The compiler's tables that every key holds.
+_KEYED = re.compile(
+    r".*\.((user_)?lowerings|decompositions|extra_random_decomps|(global_)?decomposition_table)"
+)
 #: By these, code that is run on fake tensors gets to compute on real ones.
 LEAVES_FAKE_MODE = re.compile(r"(?i).*(disable|unset_fake|no_dispatch|pop_mode).*")
 _OF_THE_COMPILER = re.compile(rf"torch\.({'|'.join(_COMPILER.split())})(\..*)?")
 _LISTED = re.compile(rf"torch\.({'|'.join((_MODULES + _NAMES).split())})(\..*)?")
 # These only do arithmetic, or make a number.
-_OF_NUMPY = re.compile(r"numpy\.(ufunc|prod|sum|(u?int|float|complex)\d+|bool_?|generic|number)")
+_OF_NUMPY = re.compile(
+    r"numpy(\.\w+)*\.(_?ufunc(_reduce)?|_ArrayFunctionDispatcher|prod|sum)"
+    r"|numpy\.((u?int|float|complex)\d+|bool_?|generic|number)"
+)
 _OUTSIDE = {"environ", "getenv", "open"}
 
 
 def is_of_the_compiler(path: str) -> bool:
     return bool(_OF_THE_COMPILER.fullmatch(path))
+
+
+def is_keyed_data(path: str, value: Any) -> bool:
+    """For what is found in one of the compiler's modules."""
+    return bool(_KEYED.fullmatch(path)) or is_of_the_compiler(type(value).__module__)
 
 
 def is_refused(path: str) -> bool:
@@ -91,3 +106,31 @@ def reads_state(value: Any) -> bool:
 def has_only_operators(module: Any) -> bool:
     """Whether it is a namespace of PyTorch's own operators."""
     return module is torch.ops.aten or module is torch.ops.prims
+
+
+def reads_settings(module: Any, value: Any) -> bool:
+    """Whether it is a method by which a module of settings hands out those that no key holds."""
+    is_config = issubclass(type(module), torch.utils._config_module.ConfigModule)
+    return is_config and type(value) is FunctionType and value.__name__ != "patch"
+
+
+def classes_with(names: set[str]) -> Iterator[tuple[type, set[str]]]:
+    """PyTorch's classes that have one of the names although their files do not, each with those."""
+    names = {it for it in names if not _GENERATED.fullmatch(it)}
+    for _, module in scans.modules("torch."):
+        for kind in scans.classes_of(module):
+            held = (it for it in names & vars(kind).keys() if _may_be_added(kind, it))
+            if added := {it for it in held if it not in _words_of(module)}:
+                yield kind, added
+
+
+def _may_be_added(kind: type, name: str) -> bool:
+    member = vars(kind)[name]
+    is_data = not hasattr(type(member), "__get__") and type(member) is not kind
+    return is_data or replacements.is_outsider(name, member)
+
+
+@functools.cache
+def _words_of(module: ModuleType) -> Container[str]:
+    path = str(vars(module).get("__file__"))
+    return {*re.findall(r"\w+", "".join(linecache.getlines(path)))}

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..._pytorch import layers, replacements, state, untraced
+from ..._pytorch import declarations, layers, replacements, state, untraced
 from ..._pytorch.declarations import Hidden
 from ._authors import is_of_program, module_of
 from ._kinds import attributes, is_plain
@@ -30,17 +30,13 @@ def holds_programs_code(wrapper: Any) -> bool:
     return False
 
 
-def settings_of(holder: Any, names: set[str], *, takes_simple: bool) -> Iterator[tuple[str, Any]]:
-    """Its attributes of those names, other than the code that it came with. `takes_simple` is for
-    where the names may be incomplete. Python calls a special method with no mention of its name."""
+def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
+    """Its attributes of those names, other than the code that it came with. Python calls a special
+    method with no mention of its name."""
     is_instance = not issubclass(type(holder), type)
     own = attributes(holder) if is_instance else vars(holder)
     names = {it for it in names & own.keys() if not it.startswith("__")}
     names |= {it for it in own if it.startswith("__") and holds_programs_code(own[it])}
-    if takes_simple:
-        # A logger's is a cache, and an enum keeps its tables under such names.
-        others = (it for it in own if it != "_cache" and not it.endswith("_"))
-        names |= {it for it in others if _is_simple(own[it])}
     for name in sorted(names):
         kind = type(value := own[name])
         is_code = callable(value) or hasattr(kind, "__get__") or issubclass(kind, ModuleType)
@@ -49,6 +45,13 @@ def settings_of(holder: Any, names: set[str], *, takes_simple: bool) -> Iterator
             yield name, Hidden(f"{name}()")
         elif is_whole or (value := put_there(name, value)) is not None:
             yield name, value
+
+
+def simple_names(holder: Any) -> set[str]:
+    """Those of its attributes that look like settings. Code in another walk may name them."""
+    # A logger's is a cache, and an enum keeps its tables under such names.
+    own = (it for it in attributes(holder).items() if it[0] != "_cache" and it[0][-1:] != "_")
+    return {name for name, it in own if _is_simple(it)}
 
 
 def _is_simple(value: Any, depth: int = 4) -> bool:
@@ -74,8 +77,12 @@ def put_there(name: str, code: Any) -> Any:
     return None if label == name else f"{getattr(inner, '__module__', '')}.{label}"
 
 
-def nodes_of_trees() -> Iterator[tuple[Any, str, Any]]:
-    """The program's rules for taking apart the classes of others."""
+def anywhere(names: set[str]) -> Iterator[tuple[Any, str, Any]]:
+    """What code with those names may find on the objects that the compiler hands it, each with its
+    holder. The last are the program's rules for taking apart the classes of others."""
+    yield from declarations.added_attributes(names)
+    for kind, added in sorted(untraced.classes_with(names), key=lambda it: repr(it[0])):
+        yield from ((kind, f"{kind.__name__}.{it}", vars(kind)[it]) for it in sorted(added))
     for kind, node in state.tree_registry().items():
         rules = tuple(node)[1:]
         if not is_of_program(module_of(kind)) and any(map(holds_programs_code, rules)):

@@ -39,13 +39,18 @@ class Mentions:
     # How the names start of the variables that are read, in upper case.
     starts: set[str] = dataclasses.field(default_factory=set)
 
+    @property
+    def looked_up(self) -> set[str]:
+        """The names by which the program's code may get an attribute or an item."""
+        return self.programs | self.texts if self.programs else set()
+
     def unlisted(self, *, has_logger: bool) -> Iterator[str]:
         """What the program's code may read, and no walk describes."""
         used = self.programs | self.called
         yield from _listed.refused_among(used, self.texts, has_logger=has_logger)
         if "fields" in self.called and "type" in self.programs:
             yield "the type of a field"
-        if self.programs & aten.HINTS:
+        if self.looked_up & aten.HINTS:
             yield "the example of a dynamic size"
         if self._may_draw() and any(map(untraced.LEAVES_FAKE_MODE.fullmatch, used)):
             yield "PyTorch's random generator"
@@ -58,7 +63,7 @@ class Mentions:
             return "PyTorch's random generator"
         if self.names & aten.REAL_INPUTS:
             return "the real inputs of the call"
-        return "where a node came from" if self.programs & aten.ORIGINS else None
+        return "where a node came from" if self.looked_up & aten.ORIGINS else None
 
     def _may_draw(self) -> bool:
         used = self.programs | self.called
@@ -70,7 +75,7 @@ class Mentions:
         if any(map(_OF_RANKS.search, self.names)):
             yield repr(ranks.process_groups(with_rank=True))
         # Not every key holds these.
-        yield from configuration.named(self.programs)
+        yield from configuration.named(self.looked_up)
         if any(map(_OF_MODES.fullmatch, self.programs)):
             yield repr([*configuration.tracer_settings(), Modes.now()])
         if "is_initialized" in self.names:
@@ -81,7 +86,7 @@ class Mentions:
             yield repr((numpy := sys.modules.get("numpy")) and numpy.geterr())
         if "get_num_threads" in self.programs:
             yield str(torch.get_num_threads())
-        if self.programs & _OF_LEVELS:
+        if self.looked_up & _OF_LEVELS:
             yield from (f"{it.getEffectiveLevel()} {it.disabled}" for it in loggers)
             yield str(logging.root.manager.disable)
         if has_lookups or self.names & {"environ", "getenv"}:

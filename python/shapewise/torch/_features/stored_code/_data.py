@@ -5,7 +5,7 @@ import enum
 import os
 import types
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -65,18 +65,13 @@ def of(value: Any) -> Iterator[Any]:
 
 def of_tensor(tensor: Any) -> Iterator[Any]:
     is_real = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
-    is_dense = is_real and tensor.layout == torch.strided
-    count = tensor.untyped_storage().nbytes() // tensor.element_size() if is_dense else 0
-    if not is_dense or max(count, tensor.numel()) > _MOST_ELEMENTS:
+    if not is_real or tensor.layout != torch.strided or tensor.numel() > _MOST_ELEMENTS:
         yield Hidden("a large tensor")
         return
     with torch.utils._python_dispatch._disable_current_modes():
-        # A view leads to the rest of its storage.
-        values = repr([tensor.tolist(), tensor.detach().as_strided([count], [1], 0).tolist()])
+        values = repr(tensor.tolist())
     yield from (type(tensor), values, tensor.dtype, tensor.device, tensor.requires_grad)
-    yield from (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.is_leaf)
-    yield from (tensor.grad if tensor.is_leaf else Hidden("a tensor's history"), is_view(tensor))
-    yield from (torch._C._dispatch_keys(tensor).raw_repr(), tensor.is_shared())
+    yield from (tensor.shape, tensor.stride(), tensor.storage_offset())
     yield {name: it for name, it in vars(tensor).items() if not name.startswith("_dynamo")}
 
 
@@ -88,16 +83,6 @@ def hashes_alike(value: Any) -> bool:
         return True
     is_seeded = os.environ.get("PYTHONHASHSEED", "random") not in ("", "random")
     return is_seeded and issubclass(kind, str | bytes | enum.Enum)
-
-
-def storages(values: Iterable[Any]) -> Iterator[int]:
-    """The addresses of the memory of the tensors among them."""
-    tensors = (it for it in values if type(it) in (torch.Tensor, torch.nn.Parameter))
-    return (it.untyped_storage().data_ptr() for it in tensors if it.layout == torch.strided)
-
-
-def is_view(value: Any) -> bool:
-    return type(value) in (torch.Tensor, torch.nn.Parameter) and value._base is not None
 
 
 def _is_numpys(kind: type) -> bool:

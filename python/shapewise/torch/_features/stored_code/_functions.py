@@ -25,6 +25,8 @@ class Functions:
 
     def __init__(self, trust: Trust, mentions: Mentions) -> None:
         self._trust, self._mentions = trust, mentions
+        #: What they only add to, which is not described.
+        self.logs: list[Any] = []
 
     def contents(self, function: FunctionType) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -54,9 +56,14 @@ class Functions:
                 self._note_names(code, is_programs)
                 yield from self._outside(function, is_programs)
                 yield from self._globals(function, is_programs)
-            elif "registry" in vars(function):
-                # It comes from `functools.singledispatch`.
-                yield vars(function)["registry"]
+            else:
+                defaults = (
+                    *(function.__defaults__ or ()),
+                    *(function.__kwdefaults__ or {}).items(),
+                )
+                yield from filter(_parts.is_constant, defaults)
+                # `functools.singledispatch` has one.
+                yield vars(function).get("registry")
             for name, it in free.items():
                 is_given = (
                     is_made and not is_entered and type(it) in (tuple, list, dict, set, frozenset)
@@ -70,7 +77,11 @@ class Functions:
     def _named(self, code: types.CodeType, name: str, value: Any) -> Any:
         """The program's code has been searched for the parts that it takes of a module."""
         is_searched = self._trust.is_within_program and issubclass(type(value), ModuleType)
-        return "a module" if is_searched else _parts.as_read(code, name, value)
+        if is_searched:
+            return "a module"
+        if (read := _parts.as_read(code, name, value)) is not value and type(value) is not int:
+            self.logs.append(value)
+        return read
 
     def _taken(self, home: ModuleType, path: str, value: Any) -> Iterator[Any]:
         module, is_absent = str(vars(home).get("__name__")), value is _outside.ABSENT
@@ -89,7 +100,7 @@ class Functions:
             if is_absent:
                 # It may be a part that is loaded on its first use.
                 self._trust.require_listed(path)
-            elif untraced.reads_state(value):
+            elif untraced.reads_state(value) or untraced.reads_settings(home, value):
                 self._trust.leaves_out(path)
             elif not (_is_keyed(path, value) or _parts.is_native_method(value)):
                 yield from (path, value)
@@ -153,5 +164,4 @@ def _is_keyed(path: str, value: Any) -> bool:
         return False
     if callable(value) or hasattr(type(value), "__get__"):
         return _additions.put_there(path.rpartition(".")[2], value) is None
-    is_table = issubclass(type(value), dict) and any(map(state.is_operator, value))
-    return is_table or untraced.is_of_the_compiler(type(value).__module__)
+    return untraced.is_keyed_data(path, value)

@@ -197,6 +197,10 @@ def has_uuid(kind: type) -> bool:
     return any("uuid" in vars(it) for it in kind.__mro__ if it.__module__.startswith("torch."))
 
 
+def is_native_enum(kind: type) -> bool:
+    return hasattr(kind, "__members__") and "pybind11" in type(kind).__name__
+
+
 def can_change(kind: type) -> bool:
     return bool(kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE)
 

@@ -35,11 +35,13 @@ _METHODS = {it for kind in (torch.Tensor, float, list, dict, set) for it in dir(
 _METHODS -= {"__doc__", "__annotations__", "__dir__", "__sizeof__", "__weakref__", "__hash__"}
 _METHODS -= {"__reduce__", "__reduce_ex__", "__getstate__", "__static_attributes__"}
 _OTHER_SPECIAL = re.compile(
-    r"__(name|qualname|main|bases|mro|members|slots|func|self|wrapped|call|enter|exit|next"
+    r"__(name|qualname|main|bases|mro|members|slots|func|wrapped|call|enter|exit|next"
     r"|getattr|post_init|copy|(torch|tensor|coerce)_\w+)__"
 )
-# Those that lead to a running frame, and to the history of a tensor that the program holds.
-_BEYOND_A_VALUE = re.compile(r"(gi|cr|ag|tb)_(frame|code)|_version")
+# Those that lead to a running frame, to the history of a tensor or a cache, and to an enum's table.
+_BEYOND_A_VALUE = re.compile(
+    r"(gi|cr|ag|tb)_(frame|code)|_version|cache_(info|parameters)|_value2member_map_"
+)
 _OF_A_LOGGER = {"parent", "root", "manager", "handlers", "hasHandlers", "filters", "propagate"}
 _OF_A_LOGGER |= {"getChild", "getChildren", "findCaller"}
 #: Code with one of these names may look up an attribute under any text that it can reach or make.
@@ -62,4 +64,5 @@ def refused_among(names: Set[str], texts: Set[str], *, has_logger: bool) -> Iter
         if is_unlisted or _BEYOND_A_VALUE.fullmatch(name) or (has_logger and name in _OF_A_LOGGER):
             yield name
     if names & BY_COMPUTED_NAME:
-        yield from sorted(filter(_INTROSPECTION.fullmatch, texts | names))
+        found = (it for it in texts | names if _INTROSPECTION.fullmatch(it))
+        yield from sorted({*found, *filter(_BEYOND_A_VALUE.fullmatch, texts)})

@@ -27,7 +27,8 @@ _OF_TYPES = ("type", "_field_type")
 # The names that Python 3.14 has for two instructions.
 _OLDER_NAMES = {"LOAD_SMALL_INT": "LOAD_CONST", "[]": "BINARY_SUBSCR"}
 _ADDITION = re.compile(
-    r"@ (append|add|extend|LOAD_CONST \+= @|LOAD_CONST BINARY_SUBSCR LOAD_CONST \+= STORE_SUBSCR) "
+    r"@ ((append|add|extend)(?! __)|LOAD_CONST \+= @"
+    r"|LOAD_CONST BINARY_SUBSCR LOAD_CONST \+= STORE_SUBSCR) "
 )
 
 
@@ -58,6 +59,10 @@ def is_native_method(value: Any) -> bool:
 
 
 def notes_on(kind: type) -> Iterator[Any]:
+    if issubclass(kind, enum.Enum):
+        # A union of flags gets an entry when it is first made.
+        by_value = kind._value2member_map_.items()
+        yield [(key, it._name_) for key, it in by_value if it._name_ in kind._member_map_]
     yield from (kind.__name__, kind.__doc__, repr(vars(kind).get("__annotations__")))
     for field in vars(kind).get("__dataclass_fields__", {}).values():
         for name, it in slots(field):
@@ -130,3 +135,10 @@ def registered_with(kind: type) -> list[type]:
     own = [it for ref in vars(abc)["_get_dump"](kind)[0] if (it := ref()) is not None]
     below: list[type] = [*own, *type.__subclasses__(kind)]
     return [*own, *(it for inner in below for it in registered_with(inner))]
+
+
+def registrations_among(values: list[Any]) -> Iterator[str]:
+    """For each abstract class among them, the places of those that are registered with it."""
+    places = {id(it): at for at, it in enumerate(values)}
+    for kind in (it for it in values if issubclass(type(it), abc.ABCMeta)):
+        yield repr(sorted({places[id(it)] for it in registered_with(kind) if id(it) in places}))

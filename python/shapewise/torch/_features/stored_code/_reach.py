@@ -45,6 +45,7 @@ from ._kinds import (
     has_slots,
     has_uuid,
     is_annotation,
+    is_native_enum,
     is_opaque,
     is_plain,
     members_of,
@@ -93,6 +94,13 @@ def of(
     return _Walk(enters_packages, differentiates, sampled).reach(value, author)
 
 
+def roughly(value: Any) -> Reach:
+    """For code that seldom bears on a graph, and so may not keep one from being stored."""
+    walk = _Walk(enters_packages=False, differentiates=False, sampled=())
+    walk.is_thorough = False
+    return Reach(walk.reach(value).digest)
+
+
 def of_pass(value: Any, *, differentiates: bool) -> Reach:
     """A pass can compute on real tensors, and read all that a graph's nodes have noted."""
     walk = _Walk(enters_packages=True, differentiates=differentiates, sampled=())
@@ -101,6 +109,9 @@ def of_pass(value: Any, *, differentiates: bool) -> Reach:
 
 
 class _Walk:
+    # Whether it looks for what the program has put on objects that its code does not name.
+    is_thorough = True
+
     def __init__(
         self, enters_packages: bool, differentiates: bool, sampled: Collection[Any]
     ) -> None:
@@ -119,6 +130,7 @@ class _Walk:
         self._holders: list[Any] = []
         # The values that are described apart from their addresses.
         self._copies: list[Any] = []
+        self._sought: set[str] = set()
         self._settings: set[tuple[int, str]] = set()
 
     def reach(self, value: Any, author: Author = Author.RELEASE) -> Reach:
@@ -165,28 +177,25 @@ class _Walk:
         loggers = [it for it in met if issubclass(type(it), logging.Logger)]
         for what in self._mentions.unlisted(has_logger=bool(loggers)):
             self._trust.leaves_out(what)
-        if "_base" in self._mentions.programs and any(map(_data.is_view, met)):
-            self._trust.leaves_out("the base of a view")
+        if any((id(it), True) in self._seen for it in self._functions.logs):
+            self._trust.leaves_out("what it has added to a log")
+        if self._mentions.programs:
+            self.parts += _parts.registrations_among(met)
         if self._mentions.tells_copies_apart:
-            self.parts.append(_sharing(map(id, self._copies)))
-        self.parts.append(_sharing(_data.storages(met)))
+            firsts: dict[int, int] = {}
+            self.parts.append(repr([firsts.setdefault(id(it), len(firsts)) for it in self._copies]))
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
         self.parts += self._mentions.answers(loggers, has_lookups)
 
     def _unseen_settings(self) -> Iterator[tuple[str, Any]]:
         """What the program has put on the objects of others."""
-        names = self._mentions.programs
-        if computes_names := bool((names | self._mentions.called) & _listed.BY_COMPUTED_NAME):
-            names = names | self._mentions.texts
-        given = [(it, computes_names) for it in untraced.GIVEN if names]
-        found = [
-            (holder, *setting)
-            for holder, takes_simple in (*given, *((it, True) for it in self._holders))
-            for setting in _additions.settings_of(holder, names, takes_simple=takes_simple)
-        ]
-        found += (
-            (*declarations.added_attributes(names), *_additions.nodes_of_trees()) if names else ()
-        )
+        names, found = self._mentions.looked_up, list[tuple[Any, str, Any]]()
+        for holder in (*[torch.Tensor] * bool(names), *self._holders):
+            simple = _additions.simple_names(holder) if self.is_thorough else set()
+            found += ((holder, *it) for it in _additions.settings_of(holder, names | simple))
+        if self.is_thorough and (new := names - self._sought):
+            self._sought |= new
+            found += _additions.anywhere(new)
         for holder, name, value in found:
             if (id(holder), name) not in self._settings:
                 self._settings.add((id(holder), name))
@@ -262,7 +271,7 @@ class _Walk:
                 self._trust.name_of(value),
             )
             yield None if isinstance(value.__self__, ModuleType) else value.__self__
-        elif issubclass(kind, enum.Enum) or hasattr(kind, "__members__"):
+        elif issubclass(kind, enum.Enum) or is_native_enum(kind):
             yield from (
                 (value._name_, value._value_) if issubclass(kind, enum.Enum) else [str(value)]
             )
@@ -273,6 +282,7 @@ class _Walk:
         elif ranks.is_group(value) or ranks.is_mesh(value):
             yield ranks.facts(value)
         elif issubclass(kind, torch.Tensor):
+            yield from [Hidden("a tensor")] if self._trust.is_within_program else ()
             yield from _data.of_tensor(value)
         else:
             with self._trust.within(
@@ -318,7 +328,7 @@ class _Walk:
             yield from sorted(
                 f"{it.__module__}.{it.__qualname__}"
                 for it in _parts.registered_with(kind)
-                if is_programs or is_of_program(module_of(it)) or issubclass(it, torch.Tensor)
+                if is_programs or is_of_program(module_of(it)) or _may_be_given(it)
             )
             reducer = copyreg.dispatch_table.get(kind)
             yield reducer if is_programs or layers.is_added(reducer) else None
@@ -378,9 +388,10 @@ class _Walk:
                 self._trust.leaves_out(reach.unknown)
 
 
-def _sharing(addresses: Iterable[int]) -> str:
-    firsts: dict[int, int] = {}
-    return repr([firsts.setdefault(it, len(firsts)) for it in addresses])
+def _may_be_given(kind: type) -> bool:
+    """Whether the compiler may hand untraced code such an object. The imports of a compile register
+    other classes with Python's abstract ones."""
+    return issubclass(kind, torch.Tensor | torch.fx.Node) or kind.__module__ == "builtins"
 
 
 def _is_code_of_others(value: Any) -> bool:

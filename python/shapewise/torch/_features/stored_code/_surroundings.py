@@ -33,7 +33,7 @@ def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, s
     for title, reach, _ in _entries(options, ()):
         described[title] = described.get(title, "") + reach.whole(title)
     # The effect of these shows in the ATen graph.
-    described |= {title: _shallow(it).digest for title, it in replacements.tracer_patches()}
+    described |= {title: _reach.roughly(it).digest for title, it in replacements.tracer_patches()}
     for title, patch in replacements.inner_patches():
         described[title] = _reach.of(patch, enters_packages=False).whole(title)
     return described
@@ -46,7 +46,7 @@ def of_aten_graph(operators: Collection[Any]) -> str:
         for title, reach, shows_in_aten in _entries({}, operators)
     ]
     custom = filter(state.is_custom_operator, operators)
-    parts += (_shallow([*declarations.of(it)]).digest for it in custom)
+    parts += (_reach.roughly([*declarations.of(it)]).digest for it in custom)
     return long_digest(sorted(parts))
 
 
@@ -79,7 +79,7 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
             yield _Entry(title, walk(value, differentiates=shows_in_aten), shows_in_aten)
         elif not shows_in_aten and replacements.holds_program_code(value):
             # A pass may yet put the operator into the graph.
-            yield _Entry(title, _shallow(value))
+            yield _Entry(title, _reach.roughly(value))
     for title, value in replacements.compiler_patches():
         yield _Entry(title, _reach.of(value))
     for title, value in replacements.patches():
@@ -87,9 +87,4 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
             yield _Entry(title, _reach.of(value, differentiates=True), shows_in_aten=True)
         else:
             # Most are wrappers of functions that no graph calls, such as `torch.load`.
-            yield _Entry(title, _shallow(value))
-
-
-def _shallow(value: Any) -> Reach:
-    """For code that seldom bears on a graph, and so may not keep one from being stored."""
-    return Reach(_reach.of(value, enters_packages=False).digest)
+            yield _Entry(title, _reach.roughly(value))
