@@ -453,5 +453,6 @@ def formula_of_a_primitive():
 
 @refused
 def branch_that_a_sample_does_not_take():
-    cut = operator("cut", CompositeImplicitAutograd=lambda x: x[: unseen_switch() * x._is_view()])
+    kernels = {"CompositeImplicitAutograd": lambda x: x[: unseen_switch() * x._is_view()]}
+    cut = operator("cut_of_a_view", **kernels)
     return gives(lambda x: cut(x[1:]), X[1 : K + 1])

@@ -292,7 +292,7 @@ def context_of_a_package():
     return negates_by(library.by_context)
 
 
-@case
+@refused
 def operator_that_is_registered_late():
     if K == 3:
         import library.kernels as _  # noqa: F401
@@ -557,8 +557,8 @@ def getter_in_a_listed_module():
 
 @case
 def attribute_of_a_module_of_the_compilers():
-    with mock.patch.object(torch.compiler, "own_factor", K, create=True):
-        return negates_by(lambda x: x.inner * torch.compiler.own_factor)
+    with mock.patch.object(torch._decomp, "own_factor", K, create=True):
+        return negates_by(lambda x: x.inner * torch._decomp.own_factor)
 
 
 @case
@@ -714,3 +714,47 @@ def other_value_of_a_member():
     kind = enum.Enum("Size", {"SMALL": 2, "LARGE": 3}, module=__name__)
     kind._value2member_map_["usual"] = kind(K)
     return negates_by(lambda x: x.inner * kind("usual").value)
+
+
+@refused
+def count_that_the_compile_advances():
+    counts = types.SimpleNamespace(calls=0)
+
+    def rule(x):
+        counts.calls += 1
+        return x.inner * (K if counts.calls else 0)
+
+    return negates_by(rule)
+
+
+@case
+def partial_method_that_is_put_on_tensors():
+    scaled = functools.partialmethod(lambda x, factor: x * factor, K)
+    with mock.patch.object(torch.Tensor, "own_scaled", scaled, create=True):
+        return negates_by(lambda x: x.inner.own_scaled())
+
+
+@case
+def attribute_of_a_function_of_the_compilers():
+    with mock.patch.object(torch._decomp.get_decompositions, "factor", K, create=True):
+        return negates_by(lambda x: x.inner * torch._decomp.get_decompositions.factor)
+
+
+@case
+def class_that_is_made_from_a_text():
+    exec(f"class Made:\n    def factor(self): return {K}", scope := {})
+    made = scope["Made"]()
+    return negates_by(lambda x: x.inner * made.factor())
+
+
+@case
+def dict_behind_its_keys():
+    keys = {"factor": K}.keys()
+    return negates_by(lambda x: x.inner * keys.mapping["factor"])
+
+
+@case
+def computed_attribute_of_an_operator():
+    tangent = torch.ops.aten.tan.default
+    with mock.patch.object(tangent, "tan_factor", K, create=True):
+        return negates_by(lambda x: x.inner * getattr(tangent, tangent._opname + "_factor"))

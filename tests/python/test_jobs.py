@@ -53,10 +53,8 @@ def test_no_change_is_a_hit_and_a_change_is_a_miss(project, monkeypatch, names):
 KINDS = [f"{it}_cases.py" for it in ("unguarded", "fold", "subclass", "patch", "operator", "input")]
 KINDS += ["handler_cases.py", "object_cases.py", "rank_cases.py", "constant_cases.py"]
 KINDS += ["reach_cases.py"]
-# Only a trace registers it, until the second switch imports it first.
-LATE = "operator_that_is_registered_late"
 UNGUARDED = {"variable_that_was_unset", "order_of_keys_that_are_tuples", "operator_that_raised"}
-UNGUARDED |= {"method_of_metadata", "config_of_a_package", "given_up_by_a_symbol", LATE}
+UNGUARDED |= {"method_of_metadata", "config_of_a_package", "given_up_by_a_symbol"}
 UNGUARDED |= {"pass_of_a_package", "compiler_that_a_package_patches"}
 UNGUARDED |= {"file_of_a_package", "decomposition_under_a_subclass", "patch_of_a_helper"}
 UNGUARDED |= {"singleton_in_a_cache", "pass_that_an_import_sets", "state_that_pytorch_keeps"}
@@ -65,7 +63,17 @@ UNGUARDED |= {"objects_that_compare_in_c", "constant_that_counts", "constant_und
 UNGUARDED |= {"mark_on_a_method", "function_that_was_no_key", "global_that_was_never_used"}
 UNGUARDED |= {"argument_that_was_a_global_tuple", "keys_that_are_large", "truth_of_a_constexpr"}
 UNGUARDED |= {"constant_of_a_callee", "size_of_a_group_that_is_given_by_name"}
-UNGUARDED |= {"collective_on_the_default_group"}
+UNGUARDED |= {
+    "collective_on_the_default_group",
+    "slice_of_a_mesh",
+    "member_of_a_set_that_has_a_twin",
+}
+
+
+def copy_cases(project):
+    for name in KINDS:
+        shutil.copy(ROOT / "tests/python" / name, project.folder)
+    shutil.copytree(ROOT / "tests/python/installed", project.folder / "site-packages")
 
 
 @pytest.mark.parametrize(
@@ -83,13 +91,19 @@ def test_a_change_that_no_guard_sees_is_a_miss(project, names):
     def traced(switch):
         return project.switched("unguarded_cases.py", switch, *names)[0]
 
-    for name in KINDS:
-        shutil.copy(ROOT / "tests/python" / name, project.folder)
-    shutil.copytree(ROOT / "tests/python/installed", project.folder / "site-packages")
+    copy_cases(project)
     assert traced(2) == names
     if names != UNGUARDED:
-        assert traced(2) == cases_in(*KINDS, marks="refused") | {LATE}
-    assert traced(3) == names - {LATE, "operator_that_a_pass_registers"}
+        assert traced(2) == cases_in(*KINDS, marks="refused")
+    assert traced(3) == names - {"operator_that_a_pass_registers"}
+
+
+@pytest.mark.slow
+def test_an_entry_of_inductors_whose_operator_is_not_registered_is_built_again(project):
+    copy_cases(project)
+    for _ in range(2):
+        assert all(project.switched("unguarded_cases.py", 2, "operator_that_a_pass_registers"))
+        shutil.rmtree(project.store)
 
 
 COMPOSITES = """

@@ -1,5 +1,6 @@
 """What has been registered for a custom operator, as far as PyTorch hands that out."""
 
+import functools
 import inspect
 import re
 from collections.abc import Iterator
@@ -92,17 +93,24 @@ def unshown_kernels(target: Any) -> list[str]:
     return sorted(found)
 
 
-def added_attributes(names: set[str]) -> Iterator[tuple[Any, str, Any]]:
-    """Those with one of the names that the program has put on any operator."""
+@functools.cache
+def usual_attributes() -> set[str]:
+    """The names of those that PyTorch gives an operator."""
     family = torch.ops.aten.add
-    if not (names := names - {*dir(family.Tensor), *vars(family)}):
-        return
+    return {
+        *dir(family.Tensor),
+        *vars(family),
+        *dir(type(family)),
+        *dir(torch.ops.higher_order.cond),
+    }
+
+
+def named_operators() -> Iterator[Any]:
+    """Each family and overload that has been looked up so far."""
     for space in map(vars(torch.ops).get, sorted(torch.ops._dir)):
         for family in (vars(space)[it] for it in sorted(getattr(space, "_dir", ()))):
-            for it in (family, *(vars(family)[it] for it in sorted(family._dir))):
-                own = sorted(names & vars(it).keys())
-                found = ((it, f"{it}.{name}", vars(it)[name]) for name in own)
-                yield from (one for one in found if not state.is_operator(one[2]))
+            yield from (family, *(vars(family)[it] for it in sorted(family._dir)))
+    yield from (it for _, it in sorted(torch._ops._higher_order_ops.items()))
 
 
 def _casts(definition: Any) -> dict[str, Any]:

@@ -76,8 +76,11 @@ def _has_extern_kernel(name: str) -> bool:
 
 
 def lacks_a_kernel(graph: Any) -> bool:
-    """Of an entry of Inductor's cache. Some are registered only by the lowering that uses them."""
-    return not all(map(_has_extern_kernel, startup.extern_kernels_in(graph.source_code)))
+    """Of an entry of Inductor's cache. Some are registered only by the pass or the lowering that
+    uses them."""
+    calls = _CALL.findall(startup.without_comments(graph.source_code))
+    calls += ((_EXTERN, it) for it in startup.extern_kernels_in(graph.source_code))
+    return not all(Called.of(*it).register() for it in set(calls))
 
 
 @dataclasses.dataclass

@@ -4,12 +4,12 @@ Their code is not followed. A function or a class is listed only if it reads not
 arguments and what every key holds, and code that uses any other is not stored.
 """
 
+import enum
 import functools
+import importlib
 import inspect
-import linecache
 import re
-from collections.abc import Container, Iterator
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -19,13 +19,13 @@ from . import layers, origins, replacements, scans
 # Every key holds their settings and tables, and they load their parts as they need them.
 _COMPILER = """
     ops _ops _inductor _functorch _decomp _refs _prims _prims_common _subclasses _higher_order_ops
-    _library library fx compiler backends _dynamo.config
+    _library library fx backends _dynamo.config compiler.config
 """
 _MODULES = """
     functional linalg special fft nested sparse masked nn.functional nn.parameter overrides types
     amp _tensor _tensor_str autograd.function autograd.grad_mode utils._pytree
-    utils._python_dispatch utils.checkpoint utils._contextlib utils._mode_utils utils._ordered_set
-    utils._sympy testing._internal.two_tensor distributed.tensor distributed.device_mesh
+    utils._python_dispatch utils._contextlib utils._mode_utils utils._ordered_set utils._sympy
+    testing._internal.two_tensor distributed.tensor distributed.device_mesh
     distributed._functional_collectives autograd.grad nn.Parameter nn.attention nn._reduction
     nn.modules.utils _dynamo.decorators _dynamo.disable _dynamo.eval_frame.DisableContext
     _guards.detect_fake_mode
@@ -38,6 +38,8 @@ _NAMES = r"""
     _C\.(TensorBase|_TensorMeta|_FunctionBase|DispatchKey\w*|DisableTorchFunction\w*)
     _C\.(_disabled_torch_\w+_impl|_AutoDispatchBelowAutograd|_DisableTorchDispatch)
     _C\._(nn|linalg|special|fft) cuda\.(is_available|device|current_device)
+    compiler\.(is_\w+|disable) utils\.checkpoint\.(CheckpointPolicy|noop_context_fn)
+    utils\.checkpoint\.(create_selective_checkpoint_contexts|SelectiveCheckpointContext)
     cuda\.get_device_(name|capability|properties)
     distributed\.(distributed_c10d\.)?(is_available|is_initialized|get_rank|get_world_size)
     distributed\.(distributed_c10d\.)?(ProcessGroup|ReduceOp|_WorldMeta\.WORLD)
@@ -48,11 +50,10 @@ _ABOUT_THE_COMPILE = re.compile(
     r"|_?get_\w+_mode(_stack)?|get_default_nowrap_functions|get_float32_matmul_precision"
     r"|are_deterministic_algorithms_enabled|select_decomp_table|core_aten_decompositions"
 )
-# What Python, SymPy and autograd put on a class as it is made.
-_GENERATED = re.compile(
-    r"_\w+_|_(fields|field_defaults|abc_impl|is_\w*protocol|backward_cls|nargs|prop_handler)"
-    r"|\w+_assumptions"
-)
+_OF_WHAT_IS_GIVEN = """
+    _ops _subclasses.fake_tensor _subclasses.functional_tensor autograd.function fx.graph
+    fx.graph_module fx.node nn.modules.module utils.checkpoint
+"""
 # The compiler's tables that every key holds.
 _KEYED = re.compile(
     r".*\.((user_)?lowerings|decompositions|extra_random_decomps|(global_)?decomposition_table)"
@@ -114,23 +115,9 @@ def reads_settings(module: Any, value: Any) -> bool:
     return is_config and type(value) is FunctionType and value.__name__ != "patch"
 
 
-def classes_with(names: set[str]) -> Iterator[tuple[type, set[str]]]:
-    """PyTorch's classes that have one of the names although their files do not, each with those."""
-    names = {it for it in names if not _GENERATED.fullmatch(it)}
-    for _, module in scans.modules("torch."):
-        for kind in scans.classes_of(module):
-            held = (it for it in names & vars(kind).keys() if _may_be_added(kind, it))
-            if added := {it for it in held if it not in _words_of(module)}:
-                yield kind, added
-
-
-def _may_be_added(kind: type, name: str) -> bool:
-    member = vars(kind)[name]
-    is_data = not hasattr(type(member), "__get__") and type(member) is not kind
-    return is_data or replacements.is_outsider(name, member)
-
-
 @functools.cache
-def _words_of(module: ModuleType) -> Container[str]:
-    path = str(vars(module).get("__file__"))
-    return {*re.findall(r"\w+", "".join(linecache.getlines(path)))}
+def given_classes() -> list[type]:
+    """Those of the objects that the compiler hands to such code."""
+    modules = (importlib.import_module(f"torch.{it}") for it in _OF_WHAT_IS_GIVEN.split())
+    classes = (it for module in (torch, *modules) for it in scans.classes_of(module))
+    return [it for it in classes if not issubclass(it, enum.Enum | tuple)]

@@ -1,17 +1,19 @@
 """What the program has put on the objects of others, or has wrapped in theirs."""
 
+import enum
 import functools
 import types
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-import torch
-
 from ..._pytorch import declarations, layers, replacements, state, untraced
 from ..._pytorch.declarations import Hidden
 from ._authors import is_of_program, module_of
 from ._kinds import attributes, is_plain
+
+_INNER: dict[type, str] = {staticmethod: "__func__", classmethod: "__func__", property: "fget"}
+_INNER[functools.cached_property] = "func"
 
 
 def holds_programs_code(wrapper: Any) -> bool:
@@ -36,11 +38,14 @@ def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
     is_instance = not issubclass(type(holder), type)
     own = attributes(holder) if is_instance else vars(holder)
     names = {it for it in names & own.keys() if not it.startswith("__")}
+    if state.is_operator(holder):
+        # It keeps its caches, and each overload that has been named.
+        names = {
+            it for it in names - declarations.usual_attributes() if not state.is_operator(own[it])
+        }
     names |= {it for it in own if it.startswith("__") and holds_programs_code(own[it])}
     for name in sorted(names):
-        kind = type(value := own[name])
-        is_code = callable(value) or hasattr(kind, "__get__") or issubclass(kind, ModuleType)
-        is_whole = not is_code or (is_instance and callable(value))
+        is_whole = not _is_code(value := own[name]) or (is_instance and callable(value))
         if untraced.reads_state(value):
             yield name, Hidden(f"{name}()")
         elif is_whole or (value := put_there(name, value)) is not None:
@@ -62,27 +67,45 @@ def _is_simple(value: Any, depth: int = 4) -> bool:
     if kind in (tuple, list, set, frozenset, dict):
         members = value.items() if kind is dict else value
         return bool(depth and value) and all(_is_simple(it, depth - 1) for it in members)
-    return is_plain(value) or holds_programs_code(value)
+    is_named = issubclass(kind, enum.Enum) or state.is_operator(value)
+    return is_plain(value) or is_named or holds_programs_code(value)
+
+
+def unless_shipped(path: str, value: Any) -> list[Any]:
+    """What stands for an attribute of a module, which is nothing for the module's own code."""
+    found = put_there(path.rpartition(".")[2], value) if _is_code(value) else value
+    return [] if found is None and _is_code(value) else [path, found]
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or hasattr(type(value), "__get__") or type(value) is ModuleType
 
 
 def put_there(name: str, code: Any) -> Any:
     """What stands for an attribute of a module or a class of Python's or PyTorch's. `None` if it
-    came with them."""
-    inner = code.__func__ if type(code) in (staticmethod, classmethod) else code
-    is_made = issubclass(type(inner), torch.nn.Module | functools.partial)
-    if is_made or replacements.is_outsider(name, code):
+    has evidently come with them."""
+    inner = getattr(code, _INNER[type(code)]) if type(code) in _INNER else code
+    label = getattr(inner, "__name__", None)
+    if label is None and not callable(inner) and type(inner).__module__.startswith("torch."):
+        return None
+    is_made = label is None or type(inner) is functools.partial
+    if is_made or is_of_program(module_of(type(inner))) or replacements.is_outsider(name, inner):
         return code
     # Their own code has other names too, and is not followed.
-    label = getattr(inner, "__name__", name)
     return None if label == name else f"{getattr(inner, '__module__', '')}.{label}"
 
 
 def anywhere(names: set[str]) -> Iterator[tuple[Any, str, Any]]:
     """What code with those names may find on the objects that the compiler hands it, each with its
     holder. The last are the program's rules for taking apart the classes of others."""
-    yield from declarations.added_attributes(names)
-    for kind, added in sorted(untraced.classes_with(names), key=lambda it: repr(it[0])):
-        yield from ((kind, f"{kind.__name__}.{it}", vars(kind)[it]) for it in sorted(added))
+    unusual = names - declarations.usual_attributes()
+    for it in (it for it in declarations.named_operators() if not unusual.isdisjoint(vars(it))):
+        yield from ((it, f"{it}.{name}", value) for name, value in settings_of(it, unusual))
+    for kind in untraced.given_classes():
+        for name, value in settings_of(kind, names):
+            is_setting = _is_code(vars(kind)[name]) or _is_simple(value)
+            is_added = is_setting and type(value) is not Hidden
+            yield from [(kind, f"{kind.__name__}.{name}", value)] if is_added else ()
     for kind, node in state.tree_registry().items():
         rules = tuple(node)[1:]
         if not is_of_program(module_of(kind)) and any(map(holds_programs_code, rules)):

@@ -10,6 +10,7 @@ from typing import Any
 from ..._pytorch import layers, origins, untraced
 from ..._pytorch.declarations import Hidden
 from . import _listed, _outside, _parts
+from ._kinds import can_change
 
 # A package may use these parts of Python too, as most do for locks, messages and releases.
 _USUAL = {"sys", "importlib", "inspect", "traceback", "thread", "threading", "contextvars", "json"}
@@ -97,10 +98,12 @@ class Trust:
 
 
 def module_of(kind: type) -> ModuleType | None:
-    """A class that `ABCMeta` or `make_dataclass` was called to make names their module."""
+    """A class that a call of `ABCMeta`, `make_dataclass` or `exec` has made names their module."""
     module = sys.modules.get(kind.__module__)
-    is_made = kind.__module__ in ("abc", "types") and all(
-        it is not kind for it in vars(module).values()
+    is_made = (
+        kind.__module__ in ("abc", "types", "builtins")
+        and can_change(kind)
+        and all(it is not kind for it in vars(module).values())
     )
     return sys.modules["__main__"] if is_made else module
 

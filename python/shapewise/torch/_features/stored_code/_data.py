@@ -45,6 +45,7 @@ def of(value: Any) -> Iterator[Any]:
     elif issubclass(kind, COLLECTIONS):
         yield from members_of(value)
         yield value.maxlen if issubclass(kind, collections.deque) else None
+        yield behind(value) if issubclass(kind, type({}.keys())) else None
     elif issubclass(kind, weakref.ref):
         yield weakref.ref.__call__(value)
     elif issubclass(kind, ATOMS) and not _is_numpys(kind):

@@ -27,6 +27,8 @@ class Functions:
         self._trust, self._mentions = trust, mentions
         #: What they only add to, which is not described.
         self.logs: list[Any] = []
+        #: What they name of the compiler's, on which the program can have set attributes.
+        self.holders: list[Any] = []
 
     def contents(self, function: FunctionType) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -95,15 +97,22 @@ class Functions:
         elif package not in (*KNOWN, "numpy", *sys.stdlib_module_names):
             with self._trust.within(Author.PACKAGE):
                 yield home
-        elif package in ("torch", "numpy", *sys.stdlib_module_names):
+        elif package in sys.stdlib_module_names and package.lstrip("_") not in _listed.PURE:
             yield self._trust.version_of(package)
-            if is_absent:
-                # It may be a part that is loaded on its first use.
-                self._trust.require_listed(path)
-            elif untraced.reads_state(value) or untraced.reads_settings(home, value):
-                self._trust.leaves_out(path)
-            elif not (_is_keyed(path, value) or _parts.is_native_method(value)):
-                yield from (path, value)
+        elif is_absent:
+            # It may be a part that is loaded on its first use.
+            self._trust.require_listed(path)
+        elif untraced.reads_state(value) or untraced.reads_settings(home, value):
+            self._trust.leaves_out(path)
+        elif package == "triton" or untraced.is_of_the_compiler(path):
+            # Every key stands for their own code and tables, which are loaded as they are needed.
+            if not untraced.is_keyed_data(path, value):
+                yield from _additions.unless_shipped(path, value)
+            self.holders += [value] if type(value).__dictoffset__ else []
+        elif _parts.is_native_method(value):
+            yield from _additions.unless_shipped(path, value)
+        else:
+            yield from (path, value)
 
     def _note_names(self, code: types.CodeType, is_programs: bool) -> None:
         names = [name for it in nested(code) for name in it.co_names]
@@ -156,12 +165,3 @@ class Functions:
                     _additions.put_there(name, it) if is_pythons and not is_judged else it,
                 )
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
-
-
-def _is_keyed(path: str, value: Any) -> bool:
-    """Every key holds the compiler's own code, its settings and its tables of operators."""
-    if not untraced.is_of_the_compiler(path):
-        return False
-    if callable(value) or hasattr(type(value), "__get__"):
-        return _additions.put_there(path.rpartition(".")[2], value) is None
-    return untraced.is_keyed_data(path, value)

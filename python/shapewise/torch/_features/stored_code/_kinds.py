@@ -107,6 +107,12 @@ def is_opaque(value: Any) -> bool:
     return not kind.__dictoffset__ or _native_base(kind) not in _ONLY_HOLD
 
 
+def has_native_state(value: Any) -> bool:
+    """Whether it has attributes or slots of its own, and holds more than those."""
+    kind = type(value)
+    return bool(kind.__dictoffset__ or has_slots(kind)) and _native_base(kind) not in _ONLY_HOLD
+
+
 def _native_base(kind: type) -> type:
     return next(it for it in kind.__mro__ if not can_change(it) or "pybind11" in it.__name__)
 

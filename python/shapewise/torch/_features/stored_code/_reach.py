@@ -42,11 +42,11 @@ from ._kinds import (
     CACHED,
     WRAPPERS,
     fields_of_wrapper,
+    has_native_state,
     has_slots,
     has_uuid,
     is_annotation,
     is_native_enum,
-    is_opaque,
     is_plain,
     members_of,
     own,
@@ -190,7 +190,7 @@ class _Walk:
     def _unseen_settings(self) -> Iterator[tuple[str, Any]]:
         """What the program has put on the objects of others."""
         names, found = self._mentions.looked_up, list[tuple[Any, str, Any]]()
-        for holder in (*[torch.Tensor] * bool(names), *self._holders):
+        for holder in (*[torch.Tensor] * bool(names), *self._holders, *self._functions.holders):
             simple = _additions.simple_names(holder) if self.is_thorough else set()
             found += ((holder, *it) for it in _additions.settings_of(holder, names | simple))
         if self.is_thorough and (new := names - self._sought):
@@ -228,7 +228,7 @@ class _Walk:
     def _contents(self, value: Any) -> Iterator[Any]:
         kind = type(value)
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):
-            self._holders += [value] if kind.__dictoffset__ and not state.is_operator(value) else []
+            self._holders += [value] if kind.__dictoffset__ else []
         if self._trust.is_within_program and _is_code_of_others(value):
             self._mentions.called.update(value.__name__.split("."))
         if kind is FunctionType:
@@ -245,7 +245,8 @@ class _Walk:
             with self._trust.within(Author.PROGRAM if is_programs else self._trust.author):
                 yield from fields_of_wrapper(value)
                 yield own(value) if kind is functools.partial else None
-            yield from [value_of(value)] if kind is contextvars.ContextVar else ()
+            if kind is contextvars.ContextVar:
+                yield from (value_of(value), value in contextvars.copy_context())
             if kind is CACHED and self._trust.enters(
                 sys.modules.get(getattr(value, "__module__", ""))
             ):
@@ -366,7 +367,7 @@ class _Walk:
             yield from self._unordered(members_of(value))
         elif _data.is_data(value):
             yield from _data.of(value)
-        elif self._trust.is_within_program and kind.__dictoffset__ and is_opaque(value):
+        elif self._trust.is_within_program and has_native_state(value):
             self._trust.leaves_out(f"a {kind.__name__}")
         elif not (has_slots(kind) or kind.__dictoffset__ or own(value) or kind is object):
             if kind.__name__.endswith("_descriptor"):

@@ -34,6 +34,7 @@ from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes, unseen
 from ..._pytorch.notes import NOTHING, Glance, Trace, lacks
 from . import _bytecode, _checker, _conditions, _keys, _kinds, _questions, _reasons, _surroundings
+from ._beginnings import Beginnings
 from ._bytecode import Names
 from ._conditions import Condition, Conditions, Facts
 from ._reasons import NotStorable
@@ -54,7 +55,10 @@ class Recording:
         #: The modules that the traced code was the first to import, each with what led to that.
         self.imports = imports
         before_import = functools.partial(_before_import, weakref.ref(self))
-        self.trace = Trace(before_import, weakref.WeakMethod(take_end), constants)
+        self._beginnings = Beginnings()
+        self.trace = Trace(
+            before_import, weakref.WeakMethod(take_end), constants, self._beginnings.note
+        )
         self.trace.cells, self._switches = tuple(frame.closure or ()), circumstances.switches()
         constants.rewind()
         self._graph: list[str] = []
@@ -92,6 +96,9 @@ class Recording:
         nodes = [node for graph in sites.graphs(module) for node in graph.nodes]
         self._untraced = [*subclasses.classes_of(map(backend.example, nodes))]
         self.trace.handed_on = frames.handed_on(module)
+        given = subclasses.code_of(sites.examples(module))
+        for it in (*self._untraced, *given, *self.trace.handed_on):
+            self._beginnings.note(it)
         if any(getattr(backend.example(it), "is_nested", False) for it in nodes):
             # A table of the process's says which tensors of offsets stand for one size.
             self.trace.refuse_as("it makes a nested tensor", Cure.MoveOut)
@@ -145,6 +152,7 @@ class Recording:
         found = {it.source: values(it.source) for it in on_sources}
         self._require_unchanged(found)
         self._require_unread_state(found)
+        self._beginnings.require_unchanged()
         unused = (it for it in trace.present if it not in found and not sources.is_argument(it))
         present = [it for it in unused if sources.has_value(it) and self._stands(it, traced)]
         present = [it for it in present if not values.is_within_a_fake_group(it)]
