@@ -8,6 +8,7 @@ import sys
 import types
 from unittest import mock
 
+import sympy
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -100,6 +101,33 @@ def pass_that_reads_a_hint():
 @refused
 def pass_that_draws_inside_a_function():
     return narrows_by(lambda _: int(F.dropout(torch.ones(K), 0.0).sum()), torch.arange(8))
+
+
+def narrows_by_node(count):
+    def narrow(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.narrow):
+            node.args = (*node.args[:3], count(node.args[0]))
+
+    function = apart(lambda it: torch.narrow(F.relu(it), 0, 0, 1))
+    return gives(function, X[:K], options={"pre_grad_custom_pass": narrow})
+
+
+@case
+def tag_on_the_target_of_a_node():
+    with mock.patch.object(F.relu, "own_count", K, create=True):
+        return narrows_by_node(lambda node: node.target.own_count)
+
+
+@case
+def object_that_is_put_on_nodes():
+    options = type("Options", (), {"count": K})()
+    with mock.patch.object(torch.fx.Node, "own_options", options, create=True):
+        return narrows_by_node(lambda node: node.own_options.count)
+
+
+@case
+def pass_that_computes_with_sympy():
+    return narrows_by(lambda _: int(sympy.Max(sympy.Integer(K), 1)), torch.arange(8))
 
 
 @refused

@@ -19,6 +19,7 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import mpmath
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -758,3 +759,22 @@ def computed_attribute_of_an_operator():
     tangent = torch.ops.aten.tan.default
     with mock.patch.object(tangent, "tan_factor", K, create=True):
         return negates_by(lambda x: x.inner * getattr(tangent, tangent._opname + "_factor"))
+
+
+IS_USED = False
+
+
+@refused
+def global_that_is_only_written():
+    def rule(x):
+        global IS_USED
+        IS_USED = True
+        return x.inner * K
+
+    return negates_by(rule) and IS_USED
+
+
+@refused
+def state_of_a_package_that_pytorch_runs():
+    with mpmath.workdps(K):
+        return negates_by(lambda x: x.inner * mpmath.mp.dps)

@@ -181,6 +181,7 @@ def test_the_manual_gives_each_reason_for_leaving_a_setting_out():
         (lambda x: torch.nn.functional.linear(torch._int_mm(x, x), torch.einsum("ij", x)), None),
         (lambda x: x * np.sqrt(np.prod(x.shape)) * torch.finfo(torch.half).eps, None),
         (lambda x: torch.utils._pytree.tree_map(torch.ops.aten.neg.default, x), None),
+        (lambda it: it in (torch.ops.prim.layout.default, torch.ops.prim.device.default), None),
         (lambda x: x * torch.cuda.memory_allocated(), "torch.cuda.memory.memory_allocated"),
         (lambda x: x * len(np.get_printoptions()), "numpy.get_printoptions"),
     ],

@@ -240,7 +240,9 @@ def python_kernels(operator: Any) -> list[Any]:
 
 def has_kernel(operator: Any, key: str) -> bool:
     names = (it.name() for it in overloads(operator))
-    return any(torch._C._dispatch_has_kernel_for_dispatch_key(it, key) for it in names)
+    # The dispatcher does not know TorchScript's operators, such as `prim.layout`.
+    known = filter(torch._C._dispatch_has_kernel, names)
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(it, key) for it in known)
 
 
 def overloads(operator: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""What the program's untraced code may use of PyTorch and NumPy.
+"""What the program's untraced code may use of PyTorch, and of the packages that PyTorch runs.
 
 Their code is not followed. A function or a class is listed only if it reads nothing but its
 arguments and what every key holds, and code that uses any other is not stored.
@@ -9,6 +9,7 @@ import functools
 import importlib
 import inspect
 import re
+from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
@@ -62,10 +63,12 @@ _KEYED = re.compile(
 LEAVES_FAKE_MODE = re.compile(r"(?i).*(disable|unset_fake|no_dispatch|pop_mode).*")
 _OF_THE_COMPILER = re.compile(rf"torch\.({'|'.join(_COMPILER.split())})(\..*)?")
 _LISTED = re.compile(rf"torch\.({'|'.join((_MODULES + _NAMES).split())})(\..*)?")
-# These only do arithmetic, or make a number.
-_OF_NUMPY = re.compile(
+# Of the packages that PyTorch runs itself, what only does arithmetic or makes a number.
+_OF_DEPENDENCIES = re.compile(
     r"numpy(\.\w+)*\.(_?ufunc(_reduce)?|_ArrayFunctionDispatcher|prod|sum)"
     r"|numpy\.((u?int|float|complex)\d+|bool_?|generic|number)"
+    r"|sympy\.(core\.(?!random|parameters|cache)|functions\.elementary|logic\.boolalg).*"
+    r"|(einops|triton|typing_extensions|shapewise)\..*"
 )
 _OUTSIDE = {"environ", "getenv", "open"}
 
@@ -83,7 +86,8 @@ def is_refused(path: str) -> bool:
     """`path` names a function or a class, or a module of which any part may be used."""
     path = path.replace("._VariableFunctionsClass.", ".")
     if path.partition(".")[0] != "torch":
-        return path.partition(".")[0] == "numpy" and not _OF_NUMPY.fullmatch(path)
+        is_dependency = path.partition(".")[0] in origins.DEPENDENCIES
+        return is_dependency and not _OF_DEPENDENCIES.fullmatch(path)
     is_operator = path.count(".") == 1 and replacements.is_of_an_operator(path)
     return not (is_operator or is_of_the_compiler(path) or _LISTED.fullmatch(path))
 
@@ -119,5 +123,14 @@ def reads_settings(module: Any, value: Any) -> bool:
 def given_classes() -> list[type]:
     """Those of the objects that the compiler hands to such code."""
     modules = (importlib.import_module(f"torch.{it}") for it in _OF_WHAT_IS_GIVEN.split())
-    classes = (it for module in (torch, *modules) for it in scans.classes_of(module))
-    return [it for it in classes if not issubclass(it, enum.Enum | tuple)]
+    classes = (it for module in modules for it in scans.classes_of(module))
+    return [
+        *torch.types.py_sym_types,
+        *(it for it in classes if not issubclass(it, enum.Enum | tuple)),
+    ]
+
+
+def targets() -> Iterator[tuple[str, FunctionType]]:
+    """The functions of Python that a node of Dynamo's graph may call."""
+    for module in (torch, torch.functional, torch.nn.functional):
+        yield from scans.select(vars(module), lambda it: type(it) is FunctionType)

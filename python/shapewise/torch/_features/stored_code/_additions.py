@@ -68,7 +68,8 @@ def _is_simple(value: Any, depth: int = 4) -> bool:
         members = value.items() if kind is dict else value
         return bool(depth and value) and all(_is_simple(it, depth - 1) for it in members)
     is_named = issubclass(kind, enum.Enum) or state.is_operator(value)
-    return is_plain(value) or is_named or holds_programs_code(value)
+    is_own = is_of_program(module_of(kind))
+    return is_plain(value) or is_named or is_own or holds_programs_code(value)
 
 
 def unless_shipped(path: str, value: Any) -> list[Any]:
@@ -103,9 +104,11 @@ def anywhere(names: set[str]) -> Iterator[tuple[Any, str, Any]]:
         yield from ((it, f"{it}.{name}", value) for name, value in settings_of(it, unusual))
     for kind in untraced.given_classes():
         for name, value in settings_of(kind, names):
-            is_setting = _is_code(vars(kind)[name]) or _is_simple(value)
-            is_added = is_setting and type(value) is not Hidden
-            yield from [(kind, f"{kind.__name__}.{name}", value)] if is_added else ()
+            is_own = name.startswith("cache") and not _is_simple(value)
+            if not (is_own or type(value) is Hidden):
+                yield kind, f"{kind.__name__}.{name}", value
+    for title, it in untraced.targets():
+        yield from ((it, f"{title}.{name}", value) for name, value in settings_of(it, names))
     for kind, node in state.tree_registry().items():
         rules = tuple(node)[1:]
         if not is_of_program(module_of(kind)) and any(map(holds_programs_code, rules)):

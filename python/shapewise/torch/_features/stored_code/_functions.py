@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
-from ..._pytorch import layers, state, untraced
+from ..._pytorch import layers, origins, state, untraced
 from . import _additions, _listed, _outside, _parts
 from ._ambient import Mentions
 from ._authors import KNOWN, Author, Trust, is_of_program
@@ -94,7 +94,7 @@ class Functions:
             if type(home) is not ModuleType or (is_absent and "__getattr__" in vars(home)):
                 self._trust.leaves_out(f"any attribute of {module}")
             yield from () if is_absent else (path.removeprefix(module), value)
-        elif package not in (*KNOWN, "numpy", *sys.stdlib_module_names):
+        elif package not in (*KNOWN, *origins.DEPENDENCIES, *sys.stdlib_module_names):
             with self._trust.within(Author.PACKAGE):
                 yield home
         elif package in sys.stdlib_module_names and package.lstrip("_") not in _listed.PURE:

@@ -2,7 +2,7 @@
 
 A walk can describe all that a function reads only if the function gets to its values in plain
 ways: by its variables, and by their attributes and items. Code that uses anything else is not
-stored. `_pytorch/untraced.py` has the same list for PyTorch and NumPy.
+stored. `_pytorch/untraced.py` has the same list for PyTorch.
 """
 
 import re

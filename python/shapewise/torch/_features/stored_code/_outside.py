@@ -46,8 +46,10 @@ class _Path(NamedTuple):
     operand: str
 
 
-_LOADS = {"LOAD_GLOBAL": _Start.GLOBAL, "LOAD_NAME": _Start.GLOBAL, "LOAD_FAST": _Start.LOCAL}
-_LOADS |= {"LOAD_DEREF": _Start.FREE, "LOAD_CLASSDEREF": _Start.FREE}
+# By the first two words of an instruction's name. What a write does depends on what was there.
+_STARTS = {"LOAD_GLOBAL": _Start.GLOBAL, "LOAD_NAME": _Start.GLOBAL, "LOAD_FAST": _Start.LOCAL}
+_STARTS |= {"STORE_GLOBAL": _Start.GLOBAL, "DELETE_GLOBAL": _Start.GLOBAL}
+_STARTS |= {"LOAD_DEREF": _Start.FREE, "LOAD_CLASSDEREF": _Start.FREE}
 
 
 def is_reader(path: str) -> bool:
@@ -131,7 +133,7 @@ def _paths(code: CodeType) -> list[_Path]:
         )
         found.append(_Path(_Start.BINDING if is_followed else _Start.IMPORT, names, ""))
     for at, step in enumerate(steps):
-        if (start := _LOADS.get("_".join(step.opname.split("_")[:2]))) is None:
+        if (start := _STARTS.get("_".join(step.opname.split("_")[:2]))) is None:
             continue
         end = at + 1
         while steps[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
