@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from rank_cases import two_ranks
 from reach_cases import library
 from switched import K, X, apart, case, gives, operator, refused
+from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.distributed import tensor
 from torch.utils import checkpoint
 
@@ -72,6 +73,20 @@ def formula_of_what_a_pass_inserts():
 @refused
 def pass_that_reads_an_input():
     def narrow(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.narrow):
+            node.args = (*node.args[:3], node.args[0].meta["grapharg"].example.tolist()[0])
+
+    x, options = torch.arange(K, K + 4), {"pre_grad_custom_pass": narrow}
+    return gives(lambda it: torch.narrow(it, 0, 0, 1), x[:K], x, options=options)
+
+
+@refused
+def pass_beside_one_with_a_uuid():
+    methods = {"__call__": lambda *_: None, "uuid": lambda _: "idle"}
+    idle = type("Idle", (CustomGraphPass,), methods)()
+
+    def narrow(graph):
+        idle(graph)
         for node in graph.find_nodes(op="call_function", target=torch.narrow):
             node.args = (*node.args[:3], node.args[0].meta["grapharg"].example.tolist()[0])
 

@@ -778,3 +778,30 @@ def global_that_is_only_written():
 def state_of_a_package_that_pytorch_runs():
     with mpmath.workdps(K):
         return negates_by(lambda x: x.inner * mpmath.mp.dps)
+
+
+@refused
+def dict_of_a_module():
+    with mock.patch.object(torch.fft, "listed_factor", K, create=True):
+        return negates_by(lambda x: x.inner * torch.fft.__dict__["listed_factor"])
+
+
+@refused
+def cache_around_a_partial():
+    cached = functools.cache(functools.partial(lambda: K))
+    return negates_by(lambda x: x.inner * cached())
+
+
+@refused
+def filter_that_is_left_behind():
+    def rule(x):
+        warnings.filterwarnings("ignore", "left behind")
+        return x.inner * K
+
+    with warnings.catch_warnings():
+        return negates_by(rule)
+
+
+@refused
+def fact_of_the_host():
+    return negates_by(lambda x: x.inner * K * bool(torch.backends.cpu.get_cpu_capability()))

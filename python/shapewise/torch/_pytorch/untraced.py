@@ -20,7 +20,7 @@ from . import layers, origins, replacements, scans
 # Every key holds their settings and tables, and they load their parts as they need them.
 _COMPILER = """
     ops _ops _inductor _functorch _decomp _refs _prims _prims_common _subclasses _higher_order_ops
-    _library library fx backends _dynamo.config compiler.config
+    _library fx backends _dynamo.config compiler.config
 """
 _MODULES = """
     functional linalg special fft nested sparse masked nn.functional nn.parameter overrides types
@@ -41,7 +41,7 @@ _NAMES = r"""
     _C\._(nn|linalg|special|fft) cuda\.(is_available|device|current_device)
     compiler\.(is_\w+|disable) utils\.checkpoint\.(CheckpointPolicy|noop_context_fn)
     utils\.checkpoint\.(create_selective_checkpoint_contexts|SelectiveCheckpointContext)
-    cuda\.get_device_(name|capability|properties)
+    library\.(get_ctx|wrap_triton|capture_triton) cuda\.get_device_(name|capability|properties)
     distributed\.(distributed_c10d\.)?(is_available|is_initialized|get_rank|get_world_size)
     distributed\.(distributed_c10d\.)?(ProcessGroup|ReduceOp|_WorldMeta\.WORLD)
 """
@@ -59,6 +59,7 @@ _OF_WHAT_IS_GIVEN = """
 _KEYED = re.compile(
     r".*\.((user_)?lowerings|decompositions|extra_random_decomps|(global_)?decomposition_table)"
 )
+_KEYED_FLAG = re.compile(r"torch\.backends\..*_(enabled|allowed)")
 #: By these, code that is run on fake tensors gets to compute on real ones.
 LEAVES_FAKE_MODE = re.compile(r"(?i).*(disable|unset_fake|no_dispatch|pop_mode).*")
 _OF_THE_COMPILER = re.compile(rf"torch\.({'|'.join(_COMPILER.split())})(\..*)?")
@@ -92,8 +93,9 @@ def is_refused(path: str) -> bool:
     return not (is_operator or is_of_the_compiler(path) or _LISTED.fullmatch(path))
 
 
-def reads_state(value: Any) -> bool:
-    """Whether it is a function of PyTorch's that reads a file, a variable or unlisted state."""
+def uses_state(value: Any) -> bool:
+    """Whether it is a function of PyTorch's that reads a file or a variable, or that reads or
+    sets unlisted state."""
     *_, function = layers.of(
         value.__func__ if type(value) in (staticmethod, classmethod) else value
     )
@@ -104,8 +106,9 @@ def reads_state(value: Any) -> bool:
     takes_nothing = not count and not code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
     is_own = code.co_filename.startswith(origins.TORCH)
     is_getter = takes_nothing and not _ABOUT_THE_COMPILE.fullmatch(function.__name__)
-    is_getter &= not str(function.__module__).startswith("torch.backends")
-    return is_own and (is_getter or not _OUTSIDE.isdisjoint(code.co_names))
+    is_getter &= not _KEYED_FLAG.fullmatch(f"{function.__module__}.{function.__name__}")
+    registers = function.__name__.lstrip("_").startswith("register_")
+    return is_own and (is_getter or registers or not _OUTSIDE.isdisjoint(code.co_names))
 
 
 def has_only_operators(module: Any) -> bool:

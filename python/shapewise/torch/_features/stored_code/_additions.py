@@ -46,7 +46,7 @@ def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
     names |= {it for it in own if it.startswith("__") and holds_programs_code(own[it])}
     for name in sorted(names):
         is_whole = not _is_code(value := own[name]) or (is_instance and callable(value))
-        if untraced.reads_state(value):
+        if untraced.uses_state(value):
             yield name, Hidden(f"{name}()")
         elif is_whole or (value := put_there(name, value)) is not None:
             yield name, value
@@ -54,6 +54,9 @@ def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
 
 def simple_names(holder: Any) -> set[str]:
     """Those of its attributes that look like settings. Code in another walk may name them."""
+    if issubclass(type(holder), type) and holder.__module__.startswith("sympy."):
+        # SymPy fills its classes from sets, in an order that differs by process.
+        return set()
     # A logger's is a cache, and an enum keeps its tables under such names.
     own = (it for it in attributes(holder).items() if it[0] != "_cache" and it[0][-1:] != "_")
     return {name for name, it in own if _is_simple(it)}

@@ -42,12 +42,14 @@ class Mentions:
     @property
     def looked_up(self) -> set[str]:
         """The names by which the program's code may get an attribute or an item."""
-        return self.programs | self.texts if self.programs else set()
+        return self.programs | self.texts | self.called if self.programs else set()
 
     def unlisted(self, *, has_logger: bool) -> Iterator[str]:
         """What the program's code may read, and no walk describes."""
         used = self.programs | self.called
         yield from _listed.refused_among(used, self.texts, has_logger=has_logger)
+        if used & {"simplefilter", "filterwarnings"} and "catch_warnings" not in used:
+            yield "the filters of warnings"
         if "fields" in self.called and "type" in self.programs:
             yield "the type of a field"
         if self.looked_up & aten.HINTS:
@@ -76,7 +78,7 @@ class Mentions:
             yield repr(ranks.process_groups(with_rank=True))
         # Not every key holds these.
         yield from configuration.named(self.looked_up)
-        if any(map(_OF_MODES.fullmatch, self.programs)):
+        if any(map(_OF_MODES.fullmatch, self.looked_up)):
             yield repr([*configuration.tracer_settings(), Modes.now()])
         if "is_initialized" in self.names:
             yield str(ranks.process_groups(with_rank=False) is None)
@@ -84,7 +86,7 @@ class Mentions:
             yield repr(torch._tensor_str.PRINT_OPTS)
         if self.programs and any(it.startswith("numpy") for it in self.names):
             yield repr((numpy := sys.modules.get("numpy")) and numpy.geterr())
-        if "get_num_threads" in self.programs:
+        if "get_num_threads" in self.looked_up:
             yield str(torch.get_num_threads())
         if self.looked_up & _OF_LEVELS:
             yield from (f"{it.getEffectiveLevel()} {it.disabled}" for it in loggers)

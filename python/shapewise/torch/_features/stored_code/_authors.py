@@ -36,8 +36,6 @@ class Trust:
     def __init__(self, enters_packages: bool) -> None:
         self.enters_packages, self.author = enters_packages, Author.RELEASE
         self.unknown: Hidden | None = None
-        #: A pass with a `uuid()` says for itself what else it depends on.
-        self.is_within_uuid = False
 
     @property
     def is_within_program(self) -> bool:
@@ -60,8 +58,7 @@ class Trust:
         return Author.PACKAGE if self.enters(module) else Author.RELEASE
 
     def leaves_out(self, what: str | Hidden) -> None:
-        if not self.is_within_uuid:
-            self.unknown = self.unknown or (Hidden(what) if isinstance(what, str) else what)
+        self.unknown = self.unknown or (Hidden(what) if isinstance(what, str) else what)
 
     def lacks(self, what: str | Hidden) -> None:
         """For what has no contents to show, such as a lock or a native object. Nearly every
@@ -79,7 +76,7 @@ class Trust:
             self.leaves_out(path)
         if not (issubclass(type(value), type) and is_of_program(module_of(value))):
             self.require_listed(path)
-        if self.is_within_program and untraced.reads_state(value):
+        if self.is_within_program and untraced.uses_state(value):
             self.leaves_out(path)
         # A result's metadata is unpickled by these names.
         return f"{path.replace('__mp_main__', '__main__')} {_parts.is_under_its_name(value)}"

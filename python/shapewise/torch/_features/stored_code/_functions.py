@@ -102,7 +102,7 @@ class Functions:
         elif is_absent:
             # It may be a part that is loaded on its first use.
             self._trust.require_listed(path)
-        elif untraced.reads_state(value) or untraced.reads_settings(home, value):
+        elif untraced.uses_state(value) or untraced.reads_settings(home, value):
             self._trust.leaves_out(path)
         elif package == "triton" or untraced.is_of_the_compiler(path):
             # Every key stands for their own code and tables, which are loaded as they are needed.

@@ -87,6 +87,9 @@ def taken(code: CodeType, scope: Mapping[str, Any], free: Mapping[str, Any]) -> 
         for name in rest:
             if issubclass(type(value), ModuleType):
                 home, path = value, str(vars(value).get("__name__"))
+                if name.startswith("__") and name not in vars(value):
+                    # Such an attribute, as `__dict__` does, leads to all the others.
+                    break
             elif value is not ABSENT and not _is_pytorchs_class(value):
                 break
             path, value = f"{path}.{name}", inspect.getattr_static(value, name, ABSENT)

@@ -111,6 +111,7 @@ def of_pass(value: Any, *, differentiates: bool) -> Reach:
 class _Walk:
     # Whether it looks for what the program has put on objects that its code does not name.
     is_thorough = True
+    is_within_uuid = False
 
     def __init__(
         self, enters_packages: bool, differentiates: bool, sampled: Collection[Any]
@@ -124,7 +125,6 @@ class _Walk:
         self._functions = Functions(self._trust, self._mentions)
         # The modules outside Python and PyTorch, each with the attributes that have been followed.
         self._modules: list[tuple[ModuleType, set[str]]] = []
-        self._has_uuid = False
         # What may be described only in part, as PyTorch's own objects are. The program can set
         # attributes on any of it.
         self._holders: list[Any] = []
@@ -142,13 +142,18 @@ class _Walk:
             return Reach("", Hidden("objects that are nested too deeply"))
         return Reach(long_digest(self.parts), self._trust.unknown)
 
+    def _another(self) -> "_Walk":
+        other = _Walk(self._trust.enters_packages, self._differentiates, self._sampled)
+        other.is_thorough, other.is_within_uuid = self.is_thorough, self.is_within_uuid
+        return other
+
     def beyond_the_graph(self) -> Hidden | None:
-        what = None if self._has_uuid else self._mentions.beyond_the_graph()
+        what = self._mentions.beyond_the_graph()
         return Hidden(what) if what else None
 
     def finish(self) -> None:
         """A package's module can be handed on, so any function that was met may look into it."""
-        is_done, self._trust.is_within_uuid = False, self._has_uuid
+        is_done = False
         while not is_done:
             is_done = True
             for module, followed in self._modules:
@@ -247,13 +252,13 @@ class _Walk:
                 yield own(value) if kind is functools.partial else None
             if kind is contextvars.ContextVar:
                 yield from (value_of(value), value in contextvars.copy_context())
+            if kind is CACHED and _additions.holds_programs_code(value):
+                # What it holds depends on the calls that came before.
+                self._trust.leaves_out(f"the cache of {getattr(value, '__name__', 'a function')}")
             if kind is CACHED and self._trust.enters(
-                sys.modules.get(getattr(value, "__module__", ""))
+                sys.modules.get(vars(value).get("__module__", ""))
             ):
                 yield from _parts.singletons_of(value)
-                if is_of_program(sys.modules.get(value.__module__)):
-                    # What it holds depends on the calls that came before.
-                    self._trust.leaves_out(f"the cache of {value.__qualname__}")
         elif state.is_operator(operator := state.operator_of(value) or value):
             yield str(operator)
             yield from self._operator(operator)
@@ -353,12 +358,14 @@ class _Walk:
                         yield from (name, member)
 
     def _instance(self, value: Any) -> Iterator[Any]:
-        kind, was_within_uuid = type(value), self._trust.is_within_uuid
-        if has_uuid(kind) and (uuid := value.uuid()):
+        kind = type(value)
+        if not self.is_within_uuid and has_uuid(kind) and (uuid := value.uuid()):
+            # Such a pass says for itself what else it depends on, so nothing in it is refused.
+            (inner := self._another()).is_within_uuid = True
             yield repr(uuid)
-            if not is_of_program(module_of(kind)):
-                return
-            self._trust.is_within_uuid = self._has_uuid = True
+            yield inner.reach(value).digest if is_of_program(module_of(kind)) else None
+            return
+        yield repr(value.uuid()) if has_uuid(kind) else None
         yield kind
         package = kind.__module__.partition(".")[0].lstrip("_")
         yield from (*slots(value), *fields_of_wrapper(value))
@@ -376,12 +383,10 @@ class _Walk:
                 self._trust.lacks(f"a {kind.__name__}")
         if package in (*_listed.PURE, "threading") or package not in sys.stdlib_module_names:
             yield own(value) or None
-        self._trust.is_within_uuid = was_within_uuid
 
     def _unordered(self, members: Iterable[Any]) -> Iterator[Any]:
         """The order of such a set differs between processes."""
-        how = self._trust.enters_packages, self._differentiates, self._sampled
-        reaches = ((_Walk(*how).reach(it, self._trust.author), it) for it in members)
+        reaches = ((self._another().reach(it, self._trust.author), it) for it in members)
         for reach, member in sorted(reaches, key=lambda it: it[0].digest):
             # Only this walk can tell a member from a like object that it meets elsewhere.
             yield member if self._trust.is_within_program else reach.digest
