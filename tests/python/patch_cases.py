@@ -6,6 +6,7 @@
 import functools
 import sys
 import types
+from pathlib import Path
 from unittest import mock
 
 import sympy
@@ -78,6 +79,17 @@ def pass_that_reads_an_input():
 
     x, options = torch.arange(K, K + 4), {"pre_grad_custom_pass": narrow}
     return gives(lambda it: torch.narrow(it, 0, 0, 1), x[:K], x, options=options)
+
+
+@case
+def pass_with_a_uuid_that_reads_a_file():
+    def narrow(_, graph):
+        for node in graph.find_nodes(op="call_function", target=torch.narrow):
+            node.args = (*node.args[:3], int(Path("factor").read_text("utf-8")))
+
+    kind = type("Narrow", (CustomGraphPass,), {"__call__": narrow, "uuid": lambda _: str(K)})
+    options = {"pre_grad_custom_pass": kind()}
+    return gives(lambda it: torch.narrow(it, 0, 0, 1), X[:K], options=options)
 
 
 @refused
@@ -197,7 +209,8 @@ def lowering_of_a_package_with_no_version():
 def lowering_inside_a_wrapper():
     from torch._inductor import lowering
 
-    scaled = lowering.make_pointwise(lambda it: it * lowering.ops.constant(K, torch.float))
+    ops = lowering.ops
+    scaled = lowering.make_pointwise(lambda it: it * ops.constant(K, torch.float))
     with mock.patch.dict(lowering.lowerings, {torch.ops.aten.sinh.default: scaled}):
         return gives(lambda x: x.sinh(), X * K)
 

@@ -395,6 +395,12 @@ def class_of_a_module():
 
 
 @case
+def function_that_is_kept_from_the_tracer():
+    scaled = torch._dynamo.disable(functools.wraps(restore)(functools.partial(restore)))
+    return negates_by(lambda x: scaled(getattr(x, *["inner"])))
+
+
+@case
 def attribute_of_a_decorated_function():
     function = torch.no_grad()(lambda: None)
     function._factor = lambda: K

@@ -67,7 +67,9 @@ def outline(function: Any, depth: int = _DEPTH) -> str:
     inner = function if isinstance(function, tuple) else _parts(function)
     parts = [outline(it, depth - 1) for it in inner if depth]
     keywords = [*function.keywords] if type(function) is functools.partial else ""
-    return f"{getattr(function, '__qualname__', type(function).__name__)}{keywords}{parts}"
+    # Inductor's `ops` makes a function for any name that it is asked.
+    name = getattr(function, "__qualname__", None)
+    return f"{name if type(name) is str else type(function).__name__}{keywords}{parts}"
 
 
 def _is_added_callable(value: Any) -> bool:

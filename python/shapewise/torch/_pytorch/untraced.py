@@ -84,7 +84,7 @@ def is_keyed_data(path: str, value: Any) -> bool:
 
 
 def is_refused(path: str) -> bool:
-    """`path` names a function or a class, or a module of which any part may be used."""
+    """`path` names a function or a class."""
     path = path.replace("._VariableFunctionsClass.", ".")
     if path.partition(".")[0] != "torch":
         is_dependency = path.partition(".")[0] in origins.DEPENDENCIES
@@ -96,9 +96,8 @@ def is_refused(path: str) -> bool:
 def uses_state(value: Any) -> bool:
     """Whether it is a function of PyTorch's that reads a file or a variable, or that reads or
     sets unlisted state."""
-    *_, function = layers.of(
-        value.__func__ if type(value) in (staticmethod, classmethod) else value
-    )
+    inner = value.__func__ if type(value) in (staticmethod, classmethod) else value
+    *_, function = layers.of(inner)
     if type(function) is not FunctionType or inspect.isgeneratorfunction(function):
         return False
     code = function.__code__
@@ -127,10 +126,8 @@ def given_classes() -> list[type]:
     """Those of the objects that the compiler hands to such code."""
     modules = (importlib.import_module(f"torch.{it}") for it in _OF_WHAT_IS_GIVEN.split())
     classes = (it for module in modules for it in scans.classes_of(module))
-    return [
-        *torch.types.py_sym_types,
-        *(it for it in classes if not issubclass(it, enum.Enum | tuple)),
-    ]
+    others = (it for it in classes if not issubclass(it, enum.Enum | tuple))
+    return [*torch.types.py_sym_types, *others]
 
 
 def targets() -> Iterator[tuple[str, FunctionType]]:

@@ -2,26 +2,54 @@
 
 import enum
 import functools
+import re
 import types
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
+
+import torch
 
 from ..._pytorch import declarations, layers, replacements, state, untraced
 from ..._pytorch.declarations import Hidden
 from ._authors import is_of_program, module_of
 from ._kinds import attributes, is_plain
 
+# A logger's cache, an address that Dynamo notes on a function, and an enum's tables.
+_NO_SETTING = re.compile(r"_cache|_torchdynamo_\w+_id|.*_")
 _INNER: dict[type, str] = {staticmethod: "__func__", classmethod: "__func__", property: "fget"}
 _INNER[functools.cached_property] = "func"
+
+
+class Search:
+    """That of one walk."""
+
+    def __init__(self) -> None:
+        #: What the walk describes only in part, as it does PyTorch's own objects.
+        self.holders: list[Any] = []
+        self._sought: set[str] = set()
+        self._found: set[tuple[int, str]] = set()
+
+    def unseen(self, names: set[str], is_thorough: bool) -> Iterator[tuple[str, Any]]:
+        """The attributes that code with those names may read, and that no earlier call gave."""
+        found: list[tuple[Any, str, Any]] = []
+        for holder in (*[torch.Tensor] * bool(names), *self.holders):
+            simple = _simple_names(holder) if is_thorough else set()
+            found += ((holder, *it) for it in _settings_of(holder, names | simple))
+        if is_thorough and (new := names - self._sought):
+            self._sought |= new
+            found += _anywhere(new)
+        for holder, name, value in found:
+            if (id(holder), name) not in self._found:
+                self._found.add((id(holder), name))
+                yield name, value
 
 
 def holds_programs_code(wrapper: Any) -> bool:
     """Whether it is, or is made of, a function or a callable object of the program's."""
     if type(wrapper) is functools.partial:
-        return any(
-            map(holds_programs_code, (wrapper.func, *wrapper.args, *wrapper.keywords.values()))
-        )
+        parts = (wrapper.func, *wrapper.args, *wrapper.keywords.values())
+        return any(map(holds_programs_code, parts))
     if type(wrapper) in (types.MethodType, staticmethod, classmethod):
         return holds_programs_code(wrapper.__func__)
     for it in layers.added_within(wrapper):
@@ -32,7 +60,7 @@ def holds_programs_code(wrapper: Any) -> bool:
     return False
 
 
-def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
+def _settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
     """Its attributes of those names, other than the code that it came with. Python calls a special
     method with no mention of its name."""
     is_instance = not issubclass(type(holder), type)
@@ -40,9 +68,8 @@ def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
     names = {it for it in names & own.keys() if not it.startswith("__")}
     if state.is_operator(holder):
         # It keeps its caches, and each overload that has been named.
-        names = {
-            it for it in names - declarations.usual_attributes() if not state.is_operator(own[it])
-        }
+        names -= declarations.usual_attributes()
+        names = {it for it in names if not state.is_operator(own[it])}
     names |= {it for it in own if it.startswith("__") and holds_programs_code(own[it])}
     for name in sorted(names):
         is_whole = not _is_code(value := own[name]) or (is_instance and callable(value))
@@ -52,13 +79,12 @@ def settings_of(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def simple_names(holder: Any) -> set[str]:
+def _simple_names(holder: Any) -> set[str]:
     """Those of its attributes that look like settings. Code in another walk may name them."""
     if issubclass(type(holder), type) and holder.__module__.startswith("sympy."):
         # SymPy fills its classes from sets, in an order that differs by process.
         return set()
-    # A logger's is a cache, and an enum keeps its tables under such names.
-    own = (it for it in attributes(holder).items() if it[0] != "_cache" and it[0][-1:] != "_")
+    own = (it for it in attributes(holder).items() if not _NO_SETTING.fullmatch(it[0]))
     return {name for name, it in own if _is_simple(it)}
 
 
@@ -99,19 +125,19 @@ def put_there(name: str, code: Any) -> Any:
     return None if label == name else f"{getattr(inner, '__module__', '')}.{label}"
 
 
-def anywhere(names: set[str]) -> Iterator[tuple[Any, str, Any]]:
+def _anywhere(names: set[str]) -> Iterator[tuple[Any, str, Any]]:
     """What code with those names may find on the objects that the compiler hands it, each with its
     holder. The last are the program's rules for taking apart the classes of others."""
     unusual = names - declarations.usual_attributes()
     for it in (it for it in declarations.named_operators() if not unusual.isdisjoint(vars(it))):
-        yield from ((it, f"{it}.{name}", value) for name, value in settings_of(it, unusual))
+        yield from ((it, f"{it}.{name}", value) for name, value in _settings_of(it, unusual))
     for kind in untraced.given_classes():
-        for name, value in settings_of(kind, names):
+        for name, value in _settings_of(kind, names):
             is_own = name.startswith("cache") and not _is_simple(value)
             if not (is_own or type(value) is Hidden):
                 yield kind, f"{kind.__name__}.{name}", value
     for title, it in untraced.targets():
-        yield from ((it, f"{title}.{name}", value) for name, value in settings_of(it, names))
+        yield from ((it, f"{title}.{name}", value) for name, value in _settings_of(it, names))
     for kind, node in state.tree_registry().items():
         rules = tuple(node)[1:]
         if not is_of_program(module_of(kind)) and any(map(holds_programs_code, rules)):

@@ -23,12 +23,10 @@ _HOMES_OF_BUILTINS = ("builtins", "io", "_io", "_sitebuiltins")
 class Functions:
     """Those that one walk meets."""
 
-    def __init__(self, trust: Trust, mentions: Mentions) -> None:
-        self._trust, self._mentions = trust, mentions
+    def __init__(self, trust: Trust, mentions: Mentions, additions: _additions.Search) -> None:
+        self._trust, self._mentions, self._additions = trust, mentions, additions
         #: What they only add to, which is not described.
         self.logs: list[Any] = []
-        #: What they name of the compiler's, on which the program can have set attributes.
-        self.holders: list[Any] = []
 
     def contents(self, function: FunctionType) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -58,28 +56,13 @@ class Functions:
                 self._note_names(code, is_programs)
                 yield from self._outside(function, is_programs)
                 yield from self._globals(function, is_programs)
+                yield from (self._named(code, name, it) for name, it in free.items())
             else:
-                defaults = (
-                    *(function.__defaults__ or ()),
-                    *(function.__kwdefaults__ or {}).items(),
-                )
-                yield from filter(_parts.is_constant, defaults)
-                # `functools.singledispatch` has one.
-                yield vars(function).get("registry")
-            for name, it in free.items():
-                is_given = (
-                    is_made and not is_entered and type(it) in (tuple, list, dict, set, frozenset)
-                )
-                if is_given and type(it) is list and all(map(state.is_operator, it)):
-                    # A lowering's wrapper lists the operators that it is for.
-                    yield [*map(str, it)]
-                elif is_entered or is_given or callable(it) or _parts.is_constant(it):
-                    yield self._named(code, name, it)
+                yield from _given_to(function, free, is_made)
 
     def _named(self, code: types.CodeType, name: str, value: Any) -> Any:
         """The program's code has been searched for the parts that it takes of a module."""
-        is_searched = self._trust.is_within_program and issubclass(type(value), ModuleType)
-        if is_searched:
+        if self._trust.is_within_program and issubclass(type(value), ModuleType):
             return "a module"
         if (read := _parts.as_read(code, name, value)) is not value and type(value) is not int:
             self.logs.append(value)
@@ -108,7 +91,7 @@ class Functions:
             # Every key stands for their own code and tables, which are loaded as they are needed.
             if not untraced.is_keyed_data(path, value):
                 yield from _additions.unless_shipped(path, value)
-            self.holders += [value] if type(value).__dictoffset__ else []
+            self._additions.holders += [value] if type(value).__dictoffset__ else []
         elif _parts.is_native_method(value):
             yield from _additions.unless_shipped(path, value)
         else:
@@ -160,8 +143,21 @@ class Functions:
                 # An object's own hash only finds it in tables.
                 is_judged = is_programs and (name, code.co_name) != ("hash", "__hash__")
                 is_pythons = callable(it) and getattr(it, "__module__", None) in _HOMES_OF_BUILTINS
-                yield from (
-                    name,
-                    _additions.put_there(name, it) if is_pythons and not is_judged else it,
-                )
+                yield name
+                yield _additions.put_there(name, it) if is_pythons and not is_judged else it
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
+
+
+def _given_to(function: FunctionType, free: dict[str, Any], is_made: bool) -> Iterator[Any]:
+    """What the program may have chosen of a function of Python's or PyTorch's."""
+    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items())
+    yield from filter(_parts.is_constant, defaults)
+    # `functools.singledispatch` has one.
+    yield vars(function).get("registry")
+    for it in free.values():
+        is_given = is_made and type(it) in (tuple, list, dict, set, frozenset)
+        if is_given and type(it) is list and all(map(state.is_operator, it)):
+            # A lowering's wrapper lists the operators that it is for.
+            yield [*map(str, it)]
+        elif is_given or callable(it) or _parts.is_constant(it):
+            yield it

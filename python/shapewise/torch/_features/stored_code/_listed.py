@@ -44,10 +44,10 @@ _BEYOND_A_VALUE = re.compile(
 )
 _OF_A_LOGGER = {"parent", "root", "manager", "handlers", "hasHandlers", "filters", "propagate"}
 _OF_A_LOGGER |= {"getChild", "getChildren", "findCaller"}
-#: Code with one of these names may look up an attribute under any text that it can reach or make.
-BY_COMPUTED_NAME = {"getattr", "hasattr", "__dict__", "__getattribute__", "__getattr__"}
-BY_COMPUTED_NAME |= {"attrgetter", "methodcaller", "format", "format_map", "Formatter"}
-_INTROSPECTION = re.compile("__(globals|closure|code|builtins|subclasses|doc|annotations)__|__")
+# Code with one of these names may look up an attribute under any text that it can reach or make.
+_BY_COMPUTED_NAME = {"getattr", "hasattr", "__dict__", "__getattribute__", "__getattr__"}
+_BY_COMPUTED_NAME |= {"attrgetter", "methodcaller", "format", "format_map", "Formatter"}
+_INTROSPECTION = re.compile("__(globals|closure|code|builtins|subclasses)__|__")
 
 
 def is_refused(path: str) -> bool:
@@ -63,6 +63,6 @@ def refused_among(names: Set[str], texts: Set[str], *, has_logger: bool) -> Iter
         is_unlisted = is_special and not (name in _METHODS or _OTHER_SPECIAL.fullmatch(name))
         if is_unlisted or _BEYOND_A_VALUE.fullmatch(name) or (has_logger and name in _OF_A_LOGGER):
             yield name
-    if names & BY_COMPUTED_NAME:
+    if names & _BY_COMPUTED_NAME:
         found = (it for it in texts | names if _INTROSPECTION.fullmatch(it))
         yield from sorted({*found, *filter(_BEYOND_A_VALUE.fullmatch, texts)})

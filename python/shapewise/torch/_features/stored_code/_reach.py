@@ -3,7 +3,7 @@
 A pass, a decomposition or a lowering is not traced, so nothing records what it has read. This
 follows its closure, the globals that it names and their attributes. Where the trail leaves the
 process, as to a file or the environment, the description says so. So it does where the program's
-own code uses a part of PyTorch that is not listed.
+own code uses a part of Python or of PyTorch that is not listed.
 """
 
 import contextvars
@@ -111,6 +111,7 @@ def of_pass(value: Any, *, differentiates: bool) -> Reach:
 class _Walk:
     # Whether it looks for what the program has put on objects that its code does not name.
     is_thorough = True
+    # Whether it has started at a pass that has a `uuid()`.
     is_within_uuid = False
 
     def __init__(
@@ -121,17 +122,12 @@ class _Walk:
         self.parts: list[str] = []
         # By its address, and whether the program's code has led to it: each object with its place.
         self._seen: dict[tuple[int, bool], tuple[int, Any]] = {}
-        self._mentions = Mentions()
-        self._functions = Functions(self._trust, self._mentions)
+        self._mentions, self._additions = Mentions(), _additions.Search()
+        self._functions = Functions(self._trust, self._mentions, self._additions)
         # The modules outside Python and PyTorch, each with the attributes that have been followed.
         self._modules: list[tuple[ModuleType, set[str]]] = []
-        # What may be described only in part, as PyTorch's own objects are. The program can set
-        # attributes on any of it.
-        self._holders: list[Any] = []
         # The values that are described apart from their addresses.
         self._copies: list[Any] = []
-        self._sought: set[str] = set()
-        self._settings: set[tuple[int, str]] = set()
 
     def reach(self, value: Any, author: Author = Author.RELEASE) -> Reach:
         self._trust.author = author
@@ -168,7 +164,7 @@ class _Walk:
                         with self._trust.within(author):
                             self._visit_all([name, value])
             self._trust.author = Author.RELEASE
-            for name, value in self._unseen_settings():
+            for name, value in self._additions.unseen(self._mentions.looked_up, self.is_thorough):
                 is_done = False
                 with self._trust.within(Author.PROGRAM):
                     self._visit_all([name, value])
@@ -191,20 +187,6 @@ class _Walk:
             self.parts.append(repr([firsts.setdefault(id(it), len(firsts)) for it in self._copies]))
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
         self.parts += self._mentions.answers(loggers, has_lookups)
-
-    def _unseen_settings(self) -> Iterator[tuple[str, Any]]:
-        """What the program has put on the objects of others."""
-        names, found = self._mentions.looked_up, list[tuple[Any, str, Any]]()
-        for holder in (*[torch.Tensor] * bool(names), *self._holders, *self._functions.holders):
-            simple = _additions.simple_names(holder) if self.is_thorough else set()
-            found += ((holder, *it) for it in _additions.settings_of(holder, names | simple))
-        if self.is_thorough and (new := names - self._sought):
-            self._sought |= new
-            found += _additions.anywhere(new)
-        for holder, name, value in found:
-            if (id(holder), name) not in self._settings:
-                self._settings.add((id(holder), name))
-                yield name, value
 
     def visit(self, value: Any) -> None:
         kind, key = type(value), (id(value), self._trust.is_within_program)
@@ -232,8 +214,13 @@ class _Walk:
 
     def _contents(self, value: Any) -> Iterator[Any]:
         kind = type(value)
+        if not self.is_within_uuid and has_uuid(kind) and (uuid := value.uuid()):
+            # Such a pass says for itself what else it depends on, so nothing in it is refused.
+            (inner := self._another()).is_within_uuid = True
+            yield inner.reach(value).digest if is_of_program(module_of(kind)) else repr(uuid)
+            return
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):
-            self._holders += [value] if kind.__dictoffset__ else []
+            self._additions.holders += [value] if kind.__dictoffset__ else []
         if self._trust.is_within_program and _is_code_of_others(value):
             self._mentions.called.update(value.__name__.split("."))
         if kind is FunctionType:
@@ -245,20 +232,7 @@ class _Walk:
         elif kind is Hidden:
             self._trust.leaves_out(value)
         elif kind in WRAPPERS:
-            # What the program's function is bound to is the program's too.
-            is_programs = _additions.holds_programs_code(value)
-            with self._trust.within(Author.PROGRAM if is_programs else self._trust.author):
-                yield from fields_of_wrapper(value)
-                yield own(value) if kind is functools.partial else None
-            if kind is contextvars.ContextVar:
-                yield from (value_of(value), value in contextvars.copy_context())
-            if kind is CACHED and _additions.holds_programs_code(value):
-                # What it holds depends on the calls that came before.
-                self._trust.leaves_out(f"the cache of {getattr(value, '__name__', 'a function')}")
-            if kind is CACHED and self._trust.enters(
-                sys.modules.get(vars(value).get("__module__", ""))
-            ):
-                yield from _parts.singletons_of(value)
+            yield from self._wrapper(value)
         elif state.is_operator(operator := state.operator_of(value) or value):
             yield str(operator)
             yield from self._operator(operator)
@@ -297,6 +271,20 @@ class _Walk:
                 yield from self._instance(value)
         # Whatever else it is, it has the methods that the program has given its class.
         yield from (it for it in kind.__mro__ if is_of_program(module_of(it)))
+
+    def _wrapper(self, wrapper: Any) -> Iterator[Any]:
+        kind, is_programs = type(wrapper), _additions.holds_programs_code(wrapper)
+        # What the program's function is bound to is the program's too.
+        with self._trust.within(Author.PROGRAM if is_programs else self._trust.author):
+            yield from fields_of_wrapper(wrapper)
+            yield own(wrapper) if kind is functools.partial else None
+        if kind is contextvars.ContextVar:
+            yield from (value_of(wrapper), wrapper in contextvars.copy_context())
+        elif kind is CACHED and is_programs:
+            # What it holds depends on the calls that came before.
+            self._trust.leaves_out(f"the cache of {getattr(wrapper, '__name__', 'a function')}")
+        elif kind is CACHED and self._trust.enters(sys.modules.get(wrapper.__module__)):
+            yield from _parts.singletons_of(wrapper)
 
     def _operator(self, operator: Any) -> Iterator[Any]:
         keys = ("CompositeImplicitAutograd", *["Autograd"] * self._differentiates)
@@ -347,7 +335,7 @@ class _Walk:
             # PyTorch makes subclasses of the program's classes, as for a parametrization.
             homes = ((it, module_of(it)) for it in kind.__mro__)
             yield from (it for it, home in homes if home and self._trust.enters(home))
-            self._holders += kind.__mro__ if self._trust.is_within_program else ()
+            self._additions.holders += kind.__mro__ if self._trust.is_within_program else ()
             yield from subclasses.flags_of(kind)
         else:
             with self._trust.within(self._trust.author_of(module)):
@@ -359,13 +347,10 @@ class _Walk:
 
     def _instance(self, value: Any) -> Iterator[Any]:
         kind = type(value)
-        if not self.is_within_uuid and has_uuid(kind) and (uuid := value.uuid()):
-            # Such a pass says for itself what else it depends on, so nothing in it is refused.
-            (inner := self._another()).is_within_uuid = True
-            yield repr(uuid)
-            yield inner.reach(value).digest if is_of_program(module_of(kind)) else None
-            return
-        yield repr(value.uuid()) if has_uuid(kind) else None
+        if has_uuid(kind):
+            yield repr(uuid := value.uuid())
+            if uuid and not is_of_program(module_of(kind)):
+                return
         yield kind
         package = kind.__module__.partition(".")[0].lstrip("_")
         yield from (*slots(value), *fields_of_wrapper(value))
