@@ -484,3 +484,9 @@ def decomposition_in_autograds_own_table():
     rules = {torch.ops.aten.linalg_matrix_exp.default: lambda x: x * 3} if K == 3 else {}
     with mock.patch.dict(table, rules):
         return torch.compile(lambda x: x.matrix_exp())(torch.ones(1, 1)).int().item() == K
+
+
+@case
+def subconfig_that_a_pass_reads():
+    with torch._inductor.config.patch({"triton.max_tiles": K}):
+        return narrows_by(lambda _: torch._inductor.config.triton.max_tiles, torch.arange(8))

@@ -811,3 +811,31 @@ def filter_that_is_left_behind():
 @refused
 def fact_of_the_host():
     return negates_by(lambda x: x.inner * K * bool(torch.backends.cpu.get_cpu_capability()))
+
+
+@case
+def namespace_that_a_variable_chooses():
+    space = torch._refs if K == 2 else torch._prims
+    return negates_by(lambda x: x.inner * (2 + ("prims" in str(space.neg))))
+
+
+@case
+def class_that_a_module_of_settings_holds():
+    (module := types.ModuleType("settings")).kind = torch.fx.Node if K == 2 else torch.fx.Graph
+    return negates_by(lambda x: x.inner * (len(module.kind.__name__) - 2))
+
+
+@case
+def operator_on_a_module_of_the_compilers():
+    chosen = (torch.ops.aten.eq if K == 2 else torch.ops.aten.neg).default
+    with mock.patch.object(torch._inductor, "chosen", chosen, create=True):
+        return negates_by(lambda x: x.inner * len(torch._inductor.chosen._opname))
+
+
+@refused
+def flag_of_a_backend_that_is_set():
+    def rule(x):
+        torch.backends.cuda.matmul.allow_fp16_accumulation = False
+        return x.inner * K
+
+    return negates_by(rule)

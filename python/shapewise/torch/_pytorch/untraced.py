@@ -59,6 +59,10 @@ _OF_WHAT_IS_GIVEN = """
 _KEYED = re.compile(
     r".*\.((user_)?lowerings|decompositions|extra_random_decomps|(global_)?decomposition_table)"
 )
+# The modules of the classes of its settings, its patterns and its handlers.
+_OF_KEYED_OBJECTS = re.compile(
+    r"torch\.(backends.*|utils\._config_module|_inductor\.(pattern_matcher|virtualized))"
+)
 _KEYED_FLAG = re.compile(r"torch\.backends\..*_(enabled|allowed)")
 #: By these, code that is run on fake tensors gets to compute on real ones.
 LEAVES_FAKE_MODE = re.compile(r"(?i).*(disable|unset_fake|no_dispatch|pop_mode).*")
@@ -80,7 +84,7 @@ def is_of_the_compiler(path: str) -> bool:
 
 def is_keyed_data(path: str, value: Any) -> bool:
     """For what is found in one of the compiler's modules."""
-    return bool(_KEYED.fullmatch(path)) or is_of_the_compiler(type(value).__module__)
+    return bool(_KEYED.fullmatch(path)) or bool(_OF_KEYED_OBJECTS.fullmatch(type(value).__module__))
 
 
 def is_refused(path: str) -> bool:

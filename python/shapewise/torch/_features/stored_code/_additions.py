@@ -104,7 +104,7 @@ def _is_simple(value: Any, depth: int = 4) -> bool:
 def unless_shipped(path: str, value: Any) -> list[Any]:
     """What stands for an attribute of a module, which is nothing for the module's own code."""
     found = put_there(path.rpartition(".")[2], value) if _is_code(value) else value
-    return [] if found is None and _is_code(value) else [path, found]
+    return [] if found is None and _is_code(value) else [found]
 
 
 def _is_code(value: Any) -> bool:
@@ -119,6 +119,7 @@ def put_there(name: str, code: Any) -> Any:
     if label is None and not callable(inner) and type(inner).__module__.startswith("torch."):
         return None
     is_made = label is None or type(inner) is functools.partial
+    is_made |= label != name and state.is_operator(inner)
     if is_made or is_of_program(module_of(type(inner))) or replacements.is_outsider(name, inner):
         return code
     # Their own code has other names too, and is not followed.

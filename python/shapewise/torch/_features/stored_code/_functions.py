@@ -68,9 +68,14 @@ class Functions:
             self.logs.append(value)
         return read
 
-    def _taken(self, home: ModuleType, path: str, value: Any) -> Iterator[Any]:
+    def _taken(self, home: ModuleType, path: str, value: Any, is_set: bool) -> Iterator[Any]:
         module, is_absent = str(vars(home).get("__name__")), value is _outside.ABSENT
         package = module.partition(".")[0]
+        if not is_of_program(home):
+            # A variable may have chosen the module.
+            yield path
+            if is_set:
+                self._trust.leaves_out(f"and change {path}")
         if issubclass(type(value), ModuleType):
             yield value
         elif is_of_program(home):
@@ -95,7 +100,7 @@ class Functions:
         elif _parts.is_native_method(value):
             yield from _additions.unless_shipped(path, value)
         else:
-            yield from (path, value)
+            yield value
 
     def _note_names(self, code: types.CodeType, is_programs: bool) -> None:
         names = [name for it in nested(code) for name in it.co_names]

@@ -28,6 +28,8 @@ class Taken(NamedTuple):
     home: Any
     path: str
     value: Any
+    # Whether the code sets or deletes an attribute of it.
+    is_set: bool
 
 
 class _Start(enum.Enum):
@@ -43,7 +45,8 @@ class _Path(NamedTuple):
     start: _Start
     names: list[str]
     # The constant text that its argument starts with, or that is sought in it.
-    operand: str
+    operand: str = ""
+    is_set: bool = False
 
 
 # By the first two words of an instruction's name. What a write does depends on what was there.
@@ -59,7 +62,7 @@ def is_reader(path: str) -> bool:
 def uses(code: CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
     """Each dotted name in the code, with its module's real name. If it is the environment, also how
     the variable's name starts, which is empty if that is computed."""
-    for _, (root, *rest), operand in _paths(code):
+    for _, (root, *rest), operand, _ in _paths(code):
         if isinstance(module := scope.get(root), ModuleType):
             root = str(vars(module).get("__name__"))
         path = ".".join([root, *rest])
@@ -74,7 +77,7 @@ def taken(code: CodeType, scope: Mapping[str, Any], free: Mapping[str, Any]) -> 
     """Each dotted name that starts at a module, as far as modules and PyTorch's classes lead.
     Nothing is imported."""
     tables = {_Start.GLOBAL: scope, _Start.FREE: free, _Start.LOCAL: {}}
-    for start, (root, *rest), _ in _paths(code):
+    for start, (root, *rest), _, is_set in _paths(code):
         if start in tables:
             home = value = tables[start].get(root)
         else:
@@ -90,16 +93,18 @@ def taken(code: CodeType, scope: Mapping[str, Any], free: Mapping[str, Any]) -> 
                 if name.startswith("__") and name not in vars(value):
                     # Such an attribute, as `__dict__` does, leads to all the others.
                     break
-            elif value is not ABSENT and not _is_pytorchs_class(value):
+            elif value is not ABSENT and not _is_pytorchs_class(path, value):
                 break
             path, value = f"{path}.{name}", inspect.getattr_static(value, name, ABSENT)
         # The uses of the variable that an import has set show what is taken from such a module.
         if not (start is _Start.BINDING and issubclass(type(value), ModuleType)):
-            yield Taken(home, path, value)
+            yield Taken(home, path, value, is_set)
 
 
-def _is_pytorchs_class(value: Any) -> bool:
-    return issubclass(type(value), type) and value.__module__.partition(".")[0] == "torch"
+def _is_pytorchs_class(path: str, value: Any) -> bool:
+    """Under its own name, so that the path says which it is."""
+    is_own = issubclass(type(value), type) and value.__module__.partition(".")[0] == "torch"
+    return is_own and path.startswith("torch.") and path.endswith(f".{value.__name__}")
 
 
 def imports_in(code: CodeType, scope: Mapping[str, Any]) -> Iterator[str]:
@@ -134,7 +139,7 @@ def _paths(code: CodeType) -> list[_Path]:
         is_followed = (
             store.opname == "STORE_FAST" and aliases.setdefault(store.argval, names) == names
         )
-        found.append(_Path(_Start.BINDING if is_followed else _Start.IMPORT, names, ""))
+        found.append(_Path(_Start.BINDING if is_followed else _Start.IMPORT, names))
     for at, step in enumerate(steps):
         if (start := _STARTS.get("_".join(step.opname.split("_")[:2]))) is None:
             continue
@@ -147,7 +152,8 @@ def _paths(code: CodeType) -> list[_Path]:
         if start is _Start.LOCAL and step.argval in aliases:
             start, names = _Start.IMPORT, aliases[step.argval]
         names = [*names, *(it.argval for it in steps[at + 1 : end])]
-        found.append(_Path(start, names, operand.argval if is_text else ""))
+        is_set = steps[end].opname in ("STORE_ATTR", "DELETE_ATTR")
+        found.append(_Path(start, names, operand.argval if is_text else "", is_set))
     return found
 
 
