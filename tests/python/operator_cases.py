@@ -159,7 +159,7 @@ def unseen_switch():
     return int(Path("factor").read_text("utf-8"))
 
 
-@case
+@refused
 def check_of_a_size_that_depends_on_data():
     def fake(x):
         size = torch.library.get_ctx().new_dynamic_size()
@@ -456,3 +456,11 @@ def branch_that_a_sample_does_not_take():
     kernels = {"CompositeImplicitAutograd": lambda x: x[: unseen_switch() * x._is_view()]}
     cut = operator("cut_of_a_view", **kernels)
     return gives(lambda x: cut(x[1:]), X[1 : K + 1])
+
+
+@case
+def arguments_that_are_grouped_in_another_way():
+    sizes = ([2, 3], [3]) if K == 2 else ([2], [3, 3])
+    kernels = {"CompositeImplicitAutograd": lambda x: torch.ops.aten.avg_pool2d(x, *sizes)}
+    pooled, x = operator("pooled", **kernels), torch.arange(9.0).view(1, 3, 3)
+    return gives(lambda x: pooled(x), pooled(x), x)

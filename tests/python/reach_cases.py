@@ -839,3 +839,15 @@ def flag_of_a_backend_that_is_set():
         return x.inner * K
 
     return negates_by(rule)
+
+
+@case
+def method_that_is_put_on_loggers():
+    logger = logging.getLogger("cases.verbose")
+    with mock.patch.object(logging.Logger, "verbosity", lambda _: K, create=True):
+        return negates_by(lambda x: x.inner * logger.verbosity())
+
+
+@case
+def variable_with_a_fixed_name():
+    return negates_by(lambda x: x.inner * int(os.environ.get("FACTOR", "0")))

@@ -154,3 +154,19 @@ class Pinned(Wrapper):
 def metadata_of_a_tensor_with_a_guarded_address():
     torch._dynamo.mark_static_address(pinned := Pinned(X.clone(), K), guard=True)
     return gives(lambda x: x.neg(), X * K, pinned)
+
+
+@refused
+def metadata_that_the_compile_changes():
+    def rule(x):
+        x.recipe.bits += 1
+        return x.inner * K
+
+    return negates_by(rule, Observer())
+
+
+@case
+def metadata_that_is_the_default():
+    default = Recipe()
+    recipe = default if K == 3 else Recipe()
+    return negates_by(lambda x: x.inner * (2 + (x.recipe is default)), recipe)

@@ -91,8 +91,8 @@ class Trace:
     # Called with the translator and the error, before Dynamo clears a trace that has raised.
     take_end: "weakref.WeakMethod[Callable[[Any, BaseException], None]]"
     constants: Constants
-    # Called with a class of tensors, before one of its methods runs.
-    before_method: Callable[[type], None]
+    # Called with a subclass of tensors before one of its methods runs, and with each such input.
+    before_untraced: Callable[[Any], None]
     # The first thing that it did that keeps the frame from being stored.
     refusal: tuple[str, Cure] | None = None
     # Each source in the order in which it was met, and whether its value may have been compiled in.

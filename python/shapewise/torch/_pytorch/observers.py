@@ -16,7 +16,7 @@ import torch
 from torch._dynamo import source, variables
 
 from ..._native import Cure
-from . import acts, folds, operands, optimizers, patching
+from . import acts, folds, operands, optimizers, patching, subclasses
 from .frames import Check
 from .notes import NOTHING, Glance, Locals, Trace, is_in_programs_code, is_literal, real, realized
 
@@ -45,6 +45,8 @@ def _made(trace: Trace, at: Locals) -> None:
 
 def _building(trace: Trace, at: Locals) -> None:
     trace.read.setdefault(at["self"].source, False)
+    if issubclass(type(value := at["value"]), torch.Tensor) and subclasses.is_wrapper(value):
+        trace.before_untraced(value)
 
 
 def _built(trace: Trace, at: Locals, variable: Any) -> None:

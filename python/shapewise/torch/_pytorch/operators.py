@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten, tree_leaves
 
 from . import aten, backend, origins, state
 from .modes import Modes
@@ -32,11 +32,7 @@ _MOST_COMBINED = 3
 _COMPOSITE = "CompositeImplicitAutograd"
 _LOOP = re.compile("scan|while_loop")
 _EXPLICIT = "CompositeExplicitAutograd"
-# The names by which a kernel learns what a sample lacks of a tensor.
-BEYOND_A_SAMPLE = re.compile(
-    r"storage|offset|_ptr|base|^_?grad($|_fn)|_version|output_nr|alias|overlap|names|Parameter"
-    r"|is_(view|conj|neg|leaf|set_to|pinned|shared|inference)|(get|has)attr|^vars$|__dict__|_keys"
-)
+_CALLS = (torch._ops.OpOverload.__call__.__code__, torch._ops.OpOverloadPacket.__call__.__code__)
 _FOR_FAKES = ("Meta", _COMPOSITE, _EXPLICIT)
 
 
@@ -59,8 +55,8 @@ class Answer(NamedTuple):
     operators: list[Any]
     # The functions from outside PyTorch that it called, each with the arguments that are its own.
     kernels: dict[CodeType, tuple[FunctionType, list[Any]]]
-    # Those of them that a backward pass called.
-    formulas: list[CodeType]
+    # The operators that those have called on tensors, and whose composite kernels are among them.
+    called: list[Any]
 
 
 class Layout(NamedTuple):
@@ -247,7 +243,10 @@ def _noting(answer: Answer) -> Iterator[None]:
             closure = tuple(map(CellType, free))
             function = FunctionType(code, frame.f_globals, closure=closure)
             answer.kernels[code] = function, [*filter(_is_own, frame.f_locals.values())]
-            answer.formulas.extend([code] if torch._C._current_graph_task_id() >= 0 else [])
+        elif event == "call" and frame.f_code in _CALLS:
+            overloads = state.overloads(frame.f_locals["self"])
+            has_tensors = any(map(torch.is_tensor, tree_leaves(frame.f_locals["args"])))
+            answer.called.extend(overloads if has_tensors and len(overloads) == 1 else ())
 
     if sys.getprofile() is not None:
         raise Unknowable("a Python profiler is running")
@@ -354,7 +353,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
             self._answer.lines.append(self._texts(target.decompose(*args, **kwargs)))
 
     def _texts(self, values: Any) -> str:
-        return str([*map(self._text, tree_leaves(values))])
+        leaves, structure = tree_flatten(values)
+        return f"{[*map(self._text, leaves)]} {structure}"
 
     def _text(self, value: Any) -> str:
         if not isinstance(value, torch.Tensor):

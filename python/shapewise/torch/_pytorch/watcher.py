@@ -278,7 +278,7 @@ def _ran(watcher: _Watcher, frame: FrameType) -> None:
         # A question covers all that the class can read.
         if code.co_argcount:
             first = at[code.co_varnames[0]]
-            trace.before_method(first if issubclass(type(first), type) else type(first))
+            trace.before_untraced(first if issubclass(type(first), type) else type(first))
         return watcher.look_away(frame)
     if code.co_flags & _RESUMABLE:
         trace.refuse(f"has the tracer run the generator {code.co_qualname}")

@@ -33,7 +33,8 @@ class Search:
     def unseen(self, names: set[str], is_thorough: bool) -> Iterator[tuple[str, Any]]:
         """The attributes that code with those names may read, and that no earlier call gave."""
         found: list[tuple[Any, str, Any]] = []
-        for holder in (*[torch.Tensor] * bool(names), *self.holders):
+        holders = {id(it): it for it in (*[torch.Tensor] * bool(names), *self.holders)}
+        for holder in holders.values():
             simple = _simple_names(holder) if is_thorough else set()
             found += ((holder, *it) for it in _settings_of(holder, names | simple))
         if is_thorough and (new := names - self._sought):

@@ -18,11 +18,12 @@ from typing import Any
 
 import torch
 
-from ..._pytorch import configuration, inputs, state
+from ..._pytorch import configuration, inputs, state, subclasses
 from ..._pytorch.constants import Constants, draws_undone
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING
 from . import _kinds, _places, _reach, _surroundings
+from ._authors import Author
 from ._describe import Describer
 from ._reasons import NotStorable
 
@@ -175,6 +176,12 @@ def _inputs(_: Describer, tensors: list[Any], needs: inputs.Needs) -> list[str]:
     return [repr(inputs.facts(tensors, needs))]
 
 
+def _subclasses(_: Describer, tensors: list[Any]) -> list[str]:
+    """Only one walk over both can tell that a class's code holds an object of the metadata."""
+    together = [(type(it), subclasses.insides(it)[0]) for it in tensors]
+    return [_reach.of(together, enters_packages=False, author=Author.PROGRAM).digest]
+
+
 BY_ASK: dict[str, Callable[..., list[str]]] = {
     "attributes": _attributes,
     "call": _call,
@@ -184,6 +191,7 @@ BY_ASK: dict[str, Callable[..., list[str]]] = {
     "builtins": _builtins,
     "operators": lambda _, path, names: [repr(state.operators_in(path, names))],
     "reach": lambda _, value: [_reach.of(value, differentiates=True).digest],
+    "subclasses": _subclasses,
     "inputs": _inputs,
     "groups": lambda describer, *names: [describer.groups(*names)],
     "cells": _cells,

@@ -105,6 +105,12 @@ def module_of(kind: type) -> ModuleType | None:
     return sys.modules["__main__"] if is_made else module
 
 
+def has_programs_class(value: Any) -> bool:
+    """Whether the class that it is, or has, is the program's or comes from one of those."""
+    kind = value if issubclass(type(value), type) else type(value)
+    return any(is_of_program(module_of(it)) for it in kind.__mro__)
+
+
 def is_of_program(module: Any) -> bool:
     own = getattr(module, "__dict__", {})
     package = str(own.get("__name__")).partition(".")[0]

@@ -6,9 +6,12 @@ next process has before any compile.
 
 from typing import Any
 
+import torch
+
 from ...._native import Cure
+from ..._pytorch import subclasses
 from . import _additions, _reach
-from ._authors import is_of_program, module_of
+from ._authors import has_programs_class
 from ._reasons import NotStorable
 
 
@@ -16,20 +19,21 @@ class Beginnings:
     def __init__(self) -> None:
         self._digests: dict[int, tuple[Any, str]] = {}
 
-    def note(self, code: Any) -> None:
-        """For a class or a callable, before it runs."""
-        if id(code) not in self._digests:
-            is_class = issubclass(type(code), type)
-            homes = map(module_of, code.__mro__) if is_class else ()
-            is_programs = any(map(is_of_program, homes)) or _additions.holds_programs_code(code)
-            self._digests[id(code)] = code, _digest(code) if is_programs else ""
+    def note(self, value: Any) -> None:
+        """For a class, a callable or a subclass's tensor, before any of its code runs."""
+        if id(value) not in self._digests:
+            self._digests[id(value)] = value, _digest(value)
 
     def require_unchanged(self) -> None:
-        for code, digest in self._digests.values():
-            if digest and digest != _digest(code):
-                name = getattr(code, "__qualname__", "a function that it hands on")
+        for value, digest in self._digests.values():
+            if digest != _digest(value):
+                name = getattr(value, "__qualname__", f"a {type(value).__name__}")
                 raise NotStorable(f"{name} changes what it reads, as it is compiled", Cure.MoveOut)
 
 
-def _digest(code: Any) -> str:
-    return _reach.of(code, differentiates=True).digest
+def _digest(value: Any) -> str:
+    if issubclass(type(value), torch.Tensor):
+        is_wrapper = subclasses.is_wrapper(value)
+        return _reach.roughly(subclasses.insides(value)[0]).digest if is_wrapper else ""
+    is_programs = has_programs_class(value) or _additions.holds_programs_code(value)
+    return _reach.of(value, differentiates=True).digest if is_programs else ""

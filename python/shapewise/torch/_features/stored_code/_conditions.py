@@ -29,7 +29,7 @@ from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
 from ..._pytorch.modes import Modes
 from . import _bytecode, _describe, _kinds, _questions, _reach, _reasons
-from ._authors import Author, is_of_program, module_of
+from ._authors import Author, has_programs_class
 from ._bytecode import Names
 from ._describe import Describer
 from ._reasons import Mismatch, NotStorable
@@ -317,8 +317,7 @@ class Facts:
         yield self.describer.exactly(metadata)
         # The subclass's code runs untraced, so nothing that it reads there has a source.
         subject = f"the metadata of {_reasons.name_of(source.name)}"
-        is_programs = any(is_of_program(module_of(it)) for it in type(tensor).__mro__)
-        author = Author.PROGRAM if is_programs else Author.RELEASE
+        author = Author.PROGRAM if has_programs_class(tensor) else Author.RELEASE
         yield _reach.of(metadata, enters_packages=False, author=author).whole(subject)
 
     def _tensor(self, tensor: Any, layout: dict[str, Any]) -> str:

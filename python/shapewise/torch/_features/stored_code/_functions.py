@@ -51,7 +51,7 @@ class Functions:
         with self._trust.within(Author.PROGRAM if is_programs else others):
             if is_programs:
                 for it in (it for one in nested(code) for it in _outside.taken(one, scope, free)):
-                    yield from self._taken(*it)
+                    yield from self._taken(it)
             if is_entered:
                 self._note_names(code, is_programs)
                 yield from self._outside(function, is_programs)
@@ -68,7 +68,8 @@ class Functions:
             self.logs.append(value)
         return read
 
-    def _taken(self, home: ModuleType, path: str, value: Any, is_set: bool) -> Iterator[Any]:
+    def _taken(self, taken: _outside.Taken) -> Iterator[Any]:
+        home, path, value, is_set, variable = taken
         module, is_absent = str(vars(home).get("__name__")), value is _outside.ABSENT
         package = module.partition(".")[0]
         if not is_of_program(home):
@@ -85,6 +86,9 @@ class Functions:
         elif package not in (*KNOWN, *origins.DEPENDENCIES, *sys.stdlib_module_names):
             with self._trust.within(Author.PACKAGE):
                 yield home
+        elif variable:
+            self._mentions.starts.add(variable.upper())
+            self._mentions.names.add("environ")
         elif package in sys.stdlib_module_names and package.lstrip("_") not in _listed.PURE:
             yield self._trust.version_of(package)
         elif is_absent:

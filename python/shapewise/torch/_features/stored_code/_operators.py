@@ -6,7 +6,6 @@ from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import declarations, extensions, layers, operators
 from . import _reach
-from ._bytecode import nested
 from ._reasons import Mismatch, NotStorable
 
 
@@ -34,16 +33,12 @@ def check(stored: list[Operator]) -> None:
 
 
 def _digest(call: operators.Call) -> str:
-    lines, reached, kernels, in_backward = operators.ask(call)
-    # A gradient may have other strides than the sample, and lead into another branch. So may an
-    # input, if a kernel asks for more than its sizes and strides.
-    names = {name for it in kernels for code in nested(it) for name in code.co_names}
-    is_inexact = any(map(operators.BEYOND_A_SAMPLE.search, names))
-    for part, codes in (("the gradient", in_backward), ("a kernel", kernels if is_inexact else ())):
-        own_kernels = [kernels[it] for it in codes if layers.is_of_program(it.co_filename)]
-        reach = _reach.of(own_kernels, enters_packages=False, sampled=reached)
-        reach.whole(f"{part} of {call.name}")
-    # What these read from outside the process shows in their answer.
+    lines, reached, kernels, called = operators.ask(call)
+    # The compile's tensors are not quite the sample's, and may lead into another branch.
+    own_kernels = [it for code, it in kernels.items() if layers.is_of_program(code.co_filename)]
+    reach = _reach.of(own_kernels, enters_packages=False, sampled=[*reached, *called])
+    reach.whole(f"a kernel or the gradient of {call.name}")
+    # What a package's read from outside the process shows in their answer.
     formulas = [it for operator in reached for it in declarations.formulas(operator)]
     is_asked = call.arguments is not None
     asked = [*kernels.values(), *formulas] if is_asked else []

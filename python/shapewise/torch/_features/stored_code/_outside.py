@@ -30,6 +30,8 @@ class Taken(NamedTuple):
     value: Any
     # Whether the code sets or deletes an attribute of it.
     is_set: bool
+    # If it is the environment, how the variable's name starts.
+    variable: str | None
 
 
 class _Start(enum.Enum):
@@ -66,7 +68,11 @@ def uses(code: CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, str | 
         if isinstance(module := scope.get(root), ModuleType):
             root = str(vars(module).get("__name__"))
         path = ".".join([root, *rest])
-        yield path, re.split("[%{]", operand)[0] if _ENVIRONMENT.match(path) else None
+        yield path, _variable(path, operand)
+
+
+def _variable(path: str, operand: str) -> str | None:
+    return re.split("[%{]", operand)[0] if _ENVIRONMENT.match(path) else None
 
 
 def globals_in(code: CodeType) -> Iterator[str]:
@@ -77,7 +83,7 @@ def taken(code: CodeType, scope: Mapping[str, Any], free: Mapping[str, Any]) -> 
     """Each dotted name that starts at a module, as far as modules and PyTorch's classes lead.
     Nothing is imported."""
     tables = {_Start.GLOBAL: scope, _Start.FREE: free, _Start.LOCAL: {}}
-    for start, (root, *rest), _, is_set in _paths(code):
+    for start, (root, *rest), operand, is_set in _paths(code):
         if start in tables:
             home = value = tables[start].get(root)
         else:
@@ -98,7 +104,7 @@ def taken(code: CodeType, scope: Mapping[str, Any], free: Mapping[str, Any]) -> 
             path, value = f"{path}.{name}", inspect.getattr_static(value, name, ABSENT)
         # The uses of the variable that an import has set show what is taken from such a module.
         if not (start is _Start.BINDING and issubclass(type(value), ModuleType)):
-            yield Taken(home, path, value, is_set)
+            yield Taken(home, path, value, is_set, _variable(path, operand))
 
 
 def _is_pytorchs_class(path: str, value: Any) -> bool:

@@ -11,17 +11,19 @@ from typing import Any, NamedTuple
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import aten, inputs, ranks, sources, state
+from ..._pytorch import aten, inputs, ranks, sources, state, subclasses
 from ..._pytorch.constants import Constants
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING, Call, Trace
 from ..._pytorch.watcher import Closure
 from . import _answers, _describe, _kinds, _places, _reach
+from ._authors import has_programs_class
 from ._describe import Describer
 from ._reasons import NotStorable
 
 _OTHER_INPUTS = "an input has another history, or lies elsewhere in its storage"
 _OTHER_RANKS = "the rank or the process groups have changed"
+_OTHER_METADATA = "the metadata of an input shares other objects with the code of its class"
 _NAMED = (type, FunctionType, MethodType, ModuleType, tuple, list, dict)
 _FIXED = ("builtins", "torch", "typing")
 
@@ -76,6 +78,7 @@ def record(
     that no source leads to was made by another."""
     goes_by_hashes = trace.goes_by_hashes or any(it[1:] for it in trace.iterated)
     unguarded = (it for it in trace.held() if not (it.source and sources.has_value(it.source)))
+    own = [it for it in tensors[0] if subclasses.is_wrapper(it) and has_programs_class(it)]
     pending = [
         _Pending("builtins", (sorted(trace.unbound),), "a builtin that it uses has changed"),
         _Pending("inputs", (tensors[0], tuple(tensors[1])), _OTHER_INPUTS, "it has odd inputs"),
@@ -97,6 +100,7 @@ def record(
             _Pending("reach", (it,), f"{name_of(it)}, or what it reads, has changed")
             for it in untraced
         ),
+        *[_Pending("subclasses", (own,), _OTHER_METADATA, "it has odd inputs")] * bool(own),
         *_of_handed_on(trace, name_of),
         # These may write, so all else must first say that the trace would get to them.
         *(_of_call("constant", it) for it in trace.folded),

@@ -41,6 +41,7 @@ from ._kinds import (
     ATOMS,
     CACHED,
     WRAPPERS,
+    can_change,
     fields_of_wrapper,
     has_native_state,
     has_slots,
@@ -221,6 +222,7 @@ class _Walk:
             return
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):
             self._additions.holders += [value] if kind.__dictoffset__ else []
+            self._additions.holders += filter(can_change, kind.__mro__)
         if self._trust.is_within_program and _is_code_of_others(value):
             self._mentions.called.update(value.__name__.split("."))
         if kind is FunctionType:
@@ -287,13 +289,16 @@ class _Walk:
             yield from _parts.singletons_of(wrapper)
 
     def _operator(self, operator: Any) -> Iterator[Any]:
-        keys = ("CompositeImplicitAutograd", *["Autograd"] * self._differentiates)
+        composite = "CompositeImplicitAutograd"
+        is_sampled = not self._differentiates and state.is_custom_operator(operator)
+        is_sampled = is_sampled and all(it in self._sampled for it in state.overloads(operator))
+        keys = (*[composite] * (not is_sampled), *["Autograd"] * self._differentiates)
         rules = extensions.rules_of(operator) if state.is_custom_operator(operator) else []
         if state.hides_traced_kernel(operator, keys):
             self._trust.lacks(what := Hidden.kernel(f"a kernel of {operator} does"))
             # A package's version stands for C++, and a decomposition for a composite kernel.
             hidden = state.keys_with_python_kernels(operator) & {*keys}
-            if hidden - ({keys[0]} if any(it.shows_in_aten for it in rules) else set()):
+            if hidden - ({composite} if any(it.shows_in_aten for it in rules) else set()):
                 self._trust.leaves_out(what)
         if state.is_custom_operator(operator) and self._mentions.programs & {"tensor", "as_tensor"}:
             # Fake tensors that stand for constants run its body.
