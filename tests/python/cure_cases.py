@@ -76,7 +76,7 @@ def read_once():
     def passed(x):
         return x[:2]
 
-    reads = (lambda _: FACTOR) if IS_CURED else (lambda _: os.environ["FAC" + "TOR"])
+    reads = (lambda _: FACTOR) if IS_CURED else (lambda _: os.environ["factor".upper()])
     with inductor.patch(pre_grad_custom_pass=lambda graph: reads(graph) and None):
         return gives(passed, X[:2])
 

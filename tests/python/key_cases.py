@@ -69,7 +69,7 @@ def helper_of_a_pass():
 
 @case
 def pass_that_reads_the_environment():
-    options = {"pre_grad_custom_pass": lambda it: set_factors(it, int(dict(os.environ)["FACTOR"]))}
+    options = {"pre_grad_custom_pass": lambda it: set_factors(it, int(os.getenv("factor".upper())))}
     return gives(lambda x: torch.mul(x, 6), X * K, options=options)
 
 

@@ -5,6 +5,7 @@ import argparse
 import builtins
 import collections
 import contextlib
+import copy
 import dataclasses
 import enum
 import functools
@@ -851,3 +852,54 @@ def method_that_is_put_on_loggers():
 @case
 def variable_with_a_fixed_name():
     return negates_by(lambda x: x.inner * int(os.environ.get("FACTOR", "0")))
+
+
+@refused
+def variable_whose_name_is_joined():
+    return negates_by(lambda x: x.inner * int(os.getenv("A".join(["F", "CTOR"]))))
+
+
+@refused
+def environment_that_is_handed_on():
+    def setting(table, name):
+        return int(table[f"FAC{name}"])
+
+    return negates_by(lambda x: x.inner * setting(os.environ, "TOR"))
+
+
+@case
+def order_of_the_fields_in_a_tree():
+    kind = dataclasses.make_dataclass("Pair", ["a", "b"])
+    pytree.register_dataclass(kind, field_names=["a", "b"][:: 5 - 2 * K])
+    return negates_by(lambda x: x.inner * pytree.tree_leaves(kind(2, 3))[0])
+
+
+@refused
+def cache_around_a_method_of_a_dict():
+    table = {"factor": K}
+    (cached := functools.cache(table.get))("factor")
+    table.clear()
+    return negates_by(lambda x: x.inner * cached("factor"))
+
+
+@case
+def cell_that_is_empty():
+    if K == 2:
+        first = 1
+    else:
+        second = 1
+
+    def rule(x):
+        try:
+            return x.inner * (1 + first)
+        except NameError:
+            return x.inner * (2 + second)
+
+    return negates_by(rule)
+
+
+@case
+def rule_for_a_deep_copy():
+    kind = type("Copied", (), {})
+    with mock.patch.dict(copy._deepcopy_dispatch, {kind: lambda *_: K}):
+        return negates_by(lambda x: x.inner * copy.deepcopy(kind()))

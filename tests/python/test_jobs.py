@@ -16,9 +16,7 @@ HARMLESS = {"body_of_an_operator", "contents_of_a_static_tensor", "optimizer_tha
 QUICK = {"variable", "module_among_the_globals", "break_in_a_callee", "frame_that_is_given_up"}
 QUICK |= {"fake_kernel", "gradient_formula", "source_of_a_triton_kernel", "metadata_of_a_subclass"}
 QUICK |= {"setting_that_a_subclass_reads", "hyperparameter", "function_mode"}
-# Its formula names a kernel that PyTorch does not hand out.
-ALWAYS_TRACED = {"gradient_that_calls_an_operator"}
-ALWAYS_TRACED |= OPTIMIZERS if version("torch").startswith("2.14.") else set()
+ALWAYS_TRACED = OPTIMIZERS if version("torch").startswith("2.14.") else set()
 TWO_RANKS = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
 
 

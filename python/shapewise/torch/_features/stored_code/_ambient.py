@@ -48,8 +48,6 @@ class Mentions:
         """What the program's code may read, and no walk describes."""
         used = self.programs | self.called
         yield from _listed.refused_among(used, self.texts, has_logger=has_logger)
-        if used & {"simplefilter", "filterwarnings"} and "catch_warnings" not in used:
-            yield "the filters of warnings"
         if "fields" in self.called and "type" in self.programs:
             yield "the type of a field"
         if self.looked_up & aten.HINTS:

@@ -43,9 +43,9 @@ class Functions:
         yield code_digest(code) if is_entered else None
         free = dict(_parts.free_variables(function))
         # The program has made such a wrapper, where PyTorch's own hold its tables and caches too.
-        is_made = _additions.holds_programs_code(function) or (
-            self._trust.is_within_program and "<locals>" in function.__qualname__
-        )
+        is_local = "<locals>" in function.__qualname__
+        is_made = is_local and (self._trust.is_within_program or "pytree" in code.co_filename)
+        is_made |= _additions.holds_programs_code(function)
         is_packages = is_entered or self._trust.author is Author.PACKAGE
         others = Author.PACKAGE if is_packages else Author.RELEASE
         with self._trust.within(Author.PROGRAM if is_programs else others):
@@ -56,7 +56,8 @@ class Functions:
                 self._note_names(code, is_programs)
                 yield from self._outside(function, is_programs)
                 yield from self._globals(function, is_programs)
-                yield from (self._named(code, name, it) for name, it in free.items())
+                for name, it in free.items():
+                    yield from (name, self._named(code, name, it))
             else:
                 yield from _given_to(function, free, is_made)
 

@@ -24,7 +24,7 @@ _IN_PART = {
     # The methods of a dataclass that has been made by a call are named as of this module.
     "types": r"[A-Z].*|__create_fn__.*|\w+\.__\w+__",
     "typing": "(?!get_|ForwardRef|evaluate_).+",
-    "warnings": "warn|catch_warnings|simplefilter|filterwarnings|deprecated.*",
+    "warnings": "warn|deprecated.*",
     "weakref": "[A-Z].*|ref|proxy",
     "annotationlib": "",
 }

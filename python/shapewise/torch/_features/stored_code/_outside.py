@@ -158,9 +158,26 @@ def _paths(code: CodeType) -> list[_Path]:
         if start is _Start.LOCAL and step.argval in aliases:
             start, names = _Start.IMPORT, aliases[step.argval]
         names = [*names, *(it.argval for it in steps[at + 1 : end])]
+        is_text = is_text and (operand is not steps[end] or _starts_a_key(names, steps, end))
         is_set = steps[end].opname in ("STORE_ATTR", "DELETE_ATTR")
         found.append(_Path(start, names, operand.argval if is_text else "", is_set))
     return found
+
+
+def _starts_a_key(names: list[str], steps: list[dis.Instruction], at: int) -> bool:
+    """Whether the text at that place is how the key starts that is looked up in what is named."""
+    after = steps[at + 1]
+    if after.opname in ("LOAD_ATTR", "LOAD_METHOD") and after.argval != "format":
+        return False
+    if names[-1] != "environ":
+        return True
+    # It may have been handed on, with the text as another argument.
+    uses = (it for it in steps[at:] if it.opname.startswith("CALL") or _is_subscript(it))
+    return _is_subscript(next(uses, after))
+
+
+def _is_subscript(step: dis.Instruction) -> bool:
+    return step.opname.endswith("_SUBSCR") or (step.opname, step.argrepr) == ("BINARY_OP", "[]")
 
 
 def _bindings(steps: list[dis.Instruction]) -> Iterator[tuple[dis.Instruction, list[str]]]:

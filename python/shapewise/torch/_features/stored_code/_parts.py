@@ -3,6 +3,7 @@
 import abc
 import collections
 import contextlib
+import copy
 import dataclasses
 import dis
 import enum
@@ -68,6 +69,11 @@ def notes_on(kind: type) -> Iterator[Any]:
         for name, it in slots(field):
             is_shown = name in _OF_TYPES or it is dataclasses.MISSING
             yield repr(it).partition(" at 0x")[0] if is_shown else it
+
+
+def rules_for_copies(kind: type) -> list[Any]:
+    tables = ("dispatch_table", "_copy_dispatch", "_deepcopy_dispatch")
+    return [vars(copy).get(it, {}).get(kind) for it in tables]
 
 
 def singletons_of(cached: Any) -> list[Any]:

@@ -7,7 +7,6 @@ own code uses a part of Python or of PyTorch that is not listed.
 """
 
 import contextvars
-import copyreg
 import enum
 import functools
 import logging
@@ -282,11 +281,14 @@ class _Walk:
             yield own(wrapper) if kind is functools.partial else None
         if kind is contextvars.ContextVar:
             yield from (value_of(wrapper), wrapper in contextvars.copy_context())
-        elif kind is CACHED and is_programs:
+        elif kind is CACHED and (is_programs or self._is_programs_cache(wrapper)):
             # What it holds depends on the calls that came before.
             self._trust.leaves_out(f"the cache of {getattr(wrapper, '__name__', 'a function')}")
         elif kind is CACHED and self._trust.enters(sys.modules.get(wrapper.__module__)):
             yield from _parts.singletons_of(wrapper)
+
+    def _is_programs_cache(self, cached: Any) -> bool:
+        return self._trust.is_within_program and type(cached.__wrapped__) is not FunctionType
 
     def _operator(self, operator: Any) -> Iterator[Any]:
         composite = "CompositeImplicitAutograd"
@@ -329,8 +331,8 @@ class _Walk:
                 for it in _parts.registered_with(kind)
                 if is_programs or is_of_program(module_of(it)) or _may_be_given(it)
             )
-            reducer = copyreg.dispatch_table.get(kind)
-            yield reducer if is_programs or layers.is_added(reducer) else None
+            for rule in _parts.rules_for_copies(kind):
+                yield rule if is_programs or layers.is_added(rule) else None
             if (node := state.tree_registry().get(kind)) is not None:
                 with self._trust.within(Author.RELEASE if is_programs else Author.PACKAGE):
                     yield tuple(node)[1:] if is_programs else "a node of a tree"
