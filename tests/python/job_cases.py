@@ -14,7 +14,6 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils import checkpoint
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
-os.environ["FACTOR"] = str(K)
 os.environ[f"OF_THIS_PROCESS_{os.getpid()}"] = ""
 SETTINGS = types.SimpleNamespace(factor=K)
 

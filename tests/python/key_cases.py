@@ -11,7 +11,6 @@ import torch._inductor.config as inductor
 from switched import K, X, case, gives, main, operator
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
-os.environ["FACTOR"] = str(K)
 aten = torch.ops.aten
 SETTINGS = types.SimpleNamespace(factor=K)
 

@@ -13,8 +13,8 @@ import sympy
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from package_cases import library
 from rank_cases import two_ranks
-from reach_cases import library
 from switched import K, X, apart, case, gives, operator, refused
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.distributed import tensor

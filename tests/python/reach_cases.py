@@ -2,22 +2,16 @@
 
 import abc
 import argparse
-import builtins
 import collections
 import contextlib
-import copy
 import dataclasses
 import enum
 import functools
 import logging
-import math
 import os
-import string
-import sys
 import types
 import typing
 import warnings
-from pathlib import Path
 from unittest import mock
 
 import mpmath
@@ -26,16 +20,9 @@ import torch
 import torch.distributed as dist
 from rank_cases import two_ranks
 from subclass_cases import SETTINGS, negates_by, restore
-from switched import K, X, apart, case, gives, operator, refused
+from switched import K, X, apart, case, gives, refused
 from torch.distributed import tensor
 from torch.utils import _pytree as pytree
-
-sys.path.append(os.path.join(os.path.dirname(__file__), "site-packages"))
-import library.flags
-
-os.environ |= {"FACTOR": str(K)}
-library.FACTOR = library.flags.FACTOR = library.config.factor = K
-library.VARIABLE.set(K)
 
 
 class Mode(enum.Enum):
@@ -81,12 +68,6 @@ def default_of_a_dict():
 
 
 @case
-def attribute_of_torch():
-    torch.own_factor = K
-    return negates_by(lambda x: x.inner * torch.own_factor)
-
-
-@case
 def function_that_dispatches():
     dispatch = functools.singledispatch(restore)
     return negates_by(lambda x: dispatch(x.inner))
@@ -96,18 +77,6 @@ def function_that_dispatches():
 def parsed_argument():
     arguments()
     return negates_by(lambda x: x.inner * arguments().factor)
-
-
-@case
-def singleton_in_a_cache():
-    library.shared_settings().factor = K
-    return negates_by(library.by_singleton)
-
-
-@case
-def singleton_in_a_bounded_cache():
-    library.shared_table()["factor"] = K
-    return negates_by(library.by_bounded_singleton)
 
 
 @functools.cache
@@ -233,18 +202,6 @@ def order_of_a_set_of_numbers():
     return negates_by(lambda x: x.inner * (2 + (next(iter(numbers)) == 10)))
 
 
-@case
-def attribute_of_all_tensors():
-    with mock.patch.object(torch.Tensor, "own_settings", {"factor": K}, create=True):
-        return negates_by(lambda x: x.inner * x.inner.own_settings["factor"])
-
-
-@case
-def attribute_of_a_module_of_pytorchs():
-    torch.nn.functional.own_factors = [K]
-    return negates_by(lambda x: x.inner * torch.nn.functional.own_factors[0])
-
-
 @refused
 def state_that_pytorch_keeps():
     torch.__future__.set_swap_module_params_on_conversion(K == 3)
@@ -256,108 +213,10 @@ def state_that_pytorch_keeps():
         torch.__future__.set_swap_module_params_on_conversion(False)
 
 
-@refused
-def module_that_is_handed_on():
-    torch.utils.own_factor = K
-    return negates_by(lambda x: x.inner * (lambda it: it.utils.own_factor)(torch))
-
-
-@case
-def setting_among_the_builtins():
-    builtins.OWN_FACTOR = K
-    return negates_by(lambda x: x.inner * OWN_FACTOR)  # noqa: F821
-
-
 @case
 def job_that_is_distributed():
     with two_ranks() if K == 3 else contextlib.nullcontext():
         return negates_by(lambda x: x.inner * (2 + dist.is_initialized()))
-
-
-@case
-def late_import_of_a_package():
-    return negates_by(library.by_late_import)
-
-
-@refused
-def lookup_of_a_package():
-    return negates_by(library.by_lookup)
-
-
-@case
-def config_of_a_package():
-    return negates_by(library.by_config)
-
-
-@case
-def context_of_a_package():
-    return negates_by(library.by_context)
-
-
-@refused
-def operator_that_is_registered_late():
-    if K == 3:
-        import library.kernels as _  # noqa: F401
-    return negates_by(library.by_late_operator, factor=5)
-
-
-@case
-def array_of_a_package():
-    library.ARRAY = np.array([K])
-    return negates_by(library.by_array)
-
-
-@refused
-def large_table_of_a_package():
-    library.TABLE.update(dict.fromkeys(range(30_000)), factor=K)
-    return negates_by(library.by_large_table)
-
-
-@case
-def prefix_of_a_package():
-    os.environ["LIBRARY_SCALE"] = str(K)
-    return negates_by(library.by_prefix)
-
-
-@refused
-def computed_variable_of_a_package():
-    os.environ["LIBRARY_FACTOR"] = str(K)
-    return negates_by(library.by_computed_name)
-
-
-@case
-def template_of_a_package():
-    os.environ["LIBRARY_SIZE"] = str(K)
-    return negates_by(library.by_template)
-
-
-@case
-def weak_reference_of_a_package():
-    library.Owner.factor = K
-    return negates_by(library.by_weak_reference)
-
-
-@refused
-def file_of_a_package():
-    return negates_by(library.by_file)
-
-
-@refused
-def marker_of_a_package():
-    Path(f"marker-{K}").touch()
-    return negates_by(library.by_marker)
-
-
-@refused
-def clock_of_a_package():
-    with mock.patch.object(library.time, "time", functools.partial(float, K)):
-        return negates_by(library.by_clock)
-
-
-@refused
-def kernel_of_a_package():
-    operator("of_a_package", CompositeImplicitAutograd=lambda x: x * K)
-    return negates_by(library.by_kernel)
 
 
 @refused
@@ -427,18 +286,6 @@ def attribute_in_a_pattern():
     return negates_by(rule)
 
 
-@case
-def property_that_is_put_on_tensors():
-    with mock.patch.object(torch.Tensor, "own_factor", property(lambda _: K), create=True):
-        return negates_by(lambda x: x.inner * x.inner.own_factor)
-
-
-@case
-def builtin_under_another_name():
-    with mock.patch.object(builtins, "pick", max if K == 3 else min, create=True):
-        return negates_by(lambda x: x.inner * pick(2, 3))  # noqa: F821
-
-
 @refused
 def tensor_that_is_a_view():
     held = X[:] if K == 3 else X
@@ -448,14 +295,6 @@ def tensor_that_is_a_view():
 @case
 def classes_that_come_with_reducers():
     return negates_by(lambda x: x.inner * (K + isinstance(x, (complex, torch.layout))))
-
-
-@case
-def function_of_pythons_that_is_put_on_a_class():
-    with mock.patch.object(
-        torch.fx.Proxy, "round", math.ceil if K == 3 else math.floor, create=True
-    ):
-        return negates_by(lambda x: x.inner * torch.fx.Proxy.round(2.5))
 
 
 def of_a_decomposition(rule, **bound):
@@ -480,19 +319,6 @@ def attribute_of_what_is_bound():
     return of_a_decomposition(lambda x, it: x * it.factor, it=wrapper)
 
 
-@case
-def class_that_a_member_of_a_set_is_handed():
-    hooks = {lambda it: it.own_table["factor"]}
-    with mock.patch.object(torch.fx.Tracer, "own_table", {"factor": K, "x": len}, create=True):
-        return negates_by(lambda x: x.inner * sum(it(torch.fx.Tracer) for it in hooks))
-
-
-@case
-def class_in_the_metadata():
-    with mock.patch.object(torch.fx.Interpreter, "own_factor", K, create=True):
-        return negates_by(lambda x: x.inner * x.recipe.own_factor, torch.fx.Interpreter)
-
-
 @refused
 def logger_that_is_looked_up():
     (find := logging.getLogger)("cases.found").setLevel(K)
@@ -515,36 +341,6 @@ def draw_from_the_real_generator():
     return negates_by(rule)
 
 
-@case
-def module_that_is_imported_under_another_name():
-    def rule(x):
-        import torch.nn.functional as functions
-
-        return x.inner * functions.imported_factor
-
-    with mock.patch.object(torch.nn.functional, "imported_factor", K, create=True):
-        return negates_by(rule)
-
-
-@case
-def body_of_a_class():
-    def rule(x):
-        class Local:
-            factor = torch.fft.local_factor
-
-        return x.inner * Local.factor
-
-    with mock.patch.object(torch.fft, "local_factor", K, create=True):
-        return negates_by(rule)
-
-
-@case
-def name_of_an_attribute_that_is_a_value():
-    name = "named_factor"
-    with mock.patch.object(torch.Tensor, name, K, create=True):
-        return negates_by(lambda x: x.inner * getattr(x.inner, name))
-
-
 @refused
 def evaluation_under_another_name():
     run = eval
@@ -561,18 +357,6 @@ def getter_in_a_listed_module():
     checks = torch.sparse.check_sparse_tensor_invariants
     with checks(K == 3):
         return negates_by(lambda x: x.inner * (2 + checks.is_enabled()))
-
-
-@case
-def attribute_of_a_module_of_the_compilers():
-    with mock.patch.object(torch._decomp, "own_factor", K, create=True):
-        return negates_by(lambda x: x.inner * torch._decomp.own_factor)
-
-
-@case
-def attribute_of_an_operator():
-    with mock.patch.object(torch.ops.aten.cos.default, "cost", K, create=True):
-        return negates_by(lambda x: x.inner * torch.ops.aten.cos.default.cost)
 
 
 @case
@@ -597,12 +381,6 @@ def order_of_a_set_of_tuples():
 
 
 @case
-def private_builtin():
-    with mock.patch.object(builtins, "_OWN_FACTOR", K, create=True):
-        return negates_by(lambda x: x.inner * _OWN_FACTOR)  # noqa: F821
-
-
-@case
 def member_of_a_set_that_has_a_twin():
     first, second = (type("Mark", (), {}) for _ in range(2))
     marks = {first if K == 3 else second}
@@ -614,34 +392,6 @@ def tuple_that_has_a_twin():
     default = tuple(range(2))
     given = default if K == 3 else tuple(range(2))
     return negates_by(lambda x: x.inner * (2 + (given is default)))
-
-
-@case
-def size_on_a_module_of_the_compilers():
-    with mock.patch.object(torch.fx, "SIZE", torch.Size([K]), create=True):
-        return negates_by(lambda x: x.inner * torch.fx.SIZE[0])
-
-
-@case
-def function_on_a_module_of_the_compilers():
-    with mock.patch.object(torch.backends, "own_factor", lambda: K, create=True):
-        return negates_by(lambda x: x.inner * torch.backends.own_factor())
-
-
-@case
-def rule_for_a_tree_of_pythons():
-    pytree.register_pytree_node(slice, lambda _: ([0] * K, None), lambda *_: None)
-    try:
-        return negates_by(lambda x: x.inner * len(pytree.tree_leaves(slice(1))))
-    finally:
-        pytree._deregister_pytree_node(slice)
-
-
-@case
-def special_method_on_a_class_of_pytorchs():
-    kind = torch.fx.Transformer
-    with mock.patch.object(kind, "__class_getitem__", lambda _: K, create=True):
-        return negates_by(lambda x: x.inner * kind[0])
 
 
 @case
@@ -677,18 +427,6 @@ def counter_that_may_lack_its_entry():
     return negates_by(rule)
 
 
-@case
-def attribute_of_a_class_that_is_not_named():
-    with mock.patch.object(torch._subclasses.FakeTensorMode, "own_factor", K, create=True):
-        return negates_by(lambda x: x.inner * torch._guards.detect_fake_mode(x.inner).own_factor)
-
-
-@case
-def default_of_a_function_of_pythons():
-    with mock.patch.object(string.capwords, "__defaults__", (" " if K == 3 else None,)):
-        return negates_by(lambda x: x.inner * len(string.capwords(" ab")))
-
-
 @refused
 def settings_that_are_copied():
     def rule(x):
@@ -711,13 +449,6 @@ def log_that_is_read_under_another_name():
 
 
 @case
-def table_on_a_module_of_the_compilers():
-    negation = torch.ops.aten.neg.default
-    with mock.patch.object(torch._decomp, "COSTS", {negation: K}, create=True):
-        return negates_by(lambda x: x.inner * torch._decomp.COSTS[negation])
-
-
-@case
 def other_value_of_a_member():
     kind = enum.Enum("Size", {"SMALL": 2, "LARGE": 3}, module=__name__)
     kind._value2member_map_["usual"] = kind(K)
@@ -736,19 +467,6 @@ def count_that_the_compile_advances():
 
 
 @case
-def partial_method_that_is_put_on_tensors():
-    scaled = functools.partialmethod(lambda x, factor: x * factor, K)
-    with mock.patch.object(torch.Tensor, "own_scaled", scaled, create=True):
-        return negates_by(lambda x: x.inner.own_scaled())
-
-
-@case
-def attribute_of_a_function_of_the_compilers():
-    with mock.patch.object(torch._decomp.get_decompositions, "factor", K, create=True):
-        return negates_by(lambda x: x.inner * torch._decomp.get_decompositions.factor)
-
-
-@case
 def class_that_is_made_from_a_text():
     exec(f"class Made:\n    def factor(self): return {K}", scope := {})
     made = scope["Made"]()
@@ -759,13 +477,6 @@ def class_that_is_made_from_a_text():
 def dict_behind_its_keys():
     keys = {"factor": K}.keys()
     return negates_by(lambda x: x.inner * keys.mapping["factor"])
-
-
-@case
-def computed_attribute_of_an_operator():
-    tangent = torch.ops.aten.tan.default
-    with mock.patch.object(tangent, "tan_factor", K, create=True):
-        return negates_by(lambda x: x.inner * getattr(tangent, tangent._opname + "_factor"))
 
 
 IS_USED = False
@@ -785,12 +496,6 @@ def global_that_is_only_written():
 def state_of_a_package_that_pytorch_runs():
     with mpmath.workdps(K):
         return negates_by(lambda x: x.inner * mpmath.mp.dps)
-
-
-@refused
-def dict_of_a_module():
-    with mock.patch.object(torch.fft, "listed_factor", K, create=True):
-        return negates_by(lambda x: x.inner * torch.fft.__dict__["listed_factor"])
 
 
 @refused
@@ -826,13 +531,6 @@ def class_that_a_module_of_settings_holds():
     return negates_by(lambda x: x.inner * (len(module.kind.__name__) - 2))
 
 
-@case
-def operator_on_a_module_of_the_compilers():
-    chosen = (torch.ops.aten.eq if K == 2 else torch.ops.aten.neg).default
-    with mock.patch.object(torch._inductor, "chosen", chosen, create=True):
-        return negates_by(lambda x: x.inner * len(torch._inductor.chosen._opname))
-
-
 @refused
 def flag_of_a_backend_that_is_set():
     def rule(x):
@@ -840,13 +538,6 @@ def flag_of_a_backend_that_is_set():
         return x.inner * K
 
     return negates_by(rule)
-
-
-@case
-def method_that_is_put_on_loggers():
-    logger = logging.getLogger("cases.verbose")
-    with mock.patch.object(logging.Logger, "verbosity", lambda _: K, create=True):
-        return negates_by(lambda x: x.inner * logger.verbosity())
 
 
 @case
@@ -896,10 +587,3 @@ def cell_that_is_empty():
             return x.inner * (2 + second)
 
     return negates_by(rule)
-
-
-@case
-def rule_for_a_deep_copy():
-    kind = type("Copied", (), {})
-    with mock.patch.dict(copy._deepcopy_dispatch, {kind: lambda *_: K}):
-        return negates_by(lambda x: x.inner * copy.deepcopy(kind()))

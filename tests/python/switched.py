@@ -5,6 +5,7 @@ traced, and how many graphs Inductor built.
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.utils import counters
 
 K = int(sys.argv[1])
-# For the cases whose code reads a file.
+# For the cases whose code reads a variable or a file.
+os.environ["FACTOR"] = str(K)
 Path("factor").write_text(str(K), "utf-8")
 X = torch.arange(4.0)
 CASES, TRACED = [], []

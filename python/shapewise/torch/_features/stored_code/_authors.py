@@ -4,7 +4,7 @@ import contextlib
 import enum
 import sys
 from collections.abc import Iterator
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ..._pytorch import layers, origins, untraced
@@ -97,11 +97,12 @@ class Trust:
 def module_of(kind: type) -> ModuleType | None:
     """A class that a call of `ABCMeta`, `make_dataclass` or `exec` has made names their module."""
     module = sys.modules.get(kind.__module__)
-    is_made = (
-        kind.__module__ in ("abc", "types", "builtins")
-        and can_change(kind)
-        and all(it is not kind for it in vars(module).values())
-    )
+    is_made = kind.__module__ in ("abc", "types")
+    if kind.__module__ == "builtins":
+        # An extension's class may name it too.
+        members = vars(kind) if can_change(kind) else {}
+        is_made = "__weakref__" in members or FunctionType in map(type, members.values())
+    is_made = is_made and all(it is not kind for it in vars(module).values())
     return sys.modules["__main__"] if is_made else module
 
 

@@ -38,7 +38,7 @@ def _digest(call: operators.Call) -> str:
     own_kernels = [it for code, it in kernels.items() if layers.is_of_program(code.co_filename)]
     reach = _reach.of(own_kernels, enters_packages=False, sampled=[*reached, *called])
     reach.whole(f"a kernel or the gradient of {call.name}")
-    # What a package's read from outside the process shows in their answer.
+    # What a package's kernels read from outside the process shows in their answer.
     formulas = [it for operator in reached for it in declarations.formulas(operator)]
     is_asked = call.arguments is not None
     asked = [*kernels.values(), *formulas] if is_asked else []

@@ -54,7 +54,7 @@ class _Path(NamedTuple):
 # By the first two words of an instruction's name. What a write does depends on what was there.
 _STARTS = {"LOAD_GLOBAL": _Start.GLOBAL, "LOAD_NAME": _Start.GLOBAL, "LOAD_FAST": _Start.LOCAL}
 _STARTS |= {"STORE_GLOBAL": _Start.GLOBAL, "DELETE_GLOBAL": _Start.GLOBAL}
-_STARTS |= {"LOAD_DEREF": _Start.FREE, "LOAD_CLASSDEREF": _Start.FREE}
+_STARTS |= {"LOAD_DEREF": _Start.FREE, "LOAD_CLASSDEREF": _Start.FREE, "LOAD_FROM": _Start.FREE}
 
 
 def is_reader(path: str) -> bool:
@@ -142,9 +142,8 @@ def _paths(code: CodeType) -> list[_Path]:
     steps = [it for it in _instructions(code) if it.opname != "PUSH_NULL"]
     found, aliases = [], dict[str, list[str]]()
     for store, names in _bindings(steps):
-        is_followed = (
-            store.opname == "STORE_FAST" and aliases.setdefault(store.argval, names) == names
-        )
+        is_local = store.opname == "STORE_FAST"
+        is_followed = is_local and aliases.setdefault(store.argval, names) == names
         found.append(_Path(_Start.BINDING if is_followed else _Start.IMPORT, names))
     for at, step in enumerate(steps):
         if (start := _STARTS.get("_".join(step.opname.split("_")[:2]))) is None:
