@@ -1,6 +1,7 @@
 """What a function that is not traced leads to: its globals, its closure and its imports."""
 
 import builtins
+import inspect
 import re
 import sys
 import types
@@ -17,6 +18,7 @@ from ._authors import KNOWN, Author, Trust, is_of_program
 from ._bytecode import code_digest, nested
 
 _FIELD = re.compile(r"\{\w*[.\[][^{}]*\}")
+_OF_A_CLASS_BODY = ("__static_attributes__", "__firstlineno__")
 _HOMES_OF_BUILTINS = ("builtins", "io", "_io", "_sitebuiltins")
 
 
@@ -108,7 +110,7 @@ class Functions:
             yield value
 
     def _note_names(self, code: types.CodeType, is_programs: bool) -> None:
-        names = [name for it in nested(code) for name in it.co_names]
+        names = [name for it in nested(code) for name in _names_in(it)]
         constants = tree_leaves([it.co_consts for it in nested(code)])
         constants += [part for it in constants if type(it) is frozenset for part in it]
         texts = [it for it in constants if type(it) is str]
@@ -156,6 +158,12 @@ class Functions:
                 yield name
                 yield _additions.put_there(name, it) if is_pythons and not is_judged else it
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    """From Python 3.13, the body of a class sets two of its own."""
+    own = () if code.co_flags & inspect.CO_OPTIMIZED else _OF_A_CLASS_BODY
+    return (it for it in code.co_names if it not in own)
 
 
 def _given_to(function: FunctionType, free: dict[str, Any], is_made: bool) -> Iterator[Any]:
