@@ -7,7 +7,7 @@ import sys
 import types
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from torch.utils._pytree import tree_leaves
 
@@ -147,7 +147,7 @@ class Functions:
         for name in dict.fromkeys(name for it in nested(code) for name in _outside.globals_in(it)):
             if name in scope:
                 yield from (name, self._named(code, name, scope[name]))
-            elif name in (own := function.__builtins__):  # type: ignore[attr-defined]
+            elif name in (own := cast(Any, function).__builtins__):
                 # Programs put settings there for all their modules to see.
                 it = own[name]
                 if is_programs and it is builtins.open:
