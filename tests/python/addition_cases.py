@@ -20,7 +20,7 @@ def attribute_of_torch():
     return negates_by(lambda x: x.inner * torch.own_factor)
 
 
-@case
+@refused
 def attribute_of_all_tensors():
     with mock.patch.object(torch.Tensor, "own_settings", {"factor": K}, create=True):
         return negates_by(lambda x: x.inner * x.inner.own_settings["factor"])
@@ -44,7 +44,7 @@ def setting_among_the_builtins():
     return negates_by(lambda x: x.inner * OWN_FACTOR)  # noqa: F821
 
 
-@case
+@refused
 def property_that_is_put_on_tensors():
     with mock.patch.object(torch.Tensor, "own_factor", property(lambda _: K), create=True):
         return negates_by(lambda x: x.inner * x.inner.own_factor)
@@ -100,7 +100,7 @@ def body_of_a_class():
         return negates_by(rule)
 
 
-@case
+@refused
 def name_of_an_attribute_that_is_a_value():
     name = "named_factor"
     with mock.patch.object(torch.Tensor, name, K, create=True):
@@ -153,13 +153,13 @@ def special_method_on_a_class_of_pytorchs():
         return negates_by(lambda x: x.inner * kind[0])
 
 
-@case
+@refused
 def attribute_of_a_class_that_is_not_named():
     with mock.patch.object(torch._subclasses.FakeTensorMode, "own_factor", K, create=True):
         return negates_by(lambda x: x.inner * torch._guards.detect_fake_mode(x.inner).own_factor)
 
 
-@case
+@refused
 def default_of_a_function_of_pythons():
     with mock.patch.object(string.capwords, "__defaults__", (" " if K == 3 else None,)):
         return negates_by(lambda x: x.inner * len(string.capwords(" ab")))
@@ -172,7 +172,7 @@ def table_on_a_module_of_the_compilers():
         return negates_by(lambda x: x.inner * torch._decomp.COSTS[negation])
 
 
-@case
+@refused
 def partial_method_that_is_put_on_tensors():
     scaled = functools.partialmethod(lambda x, factor: x * factor, K)
     with mock.patch.object(torch.Tensor, "own_scaled", scaled, create=True):
@@ -185,7 +185,7 @@ def attribute_of_a_function_of_the_compilers():
         return negates_by(lambda x: x.inner * torch._decomp.get_decompositions.factor)
 
 
-@case
+@refused
 def computed_attribute_of_an_operator():
     tangent = torch.ops.aten.tan.default
     with mock.patch.object(tangent, "tan_factor", K, create=True):
@@ -205,14 +205,14 @@ def operator_on_a_module_of_the_compilers():
         return negates_by(lambda x: x.inner * len(torch._inductor.chosen._opname))
 
 
-@case
+@refused
 def method_that_is_put_on_loggers():
     logger = logging.getLogger("cases.verbose")
     with mock.patch.object(logging.Logger, "verbosity", lambda _: K, create=True):
         return negates_by(lambda x: x.inner * logger.verbosity())
 
 
-@case
+@refused
 def rule_for_a_deep_copy():
     kind = type("Copied", (), {})
     with mock.patch.dict(copy._deepcopy_dispatch, {kind: lambda *_: K}):

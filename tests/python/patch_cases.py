@@ -145,7 +145,7 @@ def tag_on_the_target_of_a_node():
         return narrows_by_node(lambda node: node.target.own_count)
 
 
-@case
+@refused
 def object_that_is_put_on_nodes():
     options = type("Options", (), {"count": K})()
     with mock.patch.object(torch.fx.Node, "own_options", options, create=True):

@@ -229,3 +229,26 @@ def redistribution_that_is_forbidden():
         partial = tensor.DTensor.from_local(X, mesh, [tensor.Partial()])
         call = functools.partial(torch.compile(lambda it: it.sin()), partial)
         return raises(RuntimeError, call) == (K == 3)
+
+
+@case
+def devices_of_a_host():
+    """The count of CPUs stands in for that of GPUs."""
+    from torch.distributed.tensor._collective_utils import MeshTopoInfo
+
+    MeshTopoInfo.build_from_mesh.cache_clear()
+    with rank_of(0, 4), mock.patch.object(torch.cpu, "device_count", (8 - 2 * K).__int__):
+        mesh, rows = dist.init_device_mesh("cpu", (2, 2)), [tensor.Shard(0)] * 2
+        a, b = (tensor.DTensor.from_local(torch.ones(64, 256), mesh, rows) for _ in "ab")
+        return torch.compile(lambda a, b: a @ b)(a, b).placements == (a @ b).placements
+
+
+@case
+def sharding_rule_that_is_pytorchs():
+    rules = tensor.DTensor._op_dispatcher.sharding_propagator.op_single_dim_strategy_funcs
+    aten = torch.ops.aten
+    moved = {aten.cumprod.default: rules[aten.clone.default]} if K == 2 else {}
+    with two_ranks() as mesh, mock.patch.dict(rules, moved):
+        sharded = tensor.DTensor.from_local(X, mesh, [tensor.Shard(0)])
+        result = torch.compile(lambda x: x.cumprod(0))(sharded)
+        return result.placements[0].is_shard() == (K == 2)

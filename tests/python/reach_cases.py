@@ -67,7 +67,7 @@ def default_of_a_dict():
     return negates_by(lambda x: x.inner * table.default_factory())
 
 
-@case
+@refused
 def function_that_dispatches():
     dispatch = functools.singledispatch(restore)
     return negates_by(lambda x: dispatch(x.inner))
@@ -90,7 +90,7 @@ def cache_with_arguments():
     return negates_by(lambda x: x.inner * settings_of("first")["factor"])
 
 
-@case
+@refused
 def level_of_a_logger():
     (logger := logging.getLogger("cases.child")).parent.setLevel(K)
     return negates_by(lambda x: x.inner * (3 - logger.isEnabledFor(2)))
@@ -116,7 +116,7 @@ def attribute_of_an_enum():
     return negates_by(lambda x: x.inner * member.factor)
 
 
-@case
+@refused
 def metadata_of_a_field():
     made = dataclasses.make_dataclass("Made", [("a", int, dataclasses.field(metadata={"k": K}))])
     return negates_by(lambda x: x.inner * dataclasses.fields(made)[0].metadata["k"])
@@ -257,7 +257,7 @@ def class_of_a_module():
 @case
 def function_that_is_kept_from_the_tracer():
     scaled = torch._dynamo.disable(functools.wraps(restore)(functools.partial(restore)))
-    return negates_by(lambda x: scaled(getattr(x, *["inner"])))
+    return negates_by(lambda x: scaled(getattr(x, "inner", None)))
 
 
 @case
@@ -408,9 +408,11 @@ def variable_that_the_compiler_reads():
 
 
 @case
-def flag_of_a_field():
-    made = dataclasses.make_dataclass("Made", [("a", int, dataclasses.field(repr=K == 3))])
-    return negates_by(lambda x: x.inner * (2 + dataclasses.fields(made)[0].repr))
+def field_that_a_copy_leaves_out():
+    field = dataclasses.field(default=2, init=K == 3)
+    made = dataclasses.make_dataclass("Made", [("a", int, field)])()
+    made.a = 3
+    return negates_by(lambda x: x.inner * dataclasses.replace(made).a)
 
 
 @case
@@ -473,7 +475,7 @@ def class_that_is_made_from_a_text():
     return negates_by(lambda x: x.inner * made.factor())
 
 
-@case
+@refused
 def dict_behind_its_keys():
     keys = {"factor": K}.keys()
     return negates_by(lambda x: x.inner * keys.mapping["factor"])
@@ -587,3 +589,36 @@ def cell_that_is_empty():
             return x.inner * (2 + second)
 
     return negates_by(rule)
+
+
+@refused
+def attribute_that_leads_into_the_compiler():
+    return negates_by(lambda x: x.inner * K * (x.inner.untyped_storage().nbytes() > 0))
+
+
+@refused
+def method_that_is_taken_from_its_class():
+    storage_of = torch.Tensor.untyped_storage
+    return negates_by(lambda x: x.inner * K * (storage_of(x.inner).nbytes() > 0))
+
+
+@refused
+def lookup_under_another_name():
+    look_up = getattr
+    return negates_by(lambda x: x.inner * look_up(restore, "__GLOBALS__".lower())["K"])
+
+
+@refused
+def lookup_of_a_text_that_is_joined():
+    end = "als__"
+    return negates_by(lambda x: x.inner * getattr(restore, "__glob" + end)["K"])
+
+
+@refused
+def attribute_in_a_template():
+    return negates_by(lambda x: x.inner * int("{.__globals__[K]}".format(restore)))  # noqa: UP032
+
+
+@case
+def template_with_no_attribute():
+    return negates_by(lambda x: x.inner * int("{}".format(K)))  # noqa: UP032

@@ -47,6 +47,7 @@ def of(target: Any) -> Iterator[Any]:
         entry = simple_registry.singleton.find(it.name())
         effect = entry.effect.effect if hasattr(entry, "effect") else None
         yield from (str(it._schema), sorted(map(str, it.tags)), str(effect))
+        yield list(entry.symm_mem_args.get() or ()) if hasattr(entry, "symm_mem_args") else None
         # `triton_op` is such a rule.
         yield list(entry.torch_dispatch_rules._data.values())
         yield state.python_kernels(it)

@@ -18,6 +18,8 @@ _PYTHON = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _WRAPPERS = (FunctionType, type(functools.cache(len)))
 _SHOWN = (type(None), bool, int, float, str, torch.dtype)
 _SHOWN_TOO = (enum.Enum, torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+# The entries of tables that are no more than their fields.
+_OF_FIELDS = ("InplaceableOp", "_SingleDimStrategyInfo", "RuntimeSchemaInfo")
 # Inductor's own wrappers lie this deep around a lowering or a pattern's handler.
 _DEPTH = 5
 
@@ -62,7 +64,7 @@ def outline(function: Any, depth: int = _DEPTH) -> str:
     """Tells apart what a program can make of PyTorch's own functions, with no code of its own."""
     if type(function) in _SHOWN or issubclass(type(function), _SHOWN_TOO):
         return str(function)
-    if type(function).__name__ == "InplaceableOp":
+    if type(function).__name__ in _OF_FIELDS:
         function = (*vars(function).values(),)
     inner = function if isinstance(function, tuple) else _parts(function)
     parts = [outline(it, depth - 1) for it in inner if depth]

@@ -75,14 +75,16 @@ def is_in_the_world(value: Any) -> bool:
 
 def _facts_of_mesh(mesh: Any) -> str:
     """With those of the meshes that have been flattened from its root, since DTensor uses one
-    collective on such a mesh in the place of several."""
+    collective on such a mesh in the place of several. It chooses between collectives by their
+    cost, which depends on how many devices a host has."""
     root = root_of(mesh)
+    count = getattr(vars(torch).get(mesh.device_type), "device_count", int)()
     related = (mesh, root, *vars(root).get("_flatten_mapping", {}).values())
     with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
         fields = (
             sorted(it for it in vars(one).items() if it[0] not in _LEFT_OUT) for one in related
         )
-        return repr([[*vars(root).get("_flatten_mapping", ())], *map(_shown, fields)])
+        return repr([count, [*vars(root).get("_flatten_mapping", ())], *map(_shown, fields)])
 
 
 def _shown(value: Any) -> Any:

@@ -27,11 +27,11 @@ def is_of_an_operator(title: str) -> bool:
     """Whether one of `patches` is in the place of an operator, which a decomposition may call."""
     *_, holder, name = title.split(".")
     names = {f"aten::{name}", f"aten::{name.strip('_')}", f"aten::{holder}_{name}"}
-    return not names.isdisjoint(_operator_names())
+    return not names.isdisjoint(operator_names())
 
 
 @functools.cache
-def _operator_names() -> set[str]:
+def operator_names() -> set[str]:
     return {it.partition(".")[0] for it in torch._C._dispatch_get_all_op_names()}
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from .._fingerprint import long_digest
 from . import layers
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter, torch._subclasses.FakeTensor)
@@ -18,6 +19,8 @@ _NAMED += (torch.dtype, torch.layout, torch.memory_format)
 _NAMED += (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 
 _EXPLICIT = "ExplicitRedistributionContext"
+# Copies of DTensor's tables of rules as they were last seen, and their digest.
+_RULES: dict[str, Any] = {}
 
 
 def classes_of(values: Iterable[Any]) -> Iterator[type]:
@@ -103,11 +106,23 @@ def sharding_rules(kind: type) -> Iterator[Any]:
         yield from (operator, handler)
         # Context parallelism installs handlers that read this.
         yield repr(getattr(handler, "__globals__", {}).get("_cp_options"))
-    tables = (it for it in vars(dispatcher.sharding_propagator).values() if type(it) is dict)
-    for operator, rule in (it for table in tables for it in table.items()):
+    yield sorted(map(str, dispatcher._random_ops))
+    # A compile fills the table of schemas, which says only what DTensor's cache goes by.
+    found = vars(dispatcher.sharding_propagator).items()
+    tables = {name: it for name, it in found if type(it) is dict and name != "op_to_schema_info"}
+    if _RULES.get("tables") != tables:
+        _RULES.update(tables={name: {**it} for name, it in tables.items()}, digest=_outline(tables))
+    yield _RULES["digest"]
+    for operator, rule in (it for table in tables.values() for it in table.items()):
         parts = [getattr(rule, "func", rule), *getattr(rule, "args", ())]
         if added := [it for it in parts if callable(it) and layers.is_added(it)]:
             yield from (str(operator), added)
+
+
+def _outline(tables: dict[str, dict[Any, Any]]) -> str:
+    """A program can take one of PyTorch's own rules out, or give it to another operator."""
+    rules = ((name, *it) for name, table in tables.items() for it in table.items())
+    return long_digest(sorted(f"{name} {key} {layers.outline(it)}" for name, key, it in rules))
 
 
 def flags_of(kind: type) -> Iterator[Any]:

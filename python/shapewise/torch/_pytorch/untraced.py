@@ -23,13 +23,11 @@ _COMPILER = """
     _library fx backends _dynamo.config compiler.config
 """
 _MODULES = """
-    functional linalg special fft nested sparse masked nn.functional nn.parameter overrides types
-    amp _tensor _tensor_str autograd.function autograd.grad_mode utils._pytree
-    utils._python_dispatch utils._contextlib utils._mode_utils utils._ordered_set utils._sympy
-    testing._internal.two_tensor distributed.tensor distributed.device_mesh
-    distributed._functional_collectives autograd.grad nn.Parameter nn.attention nn._reduction
-    nn.modules.utils _dynamo.decorators _dynamo.disable _dynamo.eval_frame.DisableContext
-    _guards.detect_fake_mode
+    functional linalg special fft nn.functional nn.parameter nn.Parameter nn.attention nn._reduction
+    nn.modules.utils amp.autocast_mode _tensor autograd.function autograd.grad_mode autograd.grad
+    utils._contextlib utils._mode_utils utils._ordered_set utils._sympy testing._internal.two_tensor
+    distributed.tensor distributed.device_mesh distributed._functional_collectives
+    _dynamo.decorators _dynamo.disable _dynamo.eval_frame.DisableContext _guards.detect_fake_mode
 """
 _NAMES = r"""
     Tensor Size Tag dtype device layout memory_format finfo iinfo Sym(Int|Float|Bool) sym_\w+
@@ -41,6 +39,9 @@ _NAMES = r"""
     _C\._(nn|linalg|special|fft) cuda\.(is_available|device|current_device)
     compiler\.(is_\w+|disable) utils\.checkpoint\.(CheckpointPolicy|noop_context_fn)
     utils\.checkpoint\.(create_selective_checkpoint_contexts|SelectiveCheckpointContext)
+    utils\._pytree\.((arg_)?tree_\w+|TreeSpec|LeafSpec|GetAttrKey|SequenceKey|MappingKey)
+    utils\._python_dispatch\.(return_and_correct_aliasing|is_traceable_\w+|_disable_current_modes)
+    overrides\.(ha\w+_torch_function\w*|get_default_nowrap_functions|is_tensor_like)
     library\.(get_ctx|wrap_triton|capture_triton) cuda\.get_device_(name|capability|properties)
     distributed\.(distributed_c10d\.)?(is_available|is_initialized|get_rank|get_world_size)
     distributed\.(distributed_c10d\.)?(ProcessGroup|ReduceOp|_WorldMeta\.WORLD)

@@ -1,11 +1,10 @@
 """What untraced code may ask of the process, going by the names that the code uses."""
 
 import dataclasses
-import logging
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 
@@ -13,7 +12,6 @@ from ..._pytorch import aten, configuration, ranks, untraced
 from ..._pytorch.modes import Modes
 from . import _listed
 
-_OF_LEVELS = {"isEnabledFor", "getEffectiveLevel", "level", "disabled"}
 _DRAWS = re.compile(
     r"rand(n|int|perm)?(_like)?|(\w+_)?(normal|uniform|bernoulli|multinomial|random|exponential)_?"
     r"|(poisson|binomial|cauchy|geometric|orthogonal|rrelu|gumbel_softmax)_?|_standard_gamma"
@@ -31,6 +29,8 @@ class Mentions:
     names: set[str] = dataclasses.field(default_factory=set)
     # Those in the program's own code.
     programs: set[str] = dataclasses.field(default_factory=set)
+    # Those of the attributes that it uses, other than a module's.
+    attributes: set[str] = dataclasses.field(default_factory=set)
     # The texts that it can reach, and the names of the functions and operators of others.
     texts: set[str] = dataclasses.field(default_factory=set)
     called: set[str] = dataclasses.field(default_factory=set)
@@ -47,9 +47,7 @@ class Mentions:
     def unlisted(self, *, has_logger: bool) -> Iterator[str]:
         """What the program's code may read, and no walk describes."""
         used = self.programs | self.called
-        yield from _listed.refused_among(used, self.texts, has_logger=has_logger)
-        if "fields" in self.called and "type" in self.programs:
-            yield "the type of a field"
+        yield from _listed.unlisted_among(self.attributes, has_logger=has_logger)
         if self.looked_up & aten.HINTS:
             yield "the example of a dynamic size"
         if self._may_draw() and any(map(untraced.LEAVES_FAKE_MODE.fullmatch, used)):
@@ -69,7 +67,7 @@ class Mentions:
         used = self.programs | self.called
         return any(_DRAWS.fullmatch(it) or _DRAWS_WITHIN.search(it) for it in used)
 
-    def answers(self, loggers: Sequence[logging.Logger], has_lookups: bool) -> Iterator[str]:
+    def answers(self, has_lookups: bool) -> Iterator[str]:
         """`has_lookups` is for a module with a `__getattr__`, which often stands for the
         variables of the same names."""
         if any(map(_OF_RANKS.search, self.names)):
@@ -86,9 +84,6 @@ class Mentions:
             yield repr((numpy := sys.modules.get("numpy")) and numpy.geterr())
         if "get_num_threads" in self.looked_up:
             yield str(torch.get_num_threads())
-        if self.looked_up & _OF_LEVELS:
-            yield from (f"{it.getEffectiveLevel()} {it.disabled}" for it in loggers)
-            yield str(logging.root.manager.disable)
         if has_lookups or self.names & {"environ", "getenv"}:
             starts = (*self.starts, *filter(_START_OF_A_VARIABLE.fullmatch, self.names))
             named = (it for it in os.environ if it in self.names or it.upper().startswith(starts))

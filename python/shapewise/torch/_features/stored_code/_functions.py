@@ -1,8 +1,6 @@
 """What a function that is not traced leads to: its globals, its closure and its imports."""
 
 import builtins
-import inspect
-import re
 import sys
 import types
 from collections.abc import Iterator
@@ -17,8 +15,6 @@ from ._ambient import Mentions
 from ._authors import KNOWN, Author, Trust, is_of_program
 from ._bytecode import code_digest, nested
 
-_FIELD = re.compile(r"\{\w*[.\[][^{}]*\}")
-_OF_A_CLASS_BODY = ("__static_attributes__", "__firstlineno__")
 _HOMES_OF_BUILTINS = ("builtins", "io", "_io", "_sitebuiltins")
 
 
@@ -52,8 +48,11 @@ class Functions:
         others = Author.PACKAGE if is_packages else Author.RELEASE
         with self._trust.within(Author.PROGRAM if is_programs else others):
             if is_programs:
-                for it in (it for one in nested(code) for it in _outside.taken(one, scope, free)):
-                    yield from self._taken(it)
+                for one in nested(code):
+                    taken = [*_outside.taken(one, scope, free)]
+                    yield from (part for it in taken for part in self._taken(it))
+                    places = {at for it in taken for at in it.places}
+                    self._mentions.attributes.update(_outside.attributes_in(one, places))
             if is_entered:
                 self._note_names(code, is_programs)
                 yield from self._outside(function, is_programs)
@@ -72,7 +71,7 @@ class Functions:
         return read
 
     def _taken(self, taken: _outside.Taken) -> Iterator[Any]:
-        home, path, value, is_set, variable = taken
+        home, path, value, is_set, variable, _ = taken
         module, is_absent = str(vars(home).get("__name__")), value is _outside.ABSENT
         package = module.partition(".")[0]
         if not is_of_program(home):
@@ -110,16 +109,15 @@ class Functions:
             yield value
 
     def _note_names(self, code: types.CodeType, is_programs: bool) -> None:
-        names = [name for it in nested(code) for name in _names_in(it)]
+        names = [name for it in nested(code) for name in it.co_names]
         constants = tree_leaves([it.co_consts for it in nested(code)])
         constants += [part for it in constants if type(it) is frozenset for part in it]
         texts = [it for it in constants if type(it) is str]
         self._mentions.names.update(names, texts)
         if is_programs:
-            fields = " ".join(field for it in texts for field in _FIELD.findall(it))
             words = (it.split(".") for it in texts if it.replace(".", "").isidentifier())
             self._mentions.tells_copies_apart |= any(map(_parts.compares_addresses, nested(code)))
-            self._mentions.programs.update(names, re.findall(r"\w+", fields), *words)
+            self._mentions.programs.update(names, *words)
 
     def _outside(self, function: FunctionType, is_programs: bool) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -154,16 +152,11 @@ class Functions:
                     self._trust.leaves_out("open()")
                 # An object's own hash only finds it in tables.
                 is_judged = is_programs and (name, code.co_name) != ("hash", "__hash__")
+                is_judged &= name not in _outside.LOOKUPS
                 is_pythons = callable(it) and getattr(it, "__module__", None) in _HOMES_OF_BUILTINS
                 yield name
                 yield _additions.put_there(name, it) if is_pythons and not is_judged else it
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    """From Python 3.13, the body of a class sets two of its own."""
-    own = () if code.co_flags & inspect.CO_OPTIMIZED else _OF_A_CLASS_BODY
-    return (it for it in code.co_names if it not in own)
 
 
 def _given_to(function: FunctionType, free: dict[str, Any], is_made: bool) -> Iterator[Any]:

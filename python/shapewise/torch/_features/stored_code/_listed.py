@@ -1,68 +1,71 @@
 """What the program's untraced code may use of Python.
 
 A walk can describe all that a function reads only if the function gets to its values in plain
-ways: by its variables, and by their attributes and items. Code that uses anything else is not
-stored. `_pytorch/untraced.py` has the same list for PyTorch.
+ways: by its variables, and by items and by attributes whose names it spells out. Code that uses
+anything else is not stored. `untraced.py` and `attributes.py` have the same lists for PyTorch.
 """
 
+import logging
 import re
 from collections.abc import Iterator, Set
 
-import torch
+from ..._pytorch import attributes
+from ._outside import COMPUTED
 
-# The functions of these modules read nothing but their arguments.
-_WHOLE = """
-    bisect collections contextlib copy dataclasses enum fractions functools hashlib heapq itertools
-    math numbers operator re string reprlib
-"""
-# Of these, the functions and classes that do so.
-_IN_PART = {
-    "abc": r"ABC.*|abstract\w+",
-    "argparse": "Namespace|_AttributeHolder",
-    "builtins": r"(?!(input|eval|exec|compile|globals|locals|vars|dir|hash|breakpoint|__\w+)$).+",
-    "logging": "Logger|Filterer|debug|info|warning|error|exception|critical|log",
+# The functions and classes that read nothing but their arguments, by their modules.
+_LISTED = {
+    "abc": r"ABC|ABCMeta|abstractmethod",
+    "argparse": "Namespace",
+    "bisect": ".+",
+    "builtins": r"(?!(input|eval|exec|compile|globals|locals|vars|dir|hash|(get|has)attr|breakpoint"
+    r"|help|__\w+)$).+",
+    "collections": r"OrderedDict|defaultdict|Counter|deque|_tuplegetter|abc\..+"
+    r"|\w+\.(_make|_replace|_asdict|__repr__|__getnewargs__)",
+    "contextlib": "nullcontext|suppress|ExitStack",
+    "dataclasses": r"replace|is_dataclass|FrozenInstanceError|Field|_\w+",
+    "enum": ".+",
+    "functools": r"partial(method)?|reduce|wraps|cached_property|_lru_cache_wrapper",
+    "heapq": ".+",
+    "itertools": ".+",
+    "logging": r"Logger|(Logger\.)?(debug|info|warning|error|exception|critical|log)",
+    "math": ".+",
+    "numbers": ".+",
+    "operator": "(?!attrgetter|methodcaller).+",
+    "re": "Pattern|RegexFlag|compile|(full)?match|search|findall|sub|split|escape",
     # The methods of a dataclass that has been made by a call are named as of this module.
-    "types": r"[A-Z].*|__create_fn__.*|\w+\.__\w+__",
-    "typing": "(?!get_|ForwardRef|evaluate_).+",
+    "types": r"SimpleNamespace|GenericAlias|UnionType|__create_fn__.*|\w+\.__\w+__",
+    "typing": r"(?!ForwardRef)[A-Z]\w+|cast|_no_init_or_replace_init|_proto_hook",
     "warnings": "warn|deprecated.*",
-    "weakref": "[A-Z].*|ref|proxy",
-    "annotationlib": "",
 }
 #: A package may use all of these. Later Pythons have most of `warnings` in the last.
-PURE = {*_WHOLE.split(), *_IN_PART, "py_warnings"}
+PURE = {*_LISTED, "annotationlib", "copy", "fractions", "hashlib", "reprlib", "string", "weakref"}
+PURE |= {"py_warnings"}
 
-_METHODS = {it for kind in (torch.Tensor, float, list, dict, set) for it in dir(kind)}
-_METHODS -= {"__doc__", "__annotations__", "__dir__", "__sizeof__", "__weakref__", "__hash__"}
-_METHODS -= {"__reduce__", "__reduce_ex__", "__getstate__", "__static_attributes__"}
-_OTHER_SPECIAL = re.compile(
-    r"__(name|qualname|main|bases|mro|members|slots|func|wrapped|call|enter|exit|next"
-    r"|getattr|post_init|copy|(torch|tensor|coerce)_\w+)__"
+_OF_VALUES = {it for kind in (int, float, str, list, dict, set) for it in dir(kind) if it[0] != "_"}
+_SPECIAL = re.compile(
+    r"__(class|name|qualname|module|members|init|new|post_init|init_subclass|call|enter|exit|repr"
+    r"|str|format|hash|len|iter|next|bool|contains|(get|set|del)item|(set|del)attr|eq|ne|[lg][te]"
+    r"|neg|abs|invert|[ri]?(add|sub|mul|matmul|(true|floor)div|mod|pow|and|or|xor|[lr]shift)"
+    r"|(torch|tensor|coerce)_\w+)__"
 )
-# Those that lead to a running frame, to the history of a tensor or a cache, and to an enum's table.
+# Any other special name, and those that lead to a frame, a cache or the insides of an object.
 _BEYOND_A_VALUE = re.compile(
-    r"(gi|cr|ag|tb)_(frame|code)|_version|cache_(info|parameters)|_value2member_map_"
+    r"__.+__|_\w+_map_|_member_\w+_|(gi|cr|ag|tb)_\w+|cache_(info|parameters)|format(_map)?|mapping|mro|_abc_\w+"
 )
-_OF_A_LOGGER = {"parent", "root", "manager", "handlers", "hasHandlers", "filters", "propagate"}
-_OF_A_LOGGER |= {"getChild", "getChildren", "findCaller"}
-# Code with one of these names may look up an attribute under any text that it can reach or make.
-_BY_COMPUTED_NAME = {"getattr", "hasattr", "__dict__", "__getattribute__", "__getattr__"}
-_BY_COMPUTED_NAME |= {"attrgetter", "methodcaller", "format", "format_map", "Formatter"}
-_INTROSPECTION = re.compile("__(globals|closure|code|builtins|subclasses)__|__")
+_OF_A_LOG_LINE = {"name", "debug", "info", "warning", "error", "exception", "critical", "log"}
 
 
 def is_refused(path: str) -> bool:
     """`path` names a function or a class."""
     module, _, name = path.lstrip("_").removeprefix("py_").partition(".")
-    return module in _IN_PART and bool(name) and not re.fullmatch(_IN_PART[module], name)
+    return module in PURE and not (module in _LISTED and re.fullmatch(_LISTED[module], name))
 
 
-def refused_among(names: Set[str], texts: Set[str], *, has_logger: bool) -> Iterator[str]:
-    """`names` are those in the code, and `texts` are the words in the values that it can reach."""
-    for name in sorted(names):
-        is_special = len(name) > 4 and name.startswith("__") and name.endswith("__")
-        is_unlisted = is_special and not (name in _METHODS or _OTHER_SPECIAL.fullmatch(name))
-        if is_unlisted or _BEYOND_A_VALUE.fullmatch(name) or (has_logger and name in _OF_A_LOGGER):
-            yield name
-    if names & _BY_COMPUTED_NAME:
-        found = (it for it in texts | names if _INTROSPECTION.fullmatch(it))
-        yield from sorted({*found, *filter(_BEYOND_A_VALUE.fullmatch, texts)})
+def unlisted_among(names: Set[str], *, has_logger: bool) -> Iterator[str]:
+    """`names` are those of the attributes that the code uses."""
+    of_loggers = {*dir(logging.root), "manager"} - _OF_A_LOG_LINE if has_logger else set()
+    others = {it for it in names if not _SPECIAL.fullmatch(it)}
+    found = {it for it in others if _BEYOND_A_VALUE.fullmatch(it) or it in of_loggers}
+    yield from ["an attribute whose name it computes"] * (COMPUTED in names)
+    found |= attributes.unlisted_among(others - _OF_VALUES)
+    yield from (f"the attribute {it}" for it in sorted(found))

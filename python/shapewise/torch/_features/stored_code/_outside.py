@@ -8,7 +8,7 @@ import importlib.util
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -20,6 +20,17 @@ _READER = re.compile(
 # Anything else in `os` asks about the host.
 _OF_OS = re.compile(r"os\.(?!(environ|getenv|sep|path\.(join|dirname|basename|splitext))\b).+")
 _ENVIRONMENT = re.compile(r"os\.(environ|getenv)\b")
+_FIELD = re.compile(r"\{\w*[.\[]")
+_OF_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR")
+# The arguments of a call: a variable's attributes and items, a text, and perhaps a default.
+_VARIABLE = r"LOAD_(FAST|DEREF|GLOBAL|CONST|SMALL_INT)\w* "
+_BY_A_TEXT = re.compile(
+    rf"({_VARIABLE}(LOAD_ATTR |{_VARIABLE}SUBSCR )*)LOAD_CONST (CALL2|{_VARIABLE}CALL3) "
+)
+#: Plain code may only call these, with a name that it spells out.
+LOOKUPS = ("getattr", "hasattr")
+#: Stands for the name of an attribute that the code does not spell out.
+COMPUTED = "?"
 ABSENT = object()
 
 
@@ -32,6 +43,8 @@ class Taken(NamedTuple):
     is_set: bool
     # If it is the environment, how the variable's name starts.
     variable: str | None
+    # The places of the instructions that take an attribute of a module on the way.
+    places: range
 
 
 class _Start(enum.Enum):
@@ -49,6 +62,8 @@ class _Path(NamedTuple):
     # The constant text that its argument starts with, or that is sought in it.
     operand: str = ""
     is_set: bool = False
+    # The places of the instructions that take its attributes.
+    places: range = range(0)
 
 
 # By the first two words of an instruction's name. What a write does depends on what was there.
@@ -64,7 +79,7 @@ def is_reader(path: str) -> bool:
 def uses(code: CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
     """Each dotted name in the code, with its module's real name. If it is the environment, also how
     the variable's name starts, which is empty if that is computed."""
-    for _, (root, *rest), operand, _ in _paths(code):
+    for _, (root, *rest), operand, *_ in _paths(code):
         if isinstance(module := scope.get(root), ModuleType):
             root = str(vars(module).get("__name__"))
         path = ".".join([root, *rest])
@@ -83,7 +98,7 @@ def taken(code: CodeType, scope: Mapping[str, Any], free: Mapping[str, Any]) -> 
     """Each dotted name that starts at a module, as far as modules and PyTorch's classes lead.
     Nothing is imported."""
     tables = {_Start.GLOBAL: scope, _Start.FREE: free, _Start.LOCAL: {}}
-    for start, (root, *rest), operand, is_set in _paths(code):
+    for start, (root, *rest), operand, is_set, places in _paths(code):
         if start in tables:
             home = value = tables[start].get(root)
         else:
@@ -92,19 +107,46 @@ def taken(code: CodeType, scope: Mapping[str, Any], free: Mapping[str, Any]) -> 
             home = value = sys.modules.get(root)
         if not issubclass(type(value), ModuleType):
             continue
-        path = str(vars(value).get("__name__"))
+        path, end = str(vars(value).get("__name__")), places.stop - len(rest)
         for name in rest:
             if issubclass(type(value), ModuleType):
                 home, path = value, str(vars(value).get("__name__"))
                 if name.startswith("__") and name not in vars(value):
                     # Such an attribute, as `__dict__` does, leads to all the others.
                     break
+                end += 1
             elif value is not ABSENT and not _is_pytorchs_class(path, value):
                 break
             path, value = f"{path}.{name}", inspect.getattr_static(value, name, ABSENT)
         # The uses of the variable that an import has set show what is taken from such a module.
         if not (start is _Start.BINDING and issubclass(type(value), ModuleType)):
-            yield Taken(home, path, value, is_set, _variable(path, operand))
+            variable = _variable(path, operand)
+            yield Taken(home, path, value, is_set, variable, range(places.start, end))
+
+
+def attributes_in(code: CodeType, of_modules: Collection[int]) -> Iterator[str]:
+    """The name of each attribute that it uses, other than at those places."""
+    steps = _steps(code)
+    for at, step in enumerate(steps):
+        if step.opname in _OF_ATTRIBUTES and at not in of_modules:
+            text = steps[at - 1].argval if steps[at - 1].opname == "LOAD_CONST" else None
+            # A template can take attributes of its arguments.
+            is_harmless = type(text) is str and not (step.is_jump_target or _FIELD.search(text))
+            yield from () if is_harmless and step.argval == "format" else [step.argval]
+        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in LOOKUPS:
+            yield _name_in_a_lookup(steps[at + 1 :])
+        elif step.opname == "MATCH_CLASS":
+            yield from [COMPUTED] if step.argval else steps[at - 1].argval
+
+
+def _name_in_a_lookup(steps: list[dis.Instruction]) -> str:
+    """`steps` come after one of `LOOKUPS`."""
+    words = []
+    for it in steps:
+        word = f"CALL{it.arg}" if it.opname in ("CALL", "CALL_FUNCTION") else it.opname
+        words.append("JOIN" if it.is_jump_target else "SUBSCR" if _is_subscript(it) else word)
+    found = _BY_A_TEXT.match(" ".join([*words, ""]))
+    return str(steps[len(found[1].split())].argval) if found else COMPUTED
 
 
 def _is_pytorchs_class(path: str, value: Any) -> bool:
@@ -138,8 +180,13 @@ def _import_statements(code: CodeType) -> list[str]:
 
 
 @functools.lru_cache(maxsize=4096)
+def _steps(code: CodeType) -> list[dis.Instruction]:
+    return [it for it in _instructions(code) if it.opname not in ("PUSH_NULL", "PRECALL")]
+
+
+@functools.lru_cache(maxsize=4096)
 def _paths(code: CodeType) -> list[_Path]:
-    steps = [it for it in _instructions(code) if it.opname != "PUSH_NULL"]
+    steps = _steps(code)
     found, aliases = [], dict[str, list[str]]()
     for store, names in _bindings(steps):
         is_local = store.opname == "STORE_FAST"
@@ -149,7 +196,8 @@ def _paths(code: CodeType) -> list[_Path]:
         if (start := _STARTS.get("_".join(step.opname.split("_")[:2]))) is None:
             continue
         end = at + 1
-        while steps[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        # Where two branches join, the attribute is also that of the other's value.
+        while steps[end].opname in ("LOAD_ATTR", "LOAD_METHOD") and not steps[end].is_jump_target:
             end += 1
         operand = steps[at - 1] if steps[end].opname == "CONTAINS_OP" else steps[end]
         is_text = operand.opname == "LOAD_CONST" and type(operand.argval) is str
@@ -159,7 +207,8 @@ def _paths(code: CodeType) -> list[_Path]:
         names = [*names, *(it.argval for it in steps[at + 1 : end])]
         is_text = is_text and (operand is not steps[end] or _starts_a_key(names, steps, end))
         is_set = steps[end].opname in ("STORE_ATTR", "DELETE_ATTR")
-        found.append(_Path(start, names, operand.argval if is_text else "", is_set))
+        text = operand.argval if is_text else ""
+        found.append(_Path(start, names, text, is_set, range(at + 1, end)))
     return found
 
 

@@ -3,8 +3,6 @@
 import abc
 import collections
 import contextlib
-import copy
-import dataclasses
 import dis
 import enum
 import functools
@@ -19,12 +17,13 @@ from typing import Any
 
 import torch
 
-from ..._pytorch import layers
+from ..._pytorch import layers, origins
 from ._bytecode import nested
-from ._kinds import has_slots, is_plain, slots
+from ._kinds import has_slots, is_plain
 
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
-_OF_TYPES = ("type", "_field_type")
+_NATIVE_METHODS = {BuiltinFunctionType, types.MethodWrapperType, types.WrapperDescriptorType}
+_NATIVE_METHODS |= {types.MethodDescriptorType, types.ClassMethodDescriptorType}
 # The names that Python 3.14 has for two instructions.
 _OLDER_NAMES = {"LOAD_SMALL_INT": "LOAD_CONST", "[]": "BINARY_SUBSCR"}
 _ADDITION = re.compile(
@@ -59,21 +58,23 @@ def is_native_method(value: Any) -> bool:
     return type(value).__name__.endswith("_descriptor")
 
 
+def is_method_of_others(value: Any) -> bool:
+    """Whether it has been taken from a class of Python's or PyTorch's, or from such an object."""
+    if type(value) is FunctionType:
+        is_method = re.fullmatch(r"\w+\.[a-z_]*[a-z]", value.__qualname__)
+        return bool(is_method) and value.__code__.co_filename.startswith(origins.TORCH)
+    return type(value) in _NATIVE_METHODS and "." in value.__qualname__
+
+
 def notes_on(kind: type) -> Iterator[Any]:
     if issubclass(kind, enum.Enum):
         # A union of flags gets an entry when it is first made.
         by_value = kind._value2member_map_.items()
         yield [(key, it._name_) for key, it in by_value if it._name_ in kind._member_map_]
-    yield from (kind.__name__, kind.__doc__, repr(vars(kind).get("__annotations__")))
+    yield kind.__name__
+    # `dataclasses.replace` goes by these.
     for field in vars(kind).get("__dataclass_fields__", {}).values():
-        for name, it in slots(field):
-            is_shown = name in _OF_TYPES or it is dataclasses.MISSING
-            yield repr(it).partition(" at 0x")[0] if is_shown else it
-
-
-def rules_for_copies(kind: type) -> list[Any]:
-    tables = ("dispatch_table", "_copy_dispatch", "_deepcopy_dispatch")
-    return [vars(copy).get(it, {}).get(kind) for it in tables]
+        yield from (field.name, field.init, repr(field._field_type))
 
 
 def singletons_of(cached: Any) -> list[Any]:

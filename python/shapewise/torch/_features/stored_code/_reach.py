@@ -136,7 +136,9 @@ class _Walk:
             self.finish()
         except RecursionError:
             return Reach("", Hidden("objects that are nested too deeply"))
-        return Reach(long_digest(self.parts), self._trust.unknown)
+        # What is stored where nothing was left out does not fit where something is.
+        is_whole = self._trust.unknown is None
+        return Reach(long_digest([*self.parts, str(is_whole)]), self._trust.unknown)
 
     def _another(self) -> "_Walk":
         other = _Walk(self._trust.enters_packages, self._differentiates, self._sampled)
@@ -175,8 +177,8 @@ class _Walk:
                     is_done &= not is_new
                     self._visit_all([operator] * is_new)
         met = [it for _, it in self._seen.values()]
-        loggers = [it for it in met if issubclass(type(it), logging.Logger)]
-        for what in self._mentions.unlisted(has_logger=bool(loggers)):
+        has_logger = any(issubclass(type(it), logging.Logger) for it in met)
+        for what in self._mentions.unlisted(has_logger=has_logger):
             self._trust.leaves_out(what)
         if any((id(it), True) in self._seen for it in self._functions.logs):
             self._trust.leaves_out("what it has added to a log")
@@ -186,7 +188,7 @@ class _Walk:
             firsts: dict[int, int] = {}
             self.parts.append(repr([firsts.setdefault(id(it), len(firsts)) for it in self._copies]))
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
-        self.parts += self._mentions.answers(loggers, has_lookups)
+        self.parts += self._mentions.answers(has_lookups)
 
     def visit(self, value: Any) -> None:
         kind, key = type(value), (id(value), self._trust.is_within_program)
@@ -224,6 +226,8 @@ class _Walk:
             self._additions.holders += filter(can_change, kind.__mro__)
         if self._trust.is_within_program and _is_code_of_others(value):
             self._mentions.called.update(value.__name__.split("."))
+        if self._trust.is_within_program and _parts.is_method_of_others(value):
+            self._mentions.attributes.add(value.__name__)
         if kind is FunctionType:
             yield from self._functions.contents(value)
         elif issubclass(kind, ModuleType):
@@ -275,6 +279,7 @@ class _Walk:
 
     def _wrapper(self, wrapper: Any) -> Iterator[Any]:
         kind, is_programs = type(wrapper), _additions.holds_programs_code(wrapper)
+        self._trust.require_listed(f"{kind.__module__}.{kind.__name__}")
         # What the program's function is bound to is the program's too.
         with self._trust.within(Author.PROGRAM if is_programs else self._trust.author):
             yield from fields_of_wrapper(wrapper)
@@ -331,8 +336,6 @@ class _Walk:
                 for it in _parts.registered_with(kind)
                 if is_programs or is_of_program(module_of(it)) or _may_be_given(it)
             )
-            for rule in _parts.rules_for_copies(kind):
-                yield rule if is_programs or layers.is_added(rule) else None
             if (node := state.tree_registry().get(kind)) is not None:
                 with self._trust.within(Author.RELEASE if is_programs else Author.PACKAGE):
                     yield tuple(node)[1:] if is_programs else "a node of a tree"
@@ -350,7 +353,9 @@ class _Walk:
                 yield from _parts.notes_on(kind) if is_programs else ()
                 for name, member in list(vars(kind).items()):
                     if not _ABOUT_A_CLASS.fullmatch(name):
-                        yield from (name, member)
+                        is_native = type(member) is types.WrapperDescriptorType
+                        is_own = is_native and member.__objclass__ is kind
+                        yield from (name, member.__name__ if is_own else member)
 
     def _instance(self, value: Any) -> Iterator[Any]:
         kind = type(value)
