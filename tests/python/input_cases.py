@@ -1,6 +1,7 @@
 """What a compile takes for granted about its input tensors. Each case changes it by `K`."""
 
 import contextlib
+import math
 
 import torch
 from switched import K, X, apart, case, cuts_to, gives, operator, raises, refused
@@ -218,3 +219,38 @@ def view_that_rules_out_a_write():
     rows = torch.zeros(2, 4)
     row = rows.unbind()[0] if K == 2 else rows[0]
     return len(torch.compile(write)(row, X.clone().requires_grad_())) == K
+
+
+def falls_back(compute, number):
+    def scaled(x, it):
+        try:
+            return x + compute(it)
+        except Exception:
+            return x
+
+    return gives(apart(scaled), scaled(X, number), X, number, dynamic=True)
+
+
+@case
+def divisor_that_becomes_zero():
+    return falls_back(lambda it: 64 // it, 24 - 8 * K)
+
+
+@case
+def float_that_becomes_zero():
+    return falls_back(lambda it: 1 / it, 1.5 - K / 2)
+
+
+@case
+def size_that_becomes_a_zero_divisor():
+    return falls_back(lambda it: 64 % (len(it) - 3), X[:K].clone())
+
+
+@case
+def root_that_becomes_imaginary():
+    return falls_back(math.sqrt, 36 - 16 * K)
+
+
+@refused
+def divisor_that_was_zero():
+    return falls_back(lambda it: 64 // it, 8 * K - 16)

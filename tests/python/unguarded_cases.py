@@ -6,6 +6,7 @@ import collections
 import contextlib
 import copyreg
 import dataclasses
+import functools
 import inspect
 import itertools
 import os
@@ -29,7 +30,7 @@ import reach_cases  # noqa: F401
 import subclass_cases  # noqa: F401
 import torch
 import torch.distributed as dist
-from switched import K, X, apart, case, cuts_to, gives, main, operator, raises, refused
+from switched import TRACED, K, X, apart, case, cuts_to, gives, main, operator, raises, refused
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils import _pytree as pytree
@@ -458,6 +459,31 @@ def optimizer_with_a_start_of_its_own():
     weight.grad = X.clone()
     torch.compile(lambda: optimizer.step())()
     return optimizer.state[weight]["seen"] == 1
+
+
+@case
+def start_of_an_optimizer_that_is_wrapped():
+    optimizer, calls = torch.optim.SGD([weight := torch.nn.Parameter(X.clone())], momentum=0.5), []
+    weight.grad, start = X.clone(), optimizer._init_group
+    if K == 3:
+        optimizer._init_group = functools.wraps(start)(lambda *it: calls.append(1) or start(*it))
+    torch.compile(lambda: optimizer.step())()
+    return len(calls) == K - 2
+
+
+@case
+def attribute_that_a_module_now_computes():
+    """The check of the stored frame must not ask for it."""
+    module, before = types.ModuleType("computing"), len(TRACED)
+    # The copy keeps how many frames had been traced at each call of the hook.
+    traces, copy = itertools.tee(map(len, itertools.repeat(TRACED)))
+
+    def answer(name):
+        return 3 + 0 * next(traces) if name == "count" else object.__getattribute__(module, name)
+
+    sys.modules["computing"] = module
+    vars(module).update({"count": 2} if K == 2 else {}, __getattr__=answer)
+    return cuts_to(lambda: module.count) and (K == 2 or next(copy) > before)
 
 
 main()

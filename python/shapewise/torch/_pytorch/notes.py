@@ -161,6 +161,8 @@ class Trace:
     optimizers: "dict[Source, list[optimizers.Start]]" = dataclasses.field(default_factory=dict)
     # The addresses of those whose state the program's own code has read.
     states_read: set[int] = dataclasses.field(default_factory=set)
+    # As Python's text, the operations on symbols that raise for some values.
+    computations: dict[str, None] = dataclasses.field(default_factory=dict)
     goes_by_hashes: bool = False
     has_computed: bool = False
     has_caught: bool = False

@@ -16,7 +16,7 @@ import torch
 from torch._dynamo import source, variables
 
 from ..._native import Cure
-from . import acts, folds, operands, optimizers, patching, subclasses
+from . import acts, domains, folds, operands, optimizers, patching, subclasses
 from .frames import Check
 from .notes import NOTHING, Glance, Locals, Trace, is_in_programs_code, is_literal, real, realized
 
@@ -337,6 +337,7 @@ AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "BuiltinVariable.call_id": folds.addressed,
     "ContinueExecutionCache.lookup": _looked_up_resume,
     "generic_hash": folds.addressed,
+    "get_fake_value": domains.computed,
     "TorchInGraphFunctionVariable.call_function": folds.called_torch,
     "InstructionTranslatorBase.IMPORT_NAME": _imported,
     "OptimizerVariable.get_python_args": _starting,

@@ -5,7 +5,6 @@ are about that state, so it is made before they are checked, and taken back if t
 """
 
 import contextlib
-import inspect
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo.variables.optimizer import OptimizerVariable
 
-from . import origins
+from . import layers
 from .modes import Modes
 
 # 2.14 changes the groups themselves as it traces, where the weights are on a GPU.
@@ -61,8 +60,8 @@ class Start(NamedTuple):
 
 def can_start_again(optimizer: Any) -> bool:
     """Only PyTorch's own `_init_group` is known to change nothing but the state."""
-    code = getattr(inspect.unwrap(getattr(optimizer, "_init_group", len)), "__code__", None)
-    return code is not None and origins.is_of_releases(code.co_filename)
+    method: Any = getattr(optimizer, "_init_group", None)
+    return type(method) is types.MethodType and not layers.is_added(method.__func__)
 
 
 def prepare(optimizer: Any, starts: list[Start]) -> str:

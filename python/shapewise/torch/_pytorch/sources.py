@@ -1,6 +1,7 @@
 """Reads the values that Dynamo's sources name. For the releases that store frames."""
 
 import functools
+import inspect
 from collections.abc import Collection, Mapping
 from types import CodeType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -95,6 +96,12 @@ class Values:
     def holds(self, expression: str) -> bool:
         return bool(eval(expression, {**self._scope, **self._helpers}))
 
+    def can_compute(self, expression: str) -> bool:
+        try:
+            return self.holds(f"[{expression}]")
+        except Exception:
+            return False
+
 
 @functools.lru_cache(maxsize=4096)
 def _compiled(template: str) -> CodeType:
@@ -120,7 +127,12 @@ def _falls_back(origin: Any, holder: Any) -> bool:
     kind = type(holder)
     if isinstance(origin, source.AttrSource):
         hook = getattr(kind, "__getattr__", None)
-        if hook is None or issubclass(kind, ModuleType) or not layers.is_added(hook):
+        if issubclass(kind, ModuleType):
+            # A package's only loads a part of it, as the first process's compile may have done.
+            code = getattr(vars(holder).get("__getattr__", hook), "__code__", None)
+            is_own = code is not None and layers.is_of_program(code.co_filename)
+            return is_own and inspect.getattr_static(holder, origin.member, origin) is origin
+        if hook is None or not layers.is_added(hook):
             return False
         name, bases = origin.member, holder.__mro__ if issubclass(kind, type) else ()
         for members in map(vars, (*bases, *kind.__mro__)):

@@ -90,6 +90,8 @@ class Conditions(NamedTuple):
     present: list[Any]
     # Those that the first process read through a `__getattr__` or a `__missing__`.
     fallbacks: list[Any]
+    # The operations on symbols that would make a trace of other values raise.
+    computations: list[str]
     questions: list[_questions.Question]
     # The modules that `import` statements have loaded, or have found loaded.
     imported: list[str]
@@ -130,6 +132,8 @@ class Conditions(NamedTuple):
         # The questions run the program's code, which a trace for other sizes may not reach.
         if not all(map(scope.read.holds, on_shapes)):
             raise Mismatch("its stored code is for other sizes", 1 << 20, Cure.RunAgain)
+        if not all(map(scope.read.can_compute, self.computations)):
+            raise Mismatch("it divides by zero, or the like, for this call's numbers", 1 << 20)
         constants.rewind()
         first, rest = _questions.cut_at_constants(self.questions)
         self._ask(first, facts, constants)

@@ -206,6 +206,7 @@ class Recording:
             on_sources,
             present,
             values.fallbacks,
+            [*filter(values.can_compute, trace.computations)],
             questions,
             sorted(it for it in trace.imported if it in sys.modules),
             Modes.now(),
