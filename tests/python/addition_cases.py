@@ -56,7 +56,7 @@ def builtin_under_another_name():
         return negates_by(lambda x: x.inner * pick(2, 3))  # noqa: F821
 
 
-@case
+@refused
 def function_of_pythons_that_is_put_on_a_class():
     with mock.patch.object(
         torch.fx.Proxy, "round", math.ceil if K == 3 else math.floor, create=True
@@ -125,7 +125,7 @@ def private_builtin():
         return negates_by(lambda x: x.inner * _OWN_FACTOR)  # noqa: F821
 
 
-@case
+@refused
 def size_on_a_module_of_the_compilers():
     with mock.patch.object(torch.fx, "SIZE", torch.Size([K]), create=True):
         return negates_by(lambda x: x.inner * torch.fx.SIZE[0])
@@ -198,7 +198,7 @@ def dict_of_a_module():
         return negates_by(lambda x: x.inner * torch.fft.__dict__["listed_factor"])
 
 
-@case
+@refused
 def operator_on_a_module_of_the_compilers():
     chosen = (torch.ops.aten.eq if K == 2 else torch.ops.aten.neg).default
     with mock.patch.object(torch._inductor, "chosen", chosen, create=True):

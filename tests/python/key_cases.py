@@ -201,6 +201,12 @@ def flag_of_a_backend():
 
 
 @case
+def vector_instructions():
+    with inductor.patch({"cpp.vec_isa_ok": K == 3}):
+        return gives(lambda x: x[:-1], X[:-1])
+
+
+@case
 def variable_of_a_compiler():
     with mock.patch.dict(os.environ, TRITON_F32_DEFAULT="ieee" if K == 2 else "tf32"):
         return gives(lambda x: x[2:], X[2:])

@@ -464,3 +464,23 @@ def arguments_that_are_grouped_in_another_way():
     kernels = {"CompositeImplicitAutograd": lambda x: torch.ops.aten.avg_pool2d(x, *sizes)}
     pooled, x = operator("pooled", **kernels), torch.arange(9.0).view(1, 3, 3)
     return gives(lambda x: pooled(x), pooled(x), x)
+
+
+@case
+def overload_that_a_pass_chooses():
+    schemas = {"chosen_by": "(Tensor x) -> Tensor", "chosen_by.fast": "(Tensor x, int n) -> Tensor"}
+    for name, schema in schemas.items():
+        body, formula = lambda x, *_: x.clone(), lambda _, it: (it * K, None)
+        made = torch.library.custom_op(f"cases::{name}", body, mutates_args=(), schema=schema)
+        made.register_fake(lambda x, *_: torch.empty_like(x))
+        made.register_autograd(formula if "fast" in name else lambda _, it: it)
+
+    def lengthen(graph):
+        for node in graph.nodes:
+            if "chosen_by" in str(node.target):
+                node.args = (*node.args, 1)
+
+    options = {"pre_grad_custom_pass": lengthen}
+    step = torch.compile(lambda x: torch.ops.cases.chosen_by(x), options=options)
+    step(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)

@@ -175,6 +175,29 @@ def pass_that_asks_where_a_node_came_from():
     )
 
 
+@refused
+def pass_that_goes_through_a_nodes_notes():
+    return narrows_by_node(lambda node: K * any(it.endswith("_trace") for it in node.meta))
+
+
+@case
+def pass_that_copies_a_nodes_notes():
+    def count(node):
+        node.meta.update(node.meta)
+        node.meta = node.meta.copy()
+        return K * ("example_value" in node.meta) * node.meta.get("absent", 1)
+
+    return narrows_by_node(count)
+
+
+@refused
+def pass_that_calls_into_the_compiler():
+    def count(example):
+        return torch._functorch.partitioners._tensor_nbytes(example.numel(), torch.int8) - 4
+
+    return narrows_by(count, torch.arange(K + 4))
+
+
 @case
 def fake_kernel_of_atens():
     with torch.library._scoped_library("aten", "FRAGMENT") as rules:

@@ -50,7 +50,7 @@ def test_no_change_is_a_hit_and_a_change_is_a_miss(project, monkeypatch, names):
 
 KINDS = [f"{it}_cases.py" for it in ("unguarded", "fold", "subclass", "patch", "operator", "input")]
 KINDS += ["handler_cases.py", "object_cases.py", "rank_cases.py", "constant_cases.py"]
-KINDS += ["reach_cases.py", "package_cases.py", "addition_cases.py"]
+KINDS += ["reach_cases.py", "package_cases.py", "addition_cases.py", "unlisted_cases.py"]
 UNGUARDED = {"variable_that_was_unset", "order_of_keys_that_are_tuples", "operator_that_raised"}
 UNGUARDED |= {"method_of_metadata", "config_of_a_package", "given_up_by_a_symbol"}
 UNGUARDED |= {"pass_of_a_package", "compiler_that_a_package_patches"}

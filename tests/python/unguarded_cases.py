@@ -30,6 +30,7 @@ import reach_cases  # noqa: F401
 import subclass_cases  # noqa: F401
 import torch
 import torch.distributed as dist
+import unlisted_cases  # noqa: F401
 from switched import TRACED, K, X, apart, case, cuts_to, gives, main, operator, raises, refused
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -459,6 +460,12 @@ def optimizer_with_a_start_of_its_own():
     weight.grad = X.clone()
     torch.compile(lambda: optimizer.step())()
     return optimizer.state[weight]["seen"] == 1
+
+
+@refused
+def graph_that_the_minifier_checks():
+    with torch._dynamo.config.patch(repro_after="aot", repro_level=4):
+        return gives(lambda x: x[:K], X[:K])
 
 
 @case

@@ -26,8 +26,7 @@ _ALIGNMENT = 16
 #: The names by which a pass gets from a graph to the call's own tensors.
 REAL_INPUTS = {"grapharg", "graphargs", "tensor_dict", "real_inputs", "params_flat", "real_tensor"}
 #: Those by which it gets a symbol's value with no guard.
-HINTS = {"hint", "_hint", "hint_int", "size_hint", "size_hints", "optimization_hint", "var_to_val"}
-HINTS |= {"require_hint", "guarding_hint_or_throw", "backed_var_to_val", "optimization_hints"}
+HINTS = re.compile(r"(?!realize_|reduction_|ReductionHint)(\w+_)?hints?(_\w+)?|_hint|\w*var_to_val")
 #: What a node notes is in the key, unless it says where the node came from or repeats its value.
 ORIGINS = {"stack_trace", "output_stack_traces", "from_node", "torch_fn", "seq_nr", "ac_graph_id"}
 ORIGINS |= {f"{it}{kind}_stack" for it in ("", "fwd_") for kind in ("nn_module", "source_fn")}

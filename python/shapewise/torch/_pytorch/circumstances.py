@@ -40,6 +40,7 @@ def obstacle_to(call: CompileCall) -> str | None:
         "the program has the tracer compute on real inputs": sees_data,
         "the program has forbidden compiles": forbidding and forbidding.is_compilation_forbidden(),
         "the compiler is being bisected": bisector and bisector.CompilerBisector.bisection_enabled,
+        "the program has the minifier check each graph": torch._dynamo.config.repro_after,
         "the program overrides the backend for some graphs": any(overrides),
         "it is wrapped as a region with a name": is_wrapped and name,
         "the program filters its guards": call.arguments["hooks"].guard_filter_fn,

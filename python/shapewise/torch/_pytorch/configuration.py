@@ -32,7 +32,7 @@ LEFT_OUT = {
         r"|enable_remote_autograd_cache"
     ),
     "it says what is logged or reported": (
-        r"trace\.(?!provenance)[\w.]+|repro_\w+|log_\w+|verbose\w*|\w+_logging_file|warnAlways"
+        r"trace\.(?!provenance)[\w.]+|repro_(?!after)\w+|log_\w+|verbose\w*|\w+_logging_file|warnAlways"
         r"|backcompat_\w+_warn|value_trace|thread_name"
     ),
     "it says when, or by how many processes, a graph is compiled": (
@@ -96,6 +96,8 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield title, None
     if precision := getattr(torch._C, "_get_fp32_precision_getter", None):
         yield "the precision of float32", repr([precision(*it) for it in PRECISIONS])
+    # Its other two values differ only in whether the compiler is tried first.
+    yield "the use of vector instructions", torch._inductor.config.cpp.vec_isa_ok is not False
     # Constants are folded in this mode, which PyTorch has no getter for.
     yield "the flushing of denormals", sys.float_info.min / 2 == 0
     for name in list(os.environ):

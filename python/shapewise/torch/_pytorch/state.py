@@ -166,8 +166,8 @@ def operator_of(value: Any) -> Any:
 
 
 def definition_of(name: str) -> Any:
-    """The other way round, from the name of an operator or of an overload."""
-    return torch._library.custom_ops.OPDEFS.get(name.partition(".")[0])
+    """The other way round, from the name of an overload. Each has a definition of its own."""
+    return torch._library.custom_ops.OPDEFS.get(name.removesuffix(".default"))
 
 
 def custom_operators_among(names: set[str]) -> list[Any]:
@@ -215,9 +215,8 @@ def hides_traced_kernel(operator: Any, keys: Iterable[str]) -> bool:
     family = operator if is_operator_family(operator) else getattr(operator, "overloadpacket", None)
     if family is None or not foreign_operator(operator):
         return False
-    if definition_of(family._qualified_op_name) is not None:
-        return False
-    return any(has_kernel(family, key) for key in keys)
+    declared = (it for it in overloads(family) if definition_of(it.name()) is None)
+    return any(has_kernel(it, key) for it in declared for key in keys)
 
 
 def is_custom_operator(value: Any) -> bool:

@@ -22,6 +22,16 @@ _COMPILER = """
     ops _ops _inductor _functorch _decomp _refs _prims _prims_common _subclasses _higher_order_ops
     _library fx backends _dynamo.config compiler.config
 """
+_PARTS_OF_THE_COMPILER = r"""
+    ops _ops.[A-Z]\w+ _decomp _refs _prims _prims_common _higher_order_ops backends \w+.config
+    _functorch.(apis|compile_utils.get_aten_target) _library.(custom_ops|fake_impl|triton)
+    _subclasses.(fake|functional)_tensor.(F\w+Tensor(Mode)?|is_fake|unset_fake_temporarily)
+    _inductor.(custom_graph_pass|pattern_matcher|lowering|decomposition|virtualized|ir.[A-Z]\w+)
+    _inductor.fx_passes.(\w+.\w*(patterns|Fusion\w*)|post_grad.register_\w+)
+    fx.(Node|Graph|GraphModule|node|graph|graph_module|immutable_collections|subgraph_rewriter)
+    fx.(proxy|_symbolic_trace|interpreter|operator_schemas)
+    fx.experimental.symbolic_shapes.(statically_known_|guard_|sym_|is_concrete_|has_free_)\w+
+"""
 _MODULES = """
     functional linalg special fft nn.functional nn.parameter nn.Parameter nn.attention nn._reduction
     nn.modules.utils amp.autocast_mode _tensor autograd.function autograd.grad_mode autograd.grad
@@ -31,7 +41,7 @@ _MODULES = """
 """
 _NAMES = r"""
     Tensor Size Tag dtype device layout memory_format finfo iinfo Sym(Int|Float|Bool) sym_\w+
-    _check\w* tensor as_tensor asarray from_numpy is_tensor numel is_grad_enabled
+    _check\w* cond while_loop tensor as_tensor asarray from_numpy is_tensor numel is_grad_enabled
     is_inference_mode_enabled is_autocast_enabled get_autocast_dtype get_default_dtype
     get_float32_matmul_precision are_deterministic_algorithms_enabled get_num_threads
     _C\.(TensorBase|_TensorMeta|_FunctionBase|DispatchKey\w*|DisableTorchFunction\w*)
@@ -68,7 +78,8 @@ _KEYED_FLAG = re.compile(r"torch\.backends\..*_(enabled|allowed)")
 #: By these, code that is run on fake tensors gets to compute on real ones.
 LEAVES_FAKE_MODE = re.compile(r"(?i).*(disable|unset_fake|no_dispatch|pop_mode).*")
 _OF_THE_COMPILER = re.compile(rf"torch\.({'|'.join(_COMPILER.split())})(\..*)?")
-_LISTED = re.compile(rf"torch\.({'|'.join((_MODULES + _NAMES).split())})(\..*)?")
+_ALL = "|".join((_PARTS_OF_THE_COMPILER + _MODULES + _NAMES).split())
+_LISTED = re.compile(rf"torch\.({_ALL})(\..*)?")
 # Of the packages that PyTorch runs itself, what only does arithmetic or makes a number.
 _OF_DEPENDENCIES = re.compile(
     r"numpy(\.\w+)*\.(_?ufunc(_reduce)?|_ArrayFunctionDispatcher|prod|sum)"
@@ -95,7 +106,7 @@ def is_refused(path: str) -> bool:
         is_dependency = path.partition(".")[0] in origins.DEPENDENCIES
         return is_dependency and not _OF_DEPENDENCIES.fullmatch(path)
     is_operator = path.count(".") == 1 and replacements.is_of_an_operator(path)
-    return not (is_operator or is_of_the_compiler(path) or _LISTED.fullmatch(path))
+    return not (is_operator or _LISTED.fullmatch(path))
 
 
 def uses_state(value: Any) -> bool:

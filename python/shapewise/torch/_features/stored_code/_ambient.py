@@ -6,11 +6,12 @@ import re
 import sys
 from collections.abc import Iterator
 
+import sympy
 import torch
 
 from ..._pytorch import aten, configuration, ranks, untraced
 from ..._pytorch.modes import Modes
-from . import _listed
+from . import _listed, _outside
 
 _DRAWS = re.compile(
     r"rand(n|int|perm)?(_like)?|(\w+_)?(normal|uniform|bernoulli|multinomial|random|exponential)_?"
@@ -48,7 +49,7 @@ class Mentions:
         """What the program's code may read, and no walk describes."""
         used = self.programs | self.called
         yield from _listed.unlisted_among(self.attributes, has_logger=has_logger)
-        if self.looked_up & aten.HINTS:
+        if any(map(aten.HINTS.fullmatch, self.looked_up)):
             yield "the example of a dynamic size"
         if self._may_draw() and any(map(untraced.LEAVES_FAKE_MODE.fullmatch, used)):
             yield "PyTorch's random generator"
@@ -61,7 +62,8 @@ class Mentions:
             return "PyTorch's random generator"
         if self.names & aten.REAL_INPUTS:
             return "the real inputs of the call"
-        return "where a node came from" if self.looked_up & aten.ORIGINS else None
+        has_origins = self.looked_up & aten.ORIGINS or _outside.ALL_NOTES in self.attributes
+        return "where a node came from" if has_origins else None
 
     def _may_draw(self) -> bool:
         used = self.programs | self.called
@@ -80,8 +82,11 @@ class Mentions:
             yield str(ranks.process_groups(with_rank=False) is None)
         if self.programs:
             yield repr(torch._tensor_str.PRINT_OPTS)
+            yield repr(sorted(vars(sympy.core.parameters.global_parameters).items()))
         if self.programs and any(it.startswith("numpy") for it in self.names):
-            yield repr((numpy := sys.modules.get("numpy")) and numpy.geterr())
+            yield repr(
+                (numpy := sys.modules.get("numpy")) and (numpy.geterr(), numpy.get_printoptions())
+            )
         if "get_num_threads" in self.looked_up:
             yield str(torch.get_num_threads())
         if has_lookups or self.names & {"environ", "getenv"}:

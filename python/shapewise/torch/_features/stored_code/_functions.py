@@ -84,7 +84,7 @@ class Functions:
         elif is_of_program(home):
             if type(home) is not ModuleType or (is_absent and "__getattr__" in vars(home)):
                 self._trust.leaves_out(f"any attribute of {module}")
-            yield from () if is_absent else (path.removeprefix(module), value)
+            yield from (path.removeprefix(module), () if is_absent else [value])
         elif package not in (*KNOWN, *origins.DEPENDENCIES, *sys.stdlib_module_names):
             with self._trust.within(Author.PACKAGE):
                 yield home
@@ -99,6 +99,9 @@ class Functions:
         elif untraced.uses_state(value) or untraced.reads_settings(home, value):
             self._trust.leaves_out(path)
         elif package == "triton" or untraced.is_of_the_compiler(path):
+            is_named = type(value) is FunctionType or issubclass(type(value), type)
+            is_named = is_named and not layers.is_added(value)
+            self._trust.require_listed(f"{value.__module__}.{value.__name__}" if is_named else path)
             # Every key stands for their own code and tables, which are loaded as they are needed.
             if not untraced.is_keyed_data(path, value):
                 yield from _additions.unless_shipped(path, value)

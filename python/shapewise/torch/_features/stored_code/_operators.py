@@ -4,27 +4,29 @@ from typing import NamedTuple
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import declarations, extensions, layers, operators
+from ..._pytorch import declarations, extensions, layers, operators, state
 from . import _reach
 from ._reasons import Mismatch, NotStorable
 
 
 class Operator(NamedTuple):
     call: operators.Call
+    # Whether the program's code is handed the call, and so may choose another overload.
+    may_move: bool
     digest: str
 
 
-def record(calls: list[operators.Call]) -> list[Operator]:
+def record(calls: list[operators.Call], may_move: bool) -> list[Operator]:
     try:
-        return [Operator(it, _digest(it)) for it in calls]
+        return [Operator(it, may_move, _digest(it, may_move)) for it in calls]
     except operators.Unknowable as reason:
         raise NotStorable(str(reason)) from reason
 
 
 def check(stored: list[Operator]) -> None:
-    for call, digest in stored:
+    for call, may_move, digest in stored:
         try:
-            is_same = _digest(call) == digest
+            is_same = _digest(call, may_move) == digest
         except (operators.Unknowable, NotStorable, AttributeError):
             is_same = False
         if not is_same:
@@ -32,7 +34,7 @@ def check(stored: list[Operator]) -> None:
             raise Mismatch(f"the {parts} of {call.name} has changed", 1 << 21, Cure.RunAgain)
 
 
-def _digest(call: operators.Call) -> str:
+def _digest(call: operators.Call, may_move: bool) -> str:
     lines, reached, kernels, called = operators.ask(call)
     # The compile's tensors are not quite the sample's, and may lead into another branch.
     own_kernels = [it for code, it in kernels.items() if layers.is_of_program(code.co_filename)]
@@ -49,6 +51,10 @@ def _digest(call: operators.Call) -> str:
         rules = [*declarations.of(operator), *own, *unasked]
         reach = _reach.of(rules, differentiates=True, sampled=reached)
         lines.append(reach.whole(f"a rule for {operator}"))
+    if may_move:
+        family = state.overloads(getattr(reached[0], "overloadpacket", reached[0]))
+        others = _reach.of([it for it in family if it not in reached], differentiates=True)
+        lines.append(others.whole(f"another overload of {call.name}"))
     return long_digest(lines)
 
 

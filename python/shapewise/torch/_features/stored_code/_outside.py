@@ -22,15 +22,21 @@ _OF_OS = re.compile(r"os\.(?!(environ|getenv|sep|path\.(join|dirname|basename|sp
 _ENVIRONMENT = re.compile(r"os\.(environ|getenv)\b")
 _FIELD = re.compile(r"\{\w*[.\[]")
 _OF_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR")
-# The arguments of a call: a variable's attributes and items, a text, and perhaps a default.
-_VARIABLE = r"LOAD_(FAST|DEREF|GLOBAL|CONST|SMALL_INT)\w* "
-_BY_A_TEXT = re.compile(
-    rf"({_VARIABLE}(LOAD_ATTR |{_VARIABLE}SUBSCR )*)LOAD_CONST (CALL2|{_VARIABLE}CALL3) "
+# These are matched against `_words`.
+_VALUE = r"(?:VARIABLE|CONSTANT) (?:\.\w+ |(?:VARIABLE|CONSTANT) ITEM )*"
+_BY_A_TEXT = re.compile(rf"({_VALUE})CONSTANT (CALL2|{_VALUE}CALL3) ")
+# What follows a node's `meta`, if one entry is taken from it, or it is only copied to another's.
+_OF_ONE_NOTE = re.compile(
+    rf"CONSTANT (ITEM|STORE_SUBSCR) |\.(get|pop) CONSTANT (CALL1|{_VALUE}CALL2) |CONTAINS_OP "
+    rf"|\.update |(\.copy CALL0 )?{_VALUE}=meta "
 )
+_UPDATE = re.compile(rf".* \.meta \.update {_VALUE}")
 #: Plain code may only call these, with a name that it spells out.
 LOOKUPS = ("getattr", "hasattr")
 #: Stands for the name of an attribute that the code does not spell out.
 COMPUTED = "?"
+#: Stands for a use of all that a node has noted.
+ALL_NOTES = "meta[?]"
 ABSENT = object()
 
 
@@ -133,20 +139,36 @@ def attributes_in(code: CodeType, of_modules: Collection[int]) -> Iterator[str]:
             # A template can take attributes of its arguments.
             is_harmless = type(text) is str and not (step.is_jump_target or _FIELD.search(text))
             yield from () if is_harmless and step.argval == "format" else [step.argval]
+            if (step.opname, step.argval) == ("LOAD_ATTR", "meta"):
+                before, after = _words(steps[:at]), _words(steps[at + 1 :])
+                is_copied = after.startswith("CALL1 ") and _UPDATE.fullmatch(before)
+                yield from () if is_copied or _OF_ONE_NOTE.match(after) else [ALL_NOTES]
         elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in LOOKUPS:
-            yield _name_in_a_lookup(steps[at + 1 :])
+            found = _BY_A_TEXT.match(_words(steps[at + 1 :]))
+            name = str(steps[at + 1 + len(found[1].split())].argval) if found else COMPUTED
+            yield from (name, ALL_NOTES) if name == "meta" else [name]
         elif step.opname == "MATCH_CLASS":
             yield from [COMPUTED] if step.argval else steps[at - 1].argval
 
 
-def _name_in_a_lookup(steps: list[dis.Instruction]) -> str:
-    """`steps` come after one of `LOOKUPS`."""
-    words = []
-    for it in steps:
-        word = f"CALL{it.arg}" if it.opname in ("CALL", "CALL_FUNCTION") else it.opname
-        words.append("JOIN" if it.is_jump_target else "SUBSCR" if _is_subscript(it) else word)
-    found = _BY_A_TEXT.match(" ".join([*words, ""]))
-    return str(steps[len(found[1].split())].argval) if found else COMPUTED
+def _words(steps: list[dis.Instruction]) -> str:
+    """One for each, which is the same in every release of Python."""
+    return "".join(f"{_word(it)} " for it in steps)
+
+
+def _word(step: dis.Instruction) -> str:
+    name = step.opname
+    if step.is_jump_target and not name.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):
+        return "JOIN"
+    if name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+        return f"{'=' if name == 'STORE_ATTR' else '.'}{step.argval}"
+    if name in ("CALL", "CALL_FUNCTION", "CALL_METHOD"):
+        return f"CALL{step.arg}"
+    if name.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):
+        return "VARIABLE"
+    if name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        return "CONSTANT"
+    return "ITEM" if _is_subscript(step) and name.startswith("BINARY") else name
 
 
 def _is_pytorchs_class(path: str, value: Any) -> bool:

@@ -34,6 +34,7 @@ from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes, unseen
 from ..._pytorch.notes import NOTHING, Glance, Trace, lacks
 from . import _bytecode, _checker, _conditions, _keys, _kinds, _questions, _reasons, _surroundings
+from ._authors import has_programs_class
 from ._beginnings import Beginnings
 from ._bytecode import Names
 from ._conditions import Condition, Conditions, Facts
@@ -119,6 +120,10 @@ class Recording:
         made = {it.name for it in self._calls}
         others = (str(it) for it in self.trace.operators if str(it) not in made)
         return [*self._calls, *(operators.Call(it, None) for it in others)]
+
+    def may_move_calls(self) -> bool:
+        """Whether code that is not traced may call another overload of a custom operator."""
+        return self.meets_added_code or any(map(has_programs_class, self._untraced))
 
     def outline(self, this: Compilation, traced: frames.Traced, code: CodeType) -> _checker.Outline:
         return _checker.Outline.of(this, traced, code, self._graph, self.trace.resumes)

@@ -175,7 +175,7 @@ class Saver:
                 for source, starts in trace.optimizers.items()
             ],
             conditions,
-            _operators.record(recording.operator_calls()),
+            _operators.record(recording.operator_calls(), recording.may_move_calls()),
             this.graph.site if this.graph else None,
             this.graph.hint if this.graph else None,
             dict(zip(tensors, marks, strict=True)),
