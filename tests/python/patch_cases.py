@@ -199,6 +199,18 @@ def pass_that_calls_into_the_compiler():
 
 
 @case
+def wrapper_that_has_the_name_of_another():
+    slope = (torch.func.grad if K == 2 else torch.func.grad_and_value)(torch.sum)
+    return narrows_by(lambda it: 2 + isinstance(slope(it), tuple), torch.arange(8.0))
+
+
+@case
+def list_in_a_wrapper_of_an_operator():
+    stacks = torch.vmap(torch.stack, in_dims=([K - 2],))
+    return narrows_by(lambda it: len(stacks([it.new_zeros(2, 3)])), torch.arange(8))
+
+
+@case
 def fake_kernel_of_atens():
     with torch.library._scoped_library("aten", "FRAGMENT") as rules:
         fake = lambda x, bins=100, min=0, max=0: x.new_empty(bins, dtype=torch.float64)  # noqa: E731

@@ -252,3 +252,20 @@ def sharding_rule_that_is_pytorchs():
         sharded = tensor.DTensor.from_local(X, mesh, [tensor.Shard(0)])
         result = torch.compile(lambda x: x.cumprod(0))(sharded)
         return result.placements[0].is_shard() == (K == 2)
+
+
+@refused
+def order_of_a_norm_that_is_returned():
+    with two_ranks() as mesh:
+        sharded = tensor.DTensor.from_local(X, mesh, [tensor.Shard(0)])
+        return torch.compile(lambda x: x.norm(3))(sharded).placements == sharded.norm(3).placements
+
+
+@case
+def default_group_that_is_replaced():
+    with rank_of(0, 3):
+        groups = {2: dist.new_group([0, 1]), 3: dist.group.WORLD}
+        dist.GroupMember.WORLD = groups[K]
+        is_right = gives(lambda x: x[: dist.get_world_size()], X[:K])
+        dist.GroupMember.WORLD = groups[3]
+        return is_right

@@ -64,6 +64,7 @@ UNGUARDED |= {"constant_of_a_callee", "size_of_a_group_that_is_given_by_name"}
 UNGUARDED |= {
     "collective_on_the_default_group",
     "slice_of_a_mesh",
+    "order_of_a_norm_that_is_returned",
     "divisor_that_becomes_zero",
     "lookup_under_another_name",
     "member_of_a_set_that_has_a_twin",

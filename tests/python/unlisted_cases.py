@@ -306,3 +306,10 @@ def attribute_in_a_template():
 def operator_that_is_looked_up():
     operator("looked_up", CompositeImplicitAutograd=lambda x: x * K)
     return negates_by(lambda x: torch._library.utils.lookup_op("cases::looked_up")(x.inner))
+
+
+@refused
+def tracer_that_holds_a_table():
+    rules = {torch.ops.aten.sin.default: lambda it: it * K}
+    trace = torch.fx.experimental.proxy_tensor.make_fx(lambda it: it.sin(), rules)
+    return negates_by(lambda x: x.inner * K * callable(trace))

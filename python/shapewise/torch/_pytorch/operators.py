@@ -13,7 +13,7 @@ import pickle
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import CellType, CodeType, FrameType, FunctionType
+from types import CellType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -54,7 +54,7 @@ class Answer(NamedTuple):
     # The custom operators that were reached.
     operators: list[Any]
     # The functions from outside PyTorch that it called, each with the arguments that are its own.
-    kernels: dict[CodeType, tuple[FunctionType, list[Any]]]
+    kernels: dict[tuple[Any, ...], tuple[FunctionType, list[Any]]]
     # The operators that those have called on tensors, and whose composite kernels are among them.
     called: list[Any]
 
@@ -238,11 +238,13 @@ def ask(call: Call) -> Answer:
 @contextlib.contextmanager
 def _noting(answer: Answer) -> Iterator[None]:
     def note(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and (code := frame.f_code) not in answer.kernels and _is_kernel(frame):
-            free = (frame.f_locals.get(it) for it in code.co_freevars)
-            closure = tuple(map(CellType, free))
-            function = FunctionType(code, frame.f_globals, closure=closure)
-            answer.kernels[code] = function, [*filter(_is_own, frame.f_locals.values())]
+        if event == "call" and _is_kernel(frame):
+            code = frame.f_code
+            free = [frame.f_locals.get(it) for it in code.co_freevars]
+            function = FunctionType(code, frame.f_globals, closure=tuple(map(CellType, free)))
+            # One factory may have made the kernels of several operators.
+            key = code, *(id(it) for it in free if _is_own(it))
+            answer.kernels.setdefault(key, (function, [*filter(_is_own, frame.f_locals.values())]))
         elif event == "call" and frame.f_code in _CALLS:
             overloads = state.overloads(frame.f_locals["self"])
             has_tensors = any(map(torch.is_tensor, tree_leaves(frame.f_locals["args"])))

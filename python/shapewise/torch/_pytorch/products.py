@@ -24,7 +24,7 @@ import torch
 import torch._inductor.config
 from torch.compiler._cache import CacheArtifactFactory, CacheArtifactManager
 
-from . import libraries, patching, retracing, startup, state
+from . import libraries, patching, retracing, startup, state, subclasses
 from .options import setting
 from .patching import Feature, Original
 
@@ -358,6 +358,11 @@ def is_saving() -> bool:
 
 
 def save(original: Original, key: str, entry: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _setting(wants_wrappers=_local.wants_wrappers and subclasses.pickles_whole(entry)):
+        return _save(original, key, entry, *args, **kwargs)
+
+
+def _save(original: Original, key: str, entry: Any, /, *args: Any, **kwargs: Any) -> Any:
     if key != _OWN_KEY:
         with _setting(is_saving=True):
             return original(key, entry, *args, **kwargs)

@@ -17,7 +17,8 @@ def process_groups(*, with_rank: bool) -> Any:
     world = distributed.distributed_c10d._world
     groups = [(world.pg_names.get(group), ranks) for group, ranks in world.pg_group_ranks.items()]
     if not with_rank:
-        return sorted((str(name), len(ranks)) for name, ranks in groups)
+        sizes = sorted((str(name), len(ranks)) for name, ranks in groups)
+        return world.pg_names.get(world.default_pg), sizes
     members = sorted((str(name), sorted(ranks.items())) for name, ranks in groups)
     own = distributed.get_rank(), world.pg_names.get(world.default_pg)
     tables = (world.pg_backend_config, world.pg_to_tag)

@@ -2,6 +2,7 @@
 
 import enum
 import gc
+import pickle
 import sys
 from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -17,7 +18,7 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter, torch._subclasses.FakeTensor)
 _NAMED: tuple[type, ...] = (type, FunctionType, BuiltinFunctionType, enum.Enum, type(None))
 _NAMED += (torch.dtype, torch.layout, torch.memory_format)
 _NAMED += (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
-
+_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
 _EXPLICIT = "ExplicitRedistributionContext"
 # Copies of DTensor's tables of rules as they were last seen, and their digest.
 _RULES: dict[str, Any] = {}
@@ -71,14 +72,32 @@ def shared_metadata(values: Iterable[Any]) -> Iterator[type]:
                     yield type(it)
 
 
+def pickles_whole(entry: Any) -> bool:
+    """Whether a pickle of AOTAutograd's entry keeps the metadata that it makes tensors with. That
+    of the placement of a `DTensor`'s norm loses the norm's order."""
+    traits = entry.runtime_metadata
+    made = [*traits.subclass_fw_graph_out_meta, *traits.subclass_tangent_meta]
+    made += getattr(entry.maybe_subclass_meta, "grad_input_metas", None) or ()
+    for it in made:
+        made += getattr(it, "attrs", {}).values()
+    try:
+        with torch.utils._python_dispatch._disable_current_modes():
+            found = (it.meta for it in made if hasattr(it, "attrs"))
+            return all(it is None or pickle.loads(pickle.dumps(it)) == it for it in found)
+    except Exception:
+        return False
+
+
 def _objects_in(value: Any, seen: set[int]) -> Iterator[Any]:
-    """Those that can change, or that equal only themselves."""
+    """Those that can change, that equal only themselves, or that say how they are copied."""
     kind = type(value)
     if isinstance(value, _NAMED) or id(value) in seen:
         return
     seen.add(id(value))
     compares = any("__eq__" in vars(it) for it in kind.__mro__[:-1])
-    if isinstance(value, torch.Tensor) or not compares or kind.__hash__ is None:
+    hooks = (vars(it).get(name) for it in kind.__mro__ for name in _PICKLING)
+    has_hook = any(type(it) is FunctionType and layers.is_added(it) for it in hooks)
+    if isinstance(value, torch.Tensor) or not compares or kind.__hash__ is None or has_hook:
         yield value
     is_torchs = kind.__module__.partition(".")[0] == "torch"
     if not (is_torchs or isinstance(value, torch.Tensor | torch.nn.Module)):

@@ -87,6 +87,11 @@ _OF_DEPENDENCIES = re.compile(
     r"|sympy\.(core\.(?!random|parameters|cache)|functions\.elementary|logic\.boolalg).*"
     r"|(einops|triton|typing_extensions|shapewise)\..*"
 )
+# The modules of decorators that hold nothing but what they were given.
+_OF_WRAPPERS = re.compile(
+    r"(contextlib|dataclasses|reprlib|collections|(_py_)?warnings|torch\.(library|_library\.\w+"
+    r"|_compile|_dynamo\.(eval_frame|external_utils)|_export\.wrappers))\..+"
+)
 _OUTSIDE = {"environ", "getenv", "open"}
 
 
@@ -107,6 +112,11 @@ def is_refused(path: str) -> bool:
         return is_dependency and not _OF_DEPENDENCIES.fullmatch(path)
     is_operator = path.count(".") == 1 and replacements.is_of_an_operator(path)
     return not (is_operator or _LISTED.fullmatch(path))
+
+
+def is_listed_wrapper(path: str) -> bool:
+    """`path` names the code of a function that a decorator has made."""
+    return bool(_OF_WRAPPERS.fullmatch(path))
 
 
 def uses_state(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """What a function that is not traced leads to: its globals, its closure and its imports."""
 
 import builtins
+import inspect
 import sys
 import types
 from collections.abc import Iterator
@@ -41,9 +42,13 @@ class Functions:
         yield code_digest(code) if is_entered else None
         free = dict(_parts.free_variables(function))
         # The program has made such a wrapper, where PyTorch's own hold its tables and caches too.
-        is_local = "<locals>" in function.__qualname__
-        is_made = is_local and (self._trust.is_within_program or "pytree" in code.co_filename)
-        is_made |= _additions.holds_programs_code(function)
+        is_made = _additions.holds_programs_code(function)
+        if code.co_flags & inspect.CO_NESTED and not is_entered and not _is_exported(function):
+            is_made |= self._trust.is_within_program or "pytree" in code.co_filename
+            # It has the name of what it wraps.
+            yield (maker := f"{scope.get('__name__')}.{getattr(code, 'co_qualname', code.co_name)}")
+            if self._trust.is_within_program and not untraced.is_listed_wrapper(maker):
+                self._trust.require_listed(maker)
         is_packages = is_entered or self._trust.author is Author.PACKAGE
         others = Author.PACKAGE if is_packages else Author.RELEASE
         with self._trust.within(Author.PROGRAM if is_programs else others):
@@ -160,6 +165,12 @@ class Functions:
                 yield name
                 yield _additions.put_there(name, it) if is_pythons and not is_judged else it
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
+
+
+def _is_exported(function: FunctionType) -> bool:
+    """Whether it came with a module of Python's or PyTorch's, as a decorated function may."""
+    home = getattr(sys.modules.get(str(function.__module__)), "__dict__", {})
+    return home.get(function.__name__) is function and not layers.is_added(function)
 
 
 def _given_to(function: FunctionType, free: dict[str, Any], is_made: bool) -> Iterator[Any]:

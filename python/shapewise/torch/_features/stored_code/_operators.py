@@ -37,7 +37,7 @@ def check(stored: list[Operator]) -> None:
 def _digest(call: operators.Call, may_move: bool) -> str:
     lines, reached, kernels, called = operators.ask(call)
     # The compile's tensors are not quite the sample's, and may lead into another branch.
-    own_kernels = [it for code, it in kernels.items() if layers.is_of_program(code.co_filename)]
+    own_kernels = [it for key, it in kernels.items() if layers.is_of_program(key[0].co_filename)]
     reach = _reach.of(own_kernels, enters_packages=False, sampled=[*reached, *called])
     reach.whole(f"a kernel or the gradient of {call.name}")
     # What a package's kernels read from outside the process shows in their answer.

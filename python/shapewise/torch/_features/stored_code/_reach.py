@@ -378,7 +378,8 @@ class _Walk:
                 yield value.__qualname__
             else:
                 self._trust.lacks(f"a {kind.__name__}")
-        if package in (*_listed.PURE, "threading") or package not in sys.stdlib_module_names:
+        is_pythons = package in sys.stdlib_module_names and not is_of_program(module_of(kind))
+        if package in (*_listed.PURE, "threading") or not is_pythons:
             yield own(value) or None
 
     def _unordered(self, members: Iterable[Any]) -> Iterator[Any]:
