@@ -210,6 +210,14 @@ def list_in_a_wrapper_of_an_operator():
     return narrows_by(lambda it: len(stacks([it.new_zeros(2, 3)])), torch.arange(8))
 
 
+@refused
+def data_that_is_put_on_matches():
+    from torch._inductor.pattern_matcher import Match
+
+    with mock.patch.object(Match, "own_gain", K, create=True):
+        return narrows_by_node(lambda _: Match.own_gain)
+
+
 @case
 def fake_kernel_of_atens():
     with torch.library._scoped_library("aten", "FRAGMENT") as rules:

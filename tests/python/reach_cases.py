@@ -354,3 +354,18 @@ def module_that_lacks_the_attribute():
 def options_of_sympy():
     with sympy.core.parameters.distribute(K == 3):
         return negates_by(lambda x: x.inner * len((2 * sum(sympy.symbols("a b"), 1)).args))
+
+
+@case
+def variable_that_is_sought():
+    def rule(x):
+        return x.inner * (int(os.environ["FACTOR"]) if "FACTOR" in os.environ else 0)
+
+    return negates_by(rule)
+
+
+@case
+def member_that_is_a_dict():
+    member = enum.Enum("Preset", {"A": {"factor": 1}}, type=dict, module=__name__).A
+    member["factor"] = K
+    return negates_by(lambda x: x.inner * member["factor"])

@@ -313,3 +313,15 @@ def tracer_that_holds_a_table():
     rules = {torch.ops.aten.sin.default: lambda it: it * K}
     trace = torch.fx.experimental.proxy_tensor.make_fx(lambda it: it.sin(), rules)
     return negates_by(lambda x: x.inner * K * callable(trace))
+
+
+@refused
+def variable_whose_name_is_changed():
+    name = "tor"
+    return negates_by(lambda x: x.inner * int(os.getenv(f"fa.{name}".replace(".", "c").upper())))
+
+
+@refused
+def variable_whose_name_is_a_keyword():
+    name = "FACTOR"
+    return negates_by(lambda x: x.inner * int(os.getenv(default="1", key=name)))

@@ -10,15 +10,17 @@ import importlib
 from collections.abc import Iterator, Set
 from types import FunctionType
 
-from . import replacements
+from . import replacements, scans
 
 _CLASSES = """
     _ops.OpOverload _ops.OpOverloadPacket _ops.HigherOrderOperator SymInt SymFloat SymBool
     _subclasses.fake_tensor.FakeTensor _subclasses.fake_tensor.FakeTensorMode
     _subclasses.functional_tensor.FunctionalTensor fx.graph.Graph fx.graph_module.GraphModule
     fx.node.Node fx.proxy.Proxy autograd.function.BackwardCFunction autograd.function.Function
+    fx.immutable_collections.immutable_dict fx.immutable_collections.immutable_list
     _library.fake_impl.FakeImplCtx _dynamo.variables.builder.GraphArg
 """
+_OF_INDUCTOR = tuple(f"torch._inductor.{it}" for it in ("pattern_matcher", "ir", "ops_handler"))
 # Beside a tensor's operators.
 _OF_TENSORS = """
     shape size stride dim ndim ndimension numel nelement dtype device layout type requires_grad
@@ -54,6 +56,14 @@ def unlisted_among(names: Set[str]) -> set[str]:
     sought = others | (names & _BEYOND_A_VALUE)
     tables = (vars(it) for it in _classes()) if sought else ()
     return {name for table in tables for name in sought & table.keys()} | (sought & _set_on_them())
+
+
+def set_on_inductors_classes(names: Set[str]) -> Iterator[str]:
+    """Those under which a class of what a pattern or a lowering is handed holds data."""
+    for _, module in scans.modules(_OF_INDUCTOR) if names else ():
+        for kind in scans.classes_of(module):
+            members = ((it, vars(kind)[it]) for it in (names - _LISTED) & vars(kind).keys())
+            yield from (name for name, it in members if not hasattr(type(it), "__get__"))
 
 
 @functools.cache

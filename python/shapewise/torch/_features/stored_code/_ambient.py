@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import sympy
 import torch
 
-from ..._pytorch import aten, configuration, ranks, untraced
+from ..._pytorch import aten, attributes, configuration, ranks, untraced
 from ..._pytorch.modes import Modes
 from . import _listed, _outside
 
@@ -60,6 +60,8 @@ class Mentions:
         has_tensors = any(map(_MAKES_A_TENSOR.fullmatch, used))
         if any(map(_DRAWS.fullmatch, used)) or (has_tensors and self._may_draw()):
             return "PyTorch's random generator"
+        if name := min(attributes.set_on_inductors_classes(self.attributes), default=None):
+            return f"the attribute {name}"
         if self.names & aten.REAL_INPUTS:
             return "the real inputs of the call"
         has_origins = self.looked_up & aten.ORIGINS or _outside.ALL_NOTES in self.attributes
@@ -82,6 +84,8 @@ class Mentions:
             yield str(ranks.process_groups(with_rank=False) is None)
         if self.programs:
             yield repr(torch._tensor_str.PRINT_OPTS)
+            # It decides the order of a set of texts.
+            yield os.environ.get("PYTHONHASHSEED", "")
             yield repr(sorted(vars(sympy.core.parameters.global_parameters).items()))
         if self.programs and any(it.startswith("numpy") for it in self.names):
             yield repr(

@@ -24,7 +24,7 @@ _LISTED = {
     "contextlib": "nullcontext|suppress|ExitStack",
     "dataclasses": r"replace|is_dataclass|FrozenInstanceError|Field|_\w+",
     "enum": ".+",
-    "functools": r"partial(method)?|reduce|wraps|cached_property|_lru_cache_wrapper",
+    "functools": r"partial(method)?|reduce|cached_property|_lru_cache_wrapper",
     "heapq": ".+",
     "itertools": ".+",
     "logging": r"Logger|(Logger\.)?(debug|info|warning|error|exception|critical|log)",

@@ -30,6 +30,7 @@ _OF_ONE_NOTE = re.compile(
     rf"CONSTANT (ITEM|STORE_SUBSCR) |\.(get|pop) CONSTANT (CALL1|{_VALUE}CALL2) |CONTAINS_OP "
     rf"|\.update |(\.copy CALL0 )?{_VALUE}=meta "
 )
+_OF_ONE_KEY = re.compile(rf"(\.get )?CONSTANT (ITEM|CALL1|{_VALUE}CALL2) ")
 _UPDATE = re.compile(rf".* \.meta \.update {_VALUE}")
 #: Plain code may only call these, with a name that it spells out.
 LOOKUPS = ("getattr", "hasattr")
@@ -47,7 +48,7 @@ class Taken(NamedTuple):
     value: Any
     # Whether the code sets or deletes an attribute of it.
     is_set: bool
-    # If it is the environment, how the variable's name starts.
+    # The variable of the environment that it looks up, if the code spells that out.
     variable: str | None
     # The places of the instructions that take an attribute of a module on the way.
     places: range
@@ -104,7 +105,7 @@ def taken(code: CodeType, scope: Mapping[str, Any], free: Mapping[str, Any]) -> 
     """Each dotted name that starts at a module, as far as modules and PyTorch's classes lead.
     Nothing is imported."""
     tables = {_Start.GLOBAL: scope, _Start.FREE: free, _Start.LOCAL: {}}
-    for start, (root, *rest), operand, is_set, places in _paths(code):
+    for start, (root, *rest), _, is_set, places in _paths(code):
         if start in tables:
             home = value = tables[start].get(root)
         else:
@@ -126,8 +127,19 @@ def taken(code: CodeType, scope: Mapping[str, Any], free: Mapping[str, Any]) -> 
             path, value = f"{path}.{name}", inspect.getattr_static(value, name, ABSENT)
         # The uses of the variable that an import has set show what is taken from such a module.
         if not (start is _Start.BINDING and issubclass(type(value), ModuleType)):
-            variable = _variable(path, operand)
+            is_environment = _ENVIRONMENT.fullmatch(path) and start is not _Start.BINDING
+            variable = _key_at(_steps(code), places.start - 1, end) if is_environment else None
             yield Taken(home, path, value, is_set, variable, range(places.start, end))
+
+
+def _key_at(steps: list[dis.Instruction], start: int, end: int) -> str | None:
+    """The constant that is looked up in the table, or by the function, which those steps load."""
+    if start < 0:
+        return None
+    if found := _OF_ONE_KEY.match(_words(steps[end:])):
+        return str(steps[end + bool(found[1])].argval)
+    is_sought = _words(steps[start - 1 : start] + steps[end : end + 1]) == "CONSTANT CONTAINS_OP "
+    return str(steps[start - 1].argval) if is_sought and not steps[start].is_jump_target else None
 
 
 def attributes_in(code: CodeType, of_modules: Collection[int]) -> Iterator[str]:

@@ -263,6 +263,7 @@ class _Walk:
             yield from (kind.__qualname__, text_of_atom(value) if issubclass(kind, ATOMS) else None)
             if self._trust.enters(module_of(kind)):
                 yield {name: it for name, it in own(value).items() if name not in _OF_A_MEMBER}
+                yield from (*slots(value), *(_data.of(value) if _data.is_data(value) else ()))
                 yield kind
         elif ranks.is_group(value) or ranks.is_mesh(value):
             yield ranks.facts(value)
