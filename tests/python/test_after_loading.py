@@ -44,7 +44,7 @@ def run(project, *arguments):
 @pytest.mark.slow
 def test_a_load_leaves_what_a_compile_does_and_a_later_patch_misses_the_graph(project):
     project.write("job.py", JOB)
-    names = [it for it in run(project)["new"] if not it.startswith("torch.distributed.")]
+    names = run(project)["new"]
     assert "torch.nn.attention.flex_attention" in names
     report = run(project, *names, "torch.ops.quantized_decomposed.quantize_per_tensor")
     assert (report["has_compiler"], report["is_right"]) == (False, True)

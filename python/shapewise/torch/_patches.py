@@ -6,6 +6,8 @@
 import functools
 from collections.abc import Iterator
 
+from torch import distributed
+
 from ._pytorch import patching
 from ._pytorch.patching import Feature, How, Patch, Releases
 
@@ -150,7 +152,7 @@ def _rows() -> Iterator[Patch]:
     row = functools.partial(Patch, Feature.FAST_START, FRAMES)
     yield row(f"{INDUCTOR}.get_compiler_config", "_pytorch.startup:get_compiler_config")
     yield row(f"{DYNAMO}.eval_frame:get_compiler_fn", "_pytorch.startup:get_compiler_fn")
-    for package in _LEFT_INCOMPLETE.split():
+    for package in _LEFT_INCOMPLETE.split() + ["distributed.tensor"] * distributed.is_available():
         yield row(f"torch.{package}:__getattr__", "_pytorch.startup:submodule", How.ADDED)
     yield row("torch._ops:_OpNamespace.__getattr__", "_pytorch.startup:register_operators", BEFORE)
 

@@ -33,7 +33,7 @@ _LATE |= {
 }
 _LATE |= {f"torch.ao.quantization.{it}" for it in ("backend_config", "fx")}
 _LATE |= {f"torch.fx.experimental.{it}" for it in ("optimization", "validator")}
-_LATE |= {"torch.fx.passes.fake_tensor_prop"}
+_LATE |= {"torch.fx.passes.fake_tensor_prop", "torch.distributed.tensor.experimental"}
 COMPILER = "torch._inductor.compile_fx"
 # Each call of a graph asks a module that imports much of the compiler, and is idle until loaded.
 _NOT_RECORDING = types.SimpleNamespace(RECORD_GRAPH_EXECUTION=False)
