@@ -130,6 +130,46 @@ def lowering_that_reads_a_file():
         return gives(lambda x: x.tan(), X * K)
 
 
+@contextlib.contextmanager
+def replaced(pattern, replace):
+    from torch._inductor import pattern_matcher as patterns
+    from torch._inductor.fx_passes.post_grad import pass_patterns
+
+    matcher = patterns.PatternMatcherPass()
+    patterns.register_graph_pattern(pattern(patterns), pass_dict=matcher)(replace)
+    pass_patterns.append(matcher)
+    try:
+        yield
+    finally:
+        pass_patterns.pop()
+
+
+@case
+def decomposition_of_a_replacement():
+    def pattern(it):
+        return it.CallFunction(aten.acos.default, it.Arg())
+
+    with (
+        decomposed(aten.atan.default, lambda x: x * int(open("factor").read())),
+        replaced(pattern, lambda match, x: match.replace_by_example(torch.atan, [x])),
+    ):
+        return gives(lambda x: x.acos(), X * K)
+
+
+@case
+def operator_that_a_node_came_of():
+    def pattern(it):
+        return it.CallFunction(aten.permute.default, it.Arg(), it.Ignored())
+
+    def replace(match, x):
+        factor = 2 + (match.nodes[0].meta["original_aten"] is aten.t.default)
+        match.replace_by_example(lambda it: it * factor, [x])
+
+    turn, x = (lambda it: it.permute(1, 0)) if K == 2 else (lambda it: it.t()), X.view(2, 2)
+    with replaced(pattern, replace):
+        return gives(lambda x: turn(x + 1) + 1, (x + 1) * K + 1, x)
+
+
 @case
 def lowering_of_another_operator():
     with lowered(aten.neg.default, lambda it: it[aten.neg.default if K == 2 else aten.abs.default]):
@@ -138,22 +178,11 @@ def lowering_of_another_operator():
 
 @case
 def pattern():
-    from torch._inductor import pattern_matcher as patterns
-    from torch._inductor.fx_passes.post_grad import pass_patterns
+    def product(it):
+        return it.CallFunction(aten.mul.Tensor, it.Arg(), 8)
 
-    matcher = patterns.PatternMatcherPass()
-
-    @patterns.register_graph_pattern(
-        patterns.CallFunction(aten.mul.Tensor, patterns.Arg(), 8), pass_dict=matcher
-    )
-    def rewrite(match, _):
-        set_factors(match.graph, helper())
-
-    pass_patterns.append(matcher)
-    try:
+    with replaced(product, lambda match, _: set_factors(match.graph, helper())):
         return gives(lambda x: x * 8, X * K)
-    finally:
-        pass_patterns.pop()
 
 
 @torch.library.custom_op("cases::same", mutates_args=())

@@ -219,6 +219,23 @@ def data_that_is_put_on_matches():
 
 
 @case
+def constant_that_sets_what_a_pass_reads():
+    settings = types.SimpleNamespace(count=2)
+
+    @torch.compiler.assume_constant_result
+    def prepare():
+        settings.count = K
+        return 1
+
+    def narrow(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.narrow):
+            node.args = (*node.args[:3], settings.count)
+
+    options = {"pre_grad_custom_pass": narrow}
+    return gives(lambda x: torch.narrow(x, 0, 0, prepare()), X[:K], options=options)
+
+
+@case
 def fake_kernel_of_atens():
     with torch.library._scoped_library("aten", "FRAGMENT") as rules:
         fake = lambda x, bins=100, min=0, max=0: x.new_empty(bins, dtype=torch.float64)  # noqa: E731

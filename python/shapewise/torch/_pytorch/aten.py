@@ -30,7 +30,9 @@ HINTS = re.compile(r"(?!realize_|reduction_|ReductionHint)(\w+_)?hints?(_\w+)?|_
 #: What a node notes is in the key, unless it says where the node came from or repeats its value.
 ORIGINS = {"stack_trace", "output_stack_traces", "from_node", "torch_fn", "seq_nr", "ac_graph_id"}
 ORIGINS |= {f"{it}{kind}_stack" for it in ("", "fwd_") for kind in ("nn_module", "source_fn")}
-_FOR_MESSAGES = ORIGINS | {"desc", "tensor_meta"}
+_FOR_MESSAGES = ORIGINS | {"tensor_meta"}
+# The key has only the kinds of the results that this describes, which a lowering goes by.
+ORIGINS |= {"desc"}
 _WITH_TEXT = (
     type(None),
     int,
@@ -39,6 +41,8 @@ _WITH_TEXT = (
     enum.Enum,
     sympy.Basic,
     torch.dtype,
+    torch._ops.OperatorBase,
+    torch._ops.OpOverloadPacket,
     *torch.types.py_sym_types,
 )
 _assumed: "weakref.WeakKeyDictionary[Any, list[str]]" = weakref.WeakKeyDictionary()

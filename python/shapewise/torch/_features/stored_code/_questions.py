@@ -151,9 +151,9 @@ def may_have_effects(questions: Sequence[Question]) -> bool:
 
 
 def of_settings() -> Question:
-    """For a frame that imports a module, and so may be compiled under other settings than those
-    that it began with."""
-    change = "a module that it imports leaves the compiler with other settings or passes"
+    """For a frame that imports a module or calls a constant, and so may be compiled under other
+    settings than those that it began with."""
+    change = "a module that it imports, or a constant, leaves the compiler with other settings"
     return Question("settings", (), long_digest(_answers.settings()), change)
 
 

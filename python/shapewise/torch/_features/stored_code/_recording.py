@@ -185,7 +185,7 @@ class Recording:
             list({id(it): it for it in untraced}.values()),
             functools.partial(_name_of, facts.places),
         )
-        if self.imports and self._graph:
+        if self._graph and (self.imports or _questions.has_constants(questions)):
             questions.append(_questions.of_settings())
         if groups := self._graphs.groups:
             questions.append(_questions.of_groups(facts.describer, sorted(groups)))

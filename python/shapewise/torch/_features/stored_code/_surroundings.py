@@ -76,7 +76,9 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
         is_custom = state.is_operator(operator) and state.foreign_operator(operator)
         if not is_custom or operator in operators:
             walk = _reach.of_pass if is_pass else _reach.of
-            yield _Entry(title, walk(value, differentiates=shows_in_aten), shows_in_aten)
+            # Inductor decomposes what a pattern puts into the graph, too.
+            is_done = shows_in_aten and not title.startswith("the decomposition")
+            yield _Entry(title, walk(value, differentiates=shows_in_aten), is_done)
         elif not shows_in_aten and replacements.holds_program_code(value):
             # A pass may yet put the operator into the graph.
             yield _Entry(title, _reach.roughly(value))
