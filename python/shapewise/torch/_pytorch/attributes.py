@@ -27,7 +27,7 @@ _OF_TENSORS = """
     itemsize nbytes element_size storage_offset dim_order is_contiguous is_cpu is_cuda is_xpu is_mps
     is_meta is_sparse is_nested is_quantized T H cpu cuda bfloat16 half float double bool byte char
     short int long tolist unique new_tensor as_subclass _make_subclass _make_wrapper_subclass elem
-    fake_mode from_tensor
+    names get_device fake_mode from_tensor
 """
 _OF_OPERATORS = """
     name namespace tags overloads overloadpacket _overloadpacket _overloadname _opname _name _schema
