@@ -11,7 +11,7 @@ import torch
 
 from ..._pytorch import aten, attributes, configuration, ranks, untraced
 from ..._pytorch.modes import Modes
-from . import _listed, _outside
+from . import _listed, _spelling
 
 _DRAWS = re.compile(
     r"rand(n|int|perm)?(_like)?|(\w+_)?(normal|uniform|bernoulli|multinomial|random|exponential)_?"
@@ -64,7 +64,7 @@ class Mentions:
             return f"the attribute {name}"
         if self.names & aten.REAL_INPUTS:
             return "the real inputs of the call"
-        has_origins = self.looked_up & aten.ORIGINS or _outside.ALL_NOTES in self.attributes
+        has_origins = self.looked_up & aten.ORIGINS or _spelling.ALL_NOTES in self.attributes
         return "where a node came from" if has_origins else None
 
     def _may_draw(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, cast
 from torch.utils._pytree import tree_leaves
 
 from ..._pytorch import layers, origins, state, untraced
-from . import _additions, _listed, _outside, _parts
+from . import _additions, _listed, _outside, _parts, _spelling
 from ._ambient import Mentions
 from ._authors import KNOWN, Author, Trust, is_of_program
 from ._bytecode import code_digest, nested
@@ -57,7 +57,7 @@ class Functions:
                     taken = [*_outside.taken(one, scope, free)]
                     yield from (part for it in taken for part in self._taken(it))
                     places = {at for it in taken for at in it.places}
-                    self._mentions.attributes.update(_outside.attributes_in(one, places))
+                    self._mentions.attributes.update(_spelling.attributes_in(one, places))
             if is_entered:
                 self._note_names(code, is_programs)
                 yield from self._outside(function, is_programs)
@@ -160,7 +160,7 @@ class Functions:
                     self._trust.leaves_out("open()")
                 # An object's own hash only finds it in tables.
                 is_judged = is_programs and (name, code.co_name) != ("hash", "__hash__")
-                is_judged &= name not in _outside.LOOKUPS
+                is_judged &= name not in _spelling.LOOKUPS
                 is_pythons = callable(it) and getattr(it, "__module__", None) in _HOMES_OF_BUILTINS
                 yield name
                 yield _additions.put_there(name, it) if is_pythons and not is_judged else it

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Set
 
 from ..._pytorch import attributes
-from ._outside import COMPUTED
+from ._spelling import COMPUTED
 
 # The functions and classes that read nothing but their arguments, by their modules.
 _LISTED = {
