@@ -228,7 +228,7 @@ def falls_back(compute, number):
         except Exception:
             return x
 
-    return gives(apart(scaled), scaled(X, number), X, number, dynamic=True)
+    return gives(apart(scaled), scaled(X, number), X.clone(), number, dynamic=True)
 
 
 @case
