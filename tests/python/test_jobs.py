@@ -60,7 +60,7 @@ UNGUARDED |= {"slice_that_a_foreach_writes_to", "tangent_of_an_input", "branch_o
 UNGUARDED |= {"objects_that_compare_in_c", "constant_that_counts", "constant_under_autocast"}
 UNGUARDED |= {"mark_on_a_method", "function_that_was_no_key", "global_that_was_never_used"}
 UNGUARDED |= {"argument_that_was_a_global_tuple", "keys_that_are_large", "truth_of_a_constexpr"}
-UNGUARDED |= {"constant_of_a_callee", "size_of_a_group_that_is_given_by_name"}
+UNGUARDED |= {"constant_of_a_callee"}
 UNGUARDED |= {
     "collective_on_the_default_group",
     "slice_of_a_mesh",
