@@ -265,3 +265,38 @@ def test_an_edit_costs_one_trace_and_the_checker_agrees_with_what_loads(project)
     assert run() == ([0, 2, 2, 4], {"loaded"})
     (reason,) = run("gap")[1] - {"loaded"}
     assert "needs the tracer's call_sorted" in reason and reason.endswith("job.py:15")
+
+
+PLACES = """
+import json, sys, torch
+from torch._dynamo.utils import counters
+
+@torch.compiler.disable
+def note(places):
+    caller = sys._getframe(2)
+    places.append(list(caller.f_code.co_positions())[caller.f_lasti // 2])
+
+def noting(x, places):
+    x = x[1:]
+    note(places)
+    x = x[1:]
+    note(places)
+    return x[1:], note(places)
+
+eager, compiled = [], []
+noting(torch.ones(8), eager), torch.compile(noting)(torch.ones(8), compiled)
+print(json.dumps([counters["stats"]["unique_graphs"], eager, compiled]))
+"""
+
+
+def test_loaded_code_has_the_lines_that_its_function_has_now(project):
+    def run():
+        traced, eager, compiled = result(project.run("job.py", flags=["--reuse-code"]))
+        assert compiled == eager
+        return traced, [it[0] for it in compiled]
+
+    project.write("job.py", PLACES)
+    traced, lines = run()
+    project.edit("job.py", "def noting", "\ndef noting")
+    project.edit("job.py", "    x = x[1:]\n    note(", "    x = x[1:]" + "\n" * 71 + "    note( ")
+    assert traced and run() == (0, [lines[0] + 71, lines[1] + 141, lines[2] + 141])

@@ -30,9 +30,8 @@ def fresh_name(name: str) -> str:
 
 def resume_function(frame: Frame, name: str, arguments: tuple[Any, ...]) -> Any:
     """The global through which the frame goes on after a graph break."""
-    line, comprehension = arguments[:2]
-    if type(comprehension) is CodeType:
-        code = comprehension.replace(co_filename=frame.code.co_filename, co_firstlineno=line)
+    if type(code := arguments[1]) is CodeType:
+        # It is that of a comprehension.
         torch._dynamo.eval_frame.skip_code(code)
     else:
         code = ContinueExecutionCache.lookup(frame.code, *arguments)

@@ -5,6 +5,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from ..._pytorch.dynamo import CompileCall
 from ..._pytorch.modes import unseen
 from . import _operators, _questions, _reasons
 from ._conditions import Scope
+from ._lines import Moves
 from ._reasons import Mismatch
 from ._stored_frame import Body, Compiled, Import, Named, Optimizer, Packed
 
@@ -132,22 +134,22 @@ class Candidate:
     ) -> Any:
         """Returns what Dynamo's compile would. `retire` is called if the code is to be traced."""
         code = self._call.frame.code
-        moved = code.co_firstlineno - body.first_line
+        moves = Moves(body.lines, code)
         if isinstance(body.outcome, frames.Skip):
             result = body.outcome.result()
         else:
-            result = self._install(body.outcome, moved, this, function, retire)
+            result = self._install(body.outcome, moves, this, function, retire)
         inputs.mark_static(map(self._scope.read, body.marked))
         caches.fill(body.tables)
         this.uncompiled = it = body.uncompiled
-        if it is not None and it.line is not None and it.line[0] == body.file:
-            this.uncompiled = it._replace(line=(code.co_filename, it.line[1] + moved))
+        if it is not None and it.line is not None and it.line[0] == body.lines.file:
+            this.uncompiled = it._replace(line=(code.co_filename, moves.line(it.line[1])))
         return result
 
     def _install(
         self,
         body: Compiled,
-        moved: int,
+        moves: Moves,
         this: Compilation,
         function: CodeId,
         retire: Callable[[], None] | None,
@@ -177,11 +179,10 @@ class Candidate:
                 this.wrap(graph)
             added[body.graph_name] = installing.graph_function(graph.code, body.wrappers)
         for name, (line, *rest) in body.resumes.items():
-            added[name] = installing.resume_function(frame, name, (line + moved, *rest))
+            rest = [moves.code(it) if type(it) is CodeType else it for it in rest]
+            added[name] = installing.resume_function(frame, name, (moves.line(line), *rest))
         self._add_aliases()
-        code = body.code.replace(
-            co_filename=frame.code.co_filename, co_firstlineno=body.code.co_firstlineno + moved
-        )
+        code = moves.code(body.code)
         has_variants = head.graph and any(it.variants for it in head.graph.pieces.values())
         guards, builtins = head.conditions.guards, head.conditions.builtins
         installed = installing.install(

@@ -17,6 +17,7 @@ from . import _lookup, _operators, _stored_frame
 from ._checker import Outline
 from ._conditions import Conditions, Facts
 from ._graph_code import GraphCode
+from ._lines import Lines
 from ._products import Collector
 from ._program import Program
 from ._reasons import NotStorable
@@ -184,8 +185,7 @@ class Saver:
         body = Body(
             outcome,
             this.uncompiled,
-            frame.code.co_filename,
-            frame.code.co_firstlineno,
+            Lines.of(frame.code),
             marked,
             is_caller_guarded,
             caches.used_since(self._uses),

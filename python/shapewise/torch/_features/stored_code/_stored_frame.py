@@ -25,6 +25,7 @@ from ._checker import Outline
 from ._conditions import Conditions
 from ._describe import Describer
 from ._graph_code import GraphCode
+from ._lines import Lines
 from ._operators import Operator
 from ._program import Program
 from ._reasons import Mismatch, NotStorable
@@ -83,9 +84,7 @@ class Body(NamedTuple):
     # The latter if the function has no operation on a tensor, or the tracer gave it up.
     outcome: Compiled | frames.Skip
     uncompiled: Uncompiled | None
-    # Where the function stood.
-    file: str
-    first_line: int
+    lines: Lines
     # The sources of the weights and modules that tracing marks as static.
     marked: list[Any]
     is_caller_guarded: bool
