@@ -27,12 +27,12 @@ _ALIGNMENT = 16
 REAL_INPUTS = {"grapharg", "graphargs", "tensor_dict", "real_inputs", "params_flat", "real_tensor"}
 #: Those by which it gets a symbol's value with no guard.
 HINTS = re.compile(r"(?!realize_|reduction_|ReductionHint)(\w+_)?hints?(_\w+)?|_hint|\w*var_to_val")
-#: What a node notes is in the key, unless it says where the node came from or repeats its value.
-ORIGINS = {"stack_trace", "output_stack_traces", "from_node", "torch_fn", "seq_nr", "ac_graph_id"}
-ORIGINS |= {f"{it}{kind}_stack" for it in ("", "fwd_") for kind in ("nn_module", "source_fn")}
-_FOR_MESSAGES = ORIGINS | {"tensor_meta"}
-# The key has only the kinds of the results that this describes, which a lowering goes by.
-ORIGINS |= {"desc"}
+_PLACES = {"stack_trace", "output_stack_traces", "from_node", "torch_fn", "seq_nr", "ac_graph_id"}
+_PLACES |= {f"{it}{kind}_stack" for it in ("", "fwd_") for kind in ("nn_module", "source_fn")}
+# What a node notes is in the key, unless it says where the node came from or repeats its value.
+_FOR_MESSAGES = _PLACES | {"tensor_meta"}
+#: The notes that the key does not hold whole. Of the last it has the kinds of the results.
+ORIGINS = _PLACES | {"desc"}
 _WITH_TEXT = (
     type(None),
     int,

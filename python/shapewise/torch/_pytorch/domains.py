@@ -10,8 +10,8 @@ import re
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import ShapeGuardPythonPrinter
 
+from .frames import as_guard
 from .graph_uses import SYMBOLS, value_of
 from .notes import Locals, Trace
 
@@ -47,7 +47,6 @@ def _text(operand: Any) -> str | None:
     """`None` if it depends on data, and so the tracer has no value to run it on."""
     if not isinstance(operand, torch.SymInt | torch.SymFloat | torch.SymBool):
         return repr(operand)
-    expression, sources = operand.node.expr, operand.node.shape_env.var_to_sources
-    if not all(map(sources.get, expression.free_symbols)):
-        return None
-    return str(ShapeGuardPythonPrinter({}, lambda it: it.name, sources).doprint(expression))
+    expression, shapes = operand.node.expr, operand.node.shape_env
+    has_sources = all(map(shapes.var_to_sources.get, expression.free_symbols))
+    return as_guard(expression, shapes) if has_sources else None

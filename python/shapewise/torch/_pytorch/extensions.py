@@ -20,10 +20,6 @@ from . import layers, origins, replacements, scans, state, tables
 from .layers import is_added
 from .tables import DECOMPOSITIONS, LOWERINGS, falls_back, is_of_aten
 
-_RULES = {
-    DECOMPOSITIONS: {"decompositions": "decomposition", "extra_random_decomps": "decomposition"},
-    LOWERINGS: {"lowerings": "lowering", "user_lowerings": "lowering"},
-}
 _OF_FAKES = ("torch._subclasses.fake_", "torch._higher_order_ops.utils")
 _SHIPPED_SPACES = re.compile(
     r"aten|(rng)?prims|_?quantized(_decomposed)?|sparse|mkl|mkldnn|onednn|fsdp|symm_mem"
@@ -48,6 +44,18 @@ class Extension(NamedTuple):
     shows_in_aten: bool
     # Whether it is handed a graph's nodes.
     is_pass: bool = False
+    # Whether Inductor runs it too, as it does a decomposition on what a pattern puts into a graph.
+    runs_again: bool = False
+
+    @classmethod
+    def decomposition(cls, operator: Any, function: Any, link: str = "of") -> "Extension":
+        return cls(
+            f"the decomposition {link} {operator}", function, operator, True, runs_again=True
+        )
+
+    @classmethod
+    def lowering(cls, operator: Any, function: Any) -> "Extension":
+        return cls(f"the lowering of {operator}", function, operator, False, is_pass=True)
 
 
 def found() -> Iterator[Extension]:
@@ -55,15 +63,12 @@ def found() -> Iterator[Extension]:
     for table in torch._decomp.global_decomposition_table.values():
         # Every start reads these, so their closures are left to Inductor's copy.
         for operator, it in scans.items(table, table, _is_added_decomposition):
-            yield Extension(f"the decomposition of {operator}", it, operator, True)
-    for module, names in _RULES.items():
-        loaded = vars(sys.modules[module]) if module in sys.modules else {}
-        for name, kind in (it for it in names.items() if it[0] in loaded):
-            for operator, it in scans.items(loaded[name], loaded[name], _is_added_rule):
-                is_late = kind == "lowering"
-                yield Extension(f"the {kind} of {operator}", it, operator, not is_late, is_late)
+            yield Extension.decomposition(operator, it)
+    for name, make in ((DECOMPOSITIONS, Extension.decomposition), (LOWERINGS, Extension.lowering)):
+        for table in tables.loaded(name):
+            yield from itertools.starmap(make, scans.items(table, table, _is_added_rule))
     for operator, it in tables.outdated_decompositions():
-        yield Extension(f"the decomposition in use for {operator}", it, operator, True)
+        yield Extension.decomposition(operator, it, "in use for")
     yield from _autograds_decompositions()
     yield from _layout_constraints()
     yield from _no_ops()
@@ -84,7 +89,7 @@ def _autograds_decompositions() -> Iterator[Extension]:
     # PyTorch ships the first of these empty.
     found = [*own.get("aot_autograd_decompositions", {}).items()]
     found += (it for it in own.get("rng_decompositions", {}).items() if is_added(it[1]))
-    return (Extension(f"the decomposition of {key}", it, key, True) for key, it in found)
+    return itertools.starmap(Extension.decomposition, found)
 
 
 def _is_added_decomposition(operator: Any, function: Any) -> bool:

@@ -173,12 +173,11 @@ class Traced:
     def keep_shape_guards(self, translator: Any, *, of_sizes: bool = True) -> None:
         """For a trace that has ended before Dynamo wrote them out."""
         shapes = translator.output.shape_env
-        printer = ShapeGuardPythonPrinter({}, lambda it: it.name, shapes.var_to_sources)
-        texts = [printer.doprint(it.expr) for it in shapes.guards]
+        texts = [as_guard(it.expr, shapes) for it in shapes.guards]
         # It takes each dynamic size to be at least 2, with no guard of its own.
         least = ((it, bounds.lower) for it, bounds in shapes.var_to_range.items())
         texts += (
-            f"{printer.doprint(it)} >= {lower}"
+            f"{as_guard(it, shapes)} >= {lower}"
             for it, lower in least
             if it in shapes.var_to_sources and lower >= 2
         )
@@ -187,6 +186,12 @@ class Traced:
     def forget_sizes(self) -> None:
         for layout in self.guards.layouts.values():
             layout.update({name: [None] * len(it) for name, it in layout.items()})
+
+
+def as_guard(expression: Any, shapes: Any) -> str:
+    """In Python, with each symbol named by its source."""
+    printer = ShapeGuardPythonPrinter({}, lambda it: it.name, shapes.var_to_sources)
+    return str(printer.doprint(expression))
 
 
 def _obstacle_in(output: Any) -> str | None:

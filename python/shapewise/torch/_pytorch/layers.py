@@ -49,6 +49,11 @@ def is_added(function: Any) -> bool:
     return False
 
 
+def has_added_method(kind: type, names: tuple[str, ...]) -> bool:
+    methods = (vars(base).get(name) for base in kind.__mro__ for name in names)
+    return any(type(it) is FunctionType and is_added(it) for it in methods)
+
+
 def added_within(function: Any, depth: int = _DEPTH) -> list[Any]:
     """The added functions that it is, or that it holds in closures and arguments."""
     if type(function) not in (*_WRAPPERS, functools.partial):

@@ -241,10 +241,10 @@ def _noting(answer: Answer) -> Iterator[None]:
         if event == "call" and _is_kernel(frame):
             code = frame.f_code
             free = [frame.f_locals.get(it) for it in code.co_freevars]
-            function = FunctionType(code, frame.f_globals, closure=tuple(map(CellType, free)))
             # One factory may have made the kernels of several operators.
-            key = code, *(id(it) for it in free if _is_own(it))
-            answer.kernels.setdefault(key, (function, [*filter(_is_own, frame.f_locals.values())]))
+            if (key := (code, *(id(it) for it in free if _is_own(it)))) not in answer.kernels:
+                function = FunctionType(code, frame.f_globals, closure=tuple(map(CellType, free)))
+                answer.kernels[key] = function, [*filter(_is_own, frame.f_locals.values())]
         elif event == "call" and frame.f_code in _CALLS:
             overloads = state.overloads(frame.f_locals["self"])
             has_tensors = any(map(torch.is_tensor, tree_leaves(frame.f_locals["args"])))

@@ -358,14 +358,12 @@ def is_saving() -> bool:
 
 
 def save(original: Original, key: str, entry: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _setting(wants_wrappers=_local.wants_wrappers and subclasses.pickles_whole(entry)):
-        return _save(original, key, entry, *args, **kwargs)
-
-
-def _save(original: Original, key: str, entry: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_wanted = _local.wants_wrappers and subclasses.pickles_whole(entry)
     if key != _OWN_KEY:
-        with _setting(is_saving=True):
+        with _setting(wants_wrappers=is_wanted, is_saving=True):
             return original(key, entry, *args, **kwargs)
+    if not is_wanted:
+        return None
     # Without an entry, the function is traced again in the next run.
     with contextlib.suppress(Exception), torch.utils._python_dispatch._disable_current_modes():
         entry.pre_save()

@@ -95,8 +95,7 @@ def _objects_in(value: Any, seen: set[int]) -> Iterator[Any]:
         return
     seen.add(id(value))
     compares = any("__eq__" in vars(it) for it in kind.__mro__[:-1])
-    hooks = (vars(it).get(name) for it in kind.__mro__ for name in _PICKLING)
-    has_hook = any(type(it) is FunctionType and layers.is_added(it) for it in hooks)
+    has_hook = layers.has_added_method(kind, _PICKLING)
     if isinstance(value, torch.Tensor) or not compares or kind.__hash__ is None or has_hook:
         yield value
     is_torchs = kind.__module__.partition(".")[0] == "torch"

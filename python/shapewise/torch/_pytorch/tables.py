@@ -72,6 +72,12 @@ def outdated_decompositions() -> Iterator[tuple[Any, Any]]:
             yield operator, copy.get(operator)
 
 
+def loaded(module: str) -> list[dict[Any, Any]]:
+    """Its tables, or none if it has not been imported."""
+    found = getattr(sys.modules.get(module), "__dict__", {})
+    return [found[name] for name in _NAMES[module] if name in found]
+
+
 def current() -> tuple[Table, ...]:
     """Imports Inductor's compiler."""
     return tuple(map(_table, _NAMES))

@@ -187,10 +187,8 @@ def slots(value: Any) -> Iterator[tuple[str, Any]]:
 def state_of(value: Any) -> Any:
     """All that an object holds, or `None` if it does not tell. Its pickle shows that, unless its
     class has methods of its own for pickles, which may write, or leave something out."""
-    bases = type(value).__mro__
-    hooks = (vars(base).get(name) for base in bases for name in _PICKLING)
-    if any(type(it) is types.FunctionType and layers.is_added(it) for it in hooks):
-        return (own(value), [*slots(value)]) if _native_base(bases[0]) in _ONLY_HOLD else None
+    if layers.has_added_method(kind := type(value), _PICKLING):
+        return (own(value), [*slots(value)]) if _native_base(kind) in _ONLY_HOLD else None
     try:
         reduced = object.__reduce_ex__(value, 2)
     except Exception:

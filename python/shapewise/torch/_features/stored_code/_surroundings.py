@@ -72,12 +72,11 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
                 yield _Entry(title, Reach(Describer().exactly(value)))
             except NotStorable:
                 yield _Entry(title, Reach("", Hidden("an object with no name")), shows_in_aten=True)
-    for title, value, operator, shows_in_aten, is_pass in extensions.found():
+    for title, value, operator, shows_in_aten, is_pass, runs_again in extensions.found():
         is_custom = state.is_operator(operator) and state.foreign_operator(operator)
         if not is_custom or operator in operators:
             walk = _reach.of_pass if is_pass else _reach.of
-            # Inductor decomposes what a pattern puts into the graph, too.
-            is_done = shows_in_aten and not title.startswith("the decomposition")
+            is_done = shows_in_aten and not runs_again
             yield _Entry(title, walk(value, differentiates=shows_in_aten), is_done)
         elif not shows_in_aten and replacements.holds_program_code(value):
             # A pass may yet put the operator into the graph.
