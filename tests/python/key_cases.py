@@ -8,7 +8,7 @@ from unittest import mock
 
 import torch
 import torch._inductor.config as inductor
-from switched import K, X, case, gives, main, operator
+from switched import LIBRARY, K, X, case, gives, main, operator
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 aten = torch.ops.aten
@@ -168,6 +168,92 @@ def operator_that_a_node_came_of():
     turn, x = (lambda it: it.permute(1, 0)) if K == 2 else (lambda it: it.t()), X.view(2, 2)
     with replaced(pattern, replace):
         return gives(lambda x: turn(x + 1) + 1, (x + 1) * K + 1, x)
+
+
+def multiplier(factor):
+    made = torch.library.custom_op(
+        f"cases::times_{factor}",
+        lambda x: x * factor,
+        mutates_args=(),
+        schema="(Tensor x) -> Tensor",
+    )
+    made.register_fake(torch.empty_like)
+    return made
+
+
+TIMES = {it: multiplier(it) for it in (2, 3)}
+
+
+@case
+def fallback_to_another_operator():
+    from torch._inductor.lowering import fallback_handler
+
+    with lowered(aten.erf.default, lambda _: fallback_handler(TIMES[K]._opoverload)):
+        return gives(lambda x: x.erf(), X * K)
+
+
+@case
+def decomposition_that_is_a_custom_operator():
+    with decomposed(aten.erfc.default, TIMES[K]):
+        return gives(lambda x: x.erfc(), X * K)
+
+
+@case
+def decomposition_that_is_a_method_of_a_module():
+    with decomposed(aten.cosh.default, torch.nn.LeakyReLU(K).forward):
+        return gives(lambda x: x.cosh(), -X * K, -X)
+
+
+@case
+def decomposition_that_is_given_a_list():
+    with decomposed(aten.sinh.default, functools.partial(torch.roll, shifts=[K])):
+        return gives(lambda x: x.sinh(), X.roll(K))
+
+
+@contextlib.contextmanager
+def among_inductors_patterns(target):
+    from torch._inductor.fx_passes.post_grad import pass_patterns
+
+    matcher, key = pass_patterns[2], ("call_function", target)
+    with mock.patch.dict(matcher.patterns, {key: [*matcher.patterns[key]]}):
+        yield matcher
+
+
+@case
+def rank_of_a_pattern():
+    from torch._inductor.pattern_matcher import Arg, CallFunction, register_graph_pattern
+
+    def replace(match, *operands):
+        match.replace_by_example(lambda a, b, c: a @ b - c, operands)
+
+    pattern = CallFunction(aten.add.Tensor, CallFunction(aten.mm.default, Arg(), Arg()), Arg())
+    with among_inductors_patterns(aten.add.Tensor) as matcher:
+        register_graph_pattern(pattern, pass_dict=matcher, prepend=K == 3)(replace)
+        x = X.view(2, 2)
+        return gives(lambda x: x @ x + x, x @ x + (x if K == 2 else -x), x)
+
+
+@case
+def pattern_with_no_function_of_the_programs():
+    from torch._inductor.pattern_matcher import fwd_only, register_replacement
+
+    sought, put = map(torch.fx.symbolic_trace, (lambda x: x.asin(), lambda x: x * K))
+    with among_inductors_patterns(aten.asin.default) as matcher:
+        register_replacement(sought.forward, put, [X], fwd_only, matcher)
+        return gives(lambda x: x.asin(), X * K)
+
+
+@case
+def fake_kernel_on_the_strides_that_inductor_chooses():
+    LIBRARY.define("turned(Tensor x) -> Tensor", tags=torch.Tag.needs_contiguous_strides)
+
+    def kernel(x):
+        return x.t().contiguous().t().clone() if K == 2 else x.clone()
+
+    LIBRARY.impl("turned", kernel, "CPU")
+    torch.library.register_fake("cases::turned", kernel)
+    x = X.view(2, 2)
+    return gives(lambda x: torch.ops.cases.turned(x.t()) + 1, x.t() + 1, x)
 
 
 @case

@@ -8,6 +8,7 @@ from unittest import mock
 import torch
 from switched import LIBRARY, K, X, apart, case, cuts_to, gives, operator, raises, refused
 from torch._subclasses import fake_impls
+from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 
 @case
@@ -34,6 +35,34 @@ def differentiates_by(formula):
 @case
 def default_of_a_formula():
     return differentiates_by(lambda _, slope, k=K: slope if slope.is_contiguous() else slope * k)
+
+
+@case
+def argument_of_the_second_formula_with_one_code():
+    def formula(_, slope, factor):
+        return slope if slope.is_contiguous() else slope * factor
+
+    parts = [operator(f"part_{it}", CPU=torch.clone, Meta=torch.empty_like) for it in (0, 1)]
+    for part, factor in zip(parts, (K, 1), strict=True):
+        torch.library.register_autograd(part.default, functools.partial(formula, factor=factor))
+    both = operator("both_parts", CompositeImplicitAutograd=lambda x: parts[0](x) + parts[1](x))
+    x = X.clone().requires_grad_()
+    torch.compile(lambda x: both(x).sum())(x).backward()
+    return x.grad.tolist() == [K + 1] * 4
+
+
+@case
+def branch_of_a_kernel_that_takes_no_tensor():
+    def kernel(count, device=None):
+        return torch.ones(K if guard_or_true(count > 100) else 1, device=device)
+
+    schema = "(SymInt count, *, Device? device=None) -> Tensor"
+    make = operator("factory", schema, CompositeExplicitAutograd=kernel)
+
+    def cut(x, counts):
+        return x[: len(make(counts.tolist()[1], device=x.device))]
+
+    return gives(cut, X[:K], X, torch.tensor([1, 200]), fullgraph=True)
 
 
 @refused

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import ROOT, cases_in
+from harness import ROOT, cases_in, result
 
 NAMES = cases_in("key_cases.py")
 HARMLESS = {"threads_with_no_cpp", "setting_that_is_left_out", "compiled_on_one_rank"}
 HARMLESS |= {"weights_that_the_tracer_marks"}
 NEVER_CACHED = {"lowering_that_reads_a_file", "constant_in_the_programs_memory"}
 NEVER_CACHED |= {"number_in_the_programs_memory", "decomposition_of_a_replacement"}
+NEVER_CACHED |= {"pattern_with_no_function_of_the_programs"}
 SECOND_LEVEL = {"shared_storage", "offset", "gradient_formula", "fake_kernel"}
 SECOND_LEVEL |= {"frozen_number", "frozen_weights_that_are_tied", "frozen_weights_over_one_memory"}
 SECOND_LEVEL |= {"strides_that_a_pass_hides", "check_in_a_formula"}
@@ -191,3 +192,21 @@ def test_untraced_code_may_use_what_is_listed(rule, unknown):
 
     hidden = _reach.of(rule, differentiates=True).unknown
     assert (hidden and hidden.what) == unknown
+
+
+SHIPPED = """
+import importlib, json, torch
+import torch._inductor.compile_fx
+from torch._inductor import fx_passes
+from shapewise.torch._pytorch import extensions
+
+for it in ("pre_grad", "joint_graph", "post_grad", "freezing_patterns"):
+    importlib.import_module(f"{fx_passes.__name__}.{it}").lazy_init()
+print(json.dumps([it.title for it in extensions.found()]))
+"""
+
+
+@pytest.mark.slow
+def test_nothing_that_pytorch_ships_is_taken_for_the_programs(project):
+    project.write("job.py", SHIPPED)
+    assert result(project.run("job.py")) == []

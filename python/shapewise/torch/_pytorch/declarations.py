@@ -11,7 +11,8 @@ from torch._library import simple_registry
 from torch.utils._ordered_set import OrderedSet
 
 from ..._native import Cure
-from . import extensions, scans, state
+from . import scans, state
+from .assembled import is_added_operator
 
 # A kernel under one of these runs at each call, or when the operator is asked on fake tensors.
 _LISTED_KEYS = re.compile(
@@ -56,7 +57,7 @@ def of(target: Any) -> Iterator[Any]:
         if definition is not None:
             yield from (list(definition._torch_dispatch_fns.values()), definition._vmap_fn)
             yield _casts(definition)
-        if extensions.is_added_operator(it):
+        if is_added_operator(it):
             yield from _listings(it)
             keys = sorted(state.keys_with_python_kernels(it))
             yield [key for key in keys if _NEVER_THE_BODY.fullmatch(key)]
@@ -69,21 +70,38 @@ def of(target: Any) -> Iterator[Any]:
 def formulas(target: Any) -> Iterator[Any]:
     """Its fake kernel and its gradient formula."""
     for it in state.overloads(target):
+        yield _fake_kernel(it)
         if (definition := state.definition_of(it.name())) is not None:
-            yield from (definition._abstract_fn, definition._backward_fn)
-            yield definition._setup_context_fn
-        else:
-            fake = getattr(simple_registry.singleton.find(it.name()).fake_impl.kernel, "func", None)
-            # PyTorch's wrapper notes that it has been called.
-            is_wrapped = "_check_pystubs_once" in getattr(fake, "__qualname__", "")
-            yield inspect.getclosurevars(fake).nonlocals["func"] if fake and is_wrapped else fake
+            yield from (definition._backward_fn, definition._setup_context_fn)
+
+
+def run_by_inductor(overload: Any) -> list[Any]:
+    """What it runs on strides of its own choice, which the ATen graph does not show."""
+    choose = getattr(torch._library.utils, "get_layout_constraint_tag", None)
+    keeps_strides = choose and choose(overload, with_default=True).name == "needs_exact_strides"
+    if keeps_strides or not is_added_operator(overload):
+        return []
+    unshown = {"Meta"}.intersection(unshown_kernels(overload))
+    return [
+        _fake_kernel(overload),
+        *(Hidden.kernel(f"the {it} kernel of {overload} does") for it in unshown),
+    ]
+
+
+def _fake_kernel(overload: Any) -> Any:
+    if (definition := state.definition_of(overload.name())) is not None:
+        return definition._abstract_fn
+    fake = getattr(simple_registry.singleton.find(overload.name()).fake_impl.kernel, "func", None)
+    # PyTorch's wrapper notes that it has been called.
+    is_wrapped = "_check_pystubs_once" in getattr(fake, "__qualname__", "")
+    return inspect.getclosurevars(fake).nonlocals["func"] if fake and is_wrapped else fake
 
 
 def unshown_kernels(target: Any) -> list[str]:
     """The keys of those that the compiler runs on fake tensors, and that only a call can show.
     Composite kernels and gradient formulas are not among them."""
     found: list[str] = []
-    for it in filter(extensions.is_added_operator, state.overloads(target)):
+    for it in filter(is_added_operator, state.overloads(target)):
         definition = state.definition_of(it.name())
         entry = simple_registry.singleton.find(it.name())
         shown = {"Meta"} if entry.fake_impl.kernel is not None else set()

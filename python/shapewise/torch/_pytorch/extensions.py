@@ -16,15 +16,12 @@ from typing import Any, NamedTuple
 import torch
 import torch._decomp
 
-from . import layers, origins, replacements, scans, state, tables
+from . import assembled, layers, origins, replacements, scans, state, tables
+from .assembled import is_added_operator
 from .layers import is_added
 from .tables import DECOMPOSITIONS, LOWERINGS, falls_back, is_of_aten
 
 _OF_FAKES = ("torch._subclasses.fake_", "torch._higher_order_ops.utils")
-_SHIPPED_SPACES = re.compile(
-    r"aten|(rng)?prims|_?quantized(_decomposed)?|sparse|mkl|mkldnn|onednn|fsdp|symm_mem"
-    r"|_(c10d|dtensor|inductor|native|test|torch)\w*"
-)
 # A kernel may be traced through or run on constants, and PyTorch does not say which function it is.
 _KERNEL = re.compile(r"aten/(.*)/(\w*)")
 _KERNEL_OF_A_PRIMITIVE = re.compile(
@@ -97,25 +94,21 @@ def _is_added_decomposition(operator: Any, function: Any) -> bool:
 
 
 def _is_added_rule(operator: Any, function: Any) -> bool:
-    is_default = falls_back(function) or _calls_own_kernel(operator, function)
-    is_for_added = is_added_operator(operator) and not is_default
-    return is_for_added or is_added(function) or bool(scans.added_within(function))
+    if is_added(function) or scans.added_within(function):
+        return True
+    if falls_back(operator, function) or _calls_own_kernel(operator, function):
+        return False
+    return is_added_operator(operator) or bool(assembled.parts_of(function))
+
+
+def _is_chosen(function: Any) -> bool:
+    return is_added(function) or bool(assembled.parts_of(function))
 
 
 def _calls_own_kernel(operator: Any, function: Any) -> bool:
     """As it is imported, Inductor adds such a decomposition for each composite operator."""
     is_bound = type(function) is functools.partial and function.keywords.get("kernel") is operator
     return is_bound and getattr(function.func, "__name__", "") == "_special_op_to_decompose_cia"
-
-
-def is_added_operator(operator: Any) -> bool:
-    """A rule for one is the program's choice, even if it is a function of PyTorch's."""
-    if not state.is_custom_operator(operator):
-        return False
-    space = str(getattr(operator, "namespace", None) or str(operator).partition(".")[0])
-    return not _SHIPPED_SPACES.fullmatch(space) or state.is_defined_by_others(
-        state.overloads(operator)[0].name()
-    )
 
 
 def rules_of(operator: Any) -> list[Extension]:
@@ -129,7 +122,7 @@ def _layout_constraints() -> Iterator[Extension]:
     lowering = getattr(sys.modules.get(LOWERINGS), "__dict__", {})
     for operator, constraint in list(lowering.get("_maybe_layout_constraints", {}).items()):
         is_own = is_of_aten(operator) or not isinstance(operator, torch._ops.OpOverload)
-        if is_added(constraint) or not (is_own or _is_usual(operator, constraint, lowering)):
+        if _is_chosen(constraint) or not (is_own or _is_usual(operator, constraint, lowering)):
             yield Extension(f"the layout constraint of {operator}", constraint, operator, False)
 
 
@@ -137,12 +130,12 @@ def _no_ops() -> Iterator[Extension]:
     """The operators whose calls Inductor drops, or turns into writes."""
     passes = getattr(sys.modules.get("torch._inductor.fx_passes.post_grad"), "__dict__", {})
     for operator, rule in list(passes.get("noop_registry", {}).items()):
-        if any(map(is_added, rule)):
+        if any(map(_is_chosen, rule)):
             yield Extension(f"the rule that drops {operator}", rule, operator, False)
     passes = getattr(sys.modules.get("torch._inductor.fx_passes.reinplace"), "__dict__", {})
     rules = {**passes.get("inplaceable_ops", {}), **passes.get("inplaceable_foreach_ops", {})}
     for operator, rule in rules.items():
-        if state.is_custom_operator(operator) or any(map(is_added, vars(rule).values())):
+        if state.is_custom_operator(operator) or any(map(_is_chosen, vars(rule).values())):
             yield Extension(f"the form of {operator} that writes", rule, operator, False)
 
 
@@ -153,7 +146,7 @@ def _is_usual(operator: Any, constraint: Any, lowering: Mapping[str, Any]) -> bo
     if (lowered := lowering["lowerings"].get(operator)) is None:
         return constraint is usual or usual is not None
     # PyTorch's own lowerings come with constraints of their own.
-    return constraint is usual or not (falls_back(lowered) or is_added(lowered))
+    return constraint is usual or not (falls_back(operator, lowered) or is_added(lowered))
 
 
 def _generators() -> Iterator[Extension]:
@@ -295,9 +288,17 @@ def _patterns(name: str, module: ModuleType) -> Iterator[Extension]:
     for label, held in [it for it in vars(module).items() if type(it[1]) in (kind, dict, list)]:
         members = held.values() if type(held) is dict else held if type(held) is list else [held]
         for place, matcher in enumerate(it for it in members if type(it) is kind):
-            for entry in (it for entries in matcher.patterns.values() for it in entries):
-                parts = list(filter(callable, vars(entry).values()))
-                if added := [it for part in parts for it in scans.added_within(part)]:
+            for rank, entry in (it for same in matcher.patterns.values() for it in enumerate(same)):
+                if added := _added_to(entry):
                     title = f"the pattern {getattr(added[0], '__qualname__', '')}"
-                    whole = [added, entry.pattern, name, label, place, *map(layers.outline, parts)]
+                    outlines = map(layers.outline, filter(callable, vars(entry).values()))
+                    whole = [added, entry.pattern, name, label, place, rank, *outlines]
                     yield Extension(title, whole, None, name.endswith(".pre_grad"), is_pass=True)
+
+
+def _added_to(pattern: Any) -> list[Any]:
+    handlers = [*filter(callable, vars(pattern).values())]
+    added = [it for part in handlers for it in scans.added_within(part)]
+    if not (added or assembled.has_no_author(handlers)):
+        return []
+    return [*added, *(it for part in handlers for it in assembled.parts_of(part))] or [None]

@@ -5,7 +5,7 @@ import enum
 import functools
 import os
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -17,7 +17,8 @@ _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _PYTHON = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _WRAPPERS = (FunctionType, type(functools.cache(len)))
 _SHOWN = (type(None), bool, int, float, str, torch.dtype)
-_SHOWN_TOO = (enum.Enum, torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+_OPERATORS = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+_SHOWN_TOO = (enum.Enum, *_OPERATORS)
 # The entries of tables that are no more than their fields.
 _OF_FIELDS = ("InplaceableOp", "_SingleDimStrategyInfo", "RuntimeSchemaInfo")
 # Inductor's own wrappers lie this deep around a lowering or a pattern's handler.
@@ -67,16 +68,36 @@ def added_within(function: Any, depth: int = _DEPTH) -> list[Any]:
 
 def outline(function: Any, depth: int = _DEPTH) -> str:
     """Tells apart what a program can make of PyTorch's own functions, with no code of its own."""
-    if type(function) in _SHOWN or issubclass(type(function), _SHOWN_TOO):
+    if is_shown(function):
         return str(function)
     if type(function).__name__ in _OF_FIELDS:
         function = (*vars(function).values(),)
-    inner = function if isinstance(function, tuple) else _parts(function)
-    parts = [outline(it, depth - 1) for it in inner if depth]
+    parts = [outline(it, depth - 1) for it in _contents(function) if depth]
     keywords = [*function.keywords] if type(function) is functools.partial else ""
     # Inductor's `ops` makes a function for any name that it is asked.
     name = getattr(function, "__qualname__", None)
     return f"{name if type(name) is str else type(function).__name__}{keywords}{parts}"
+
+
+def is_shown(value: Any) -> bool:
+    """Whether its text says all about it."""
+    return type(value) in _SHOWN or issubclass(type(value), _SHOWN_TOO)
+
+
+def held(function: Any, depth: int = _DEPTH) -> Iterator[Any]:
+    """It, and all in its closures, arguments and containers, other than inside added functions."""
+    yield function
+    if depth and not (type(function) is FunctionType and is_added(function)):
+        yield from (it for part in _contents(function) for it in held(part, depth - 1))
+
+
+def _contents(value: Any) -> Iterable[Any]:
+    if type(value) is list and all(issubclass(type(it), _OPERATORS) for it in value):
+        # A lowering's wrapper lists the operators that it is for.
+        return ()
+    if type(value) is dict:
+        return value.items()
+    return value if isinstance(value, tuple | list) else _parts(value)
 
 
 def _is_added_callable(value: Any) -> bool:

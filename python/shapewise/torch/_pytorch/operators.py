@@ -21,7 +21,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves
 
-from . import aten, backend, origins, state
+from . import aten, backend, origins, startup, state
 from .modes import Modes
 
 _MOST_ELEMENTS = 4096
@@ -53,7 +53,7 @@ class Answer(NamedTuple):
     lines: list[str]
     # The custom operators that were reached.
     operators: list[Any]
-    # The functions from outside PyTorch that it called, each with the arguments that are its own.
+    # The functions from outside PyTorch that it called, each with its own arguments at each call.
     kernels: dict[tuple[Any, ...], tuple[FunctionType, list[Any]]]
     # The operators that those have called on tensors, and whose composite kernels are among them.
     called: list[Any]
@@ -225,7 +225,7 @@ def ask(call: Call) -> Answer:
             with modes.entered(), torch.autograd.set_multithreading_enabled(False):
                 with torch.enable_grad():
                     arguments = made(args), made(kwargs)
-                with _Recorder(answer), _noting(answer):
+                with _Recorder(answer), _noting(answer, arguments):
                     errors.append(_run(target, *arguments, answer.lines))
     trains = (it.has_grad and not it.is_inference for it in call.modes)
     wanted = [error for error, it in zip(errors, trains, strict=True) if it >= needs_grad]
@@ -236,15 +236,18 @@ def ask(call: Call) -> Answer:
 
 
 @contextlib.contextmanager
-def _noting(answer: Answer) -> Iterator[None]:
+def _noting(answer: Answer, arguments: Any) -> Iterator[None]:
+    is_factory = not any(map(torch.is_tensor, tree_leaves(arguments)))
+
     def note(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and _is_kernel(frame):
+        if event == "call" and _is_kernel(frame, is_factory):
             code = frame.f_code
             free = [frame.f_locals.get(it) for it in code.co_freevars]
             # One factory may have made the kernels of several operators.
             if (key := (code, *(id(it) for it in free if _is_own(it)))) not in answer.kernels:
                 function = FunctionType(code, frame.f_globals, closure=tuple(map(CellType, free)))
-                answer.kernels[key] = function, [*filter(_is_own, frame.f_locals.values())]
+                answer.kernels[key] = function, []
+            answer.kernels[key][1].append([*filter(_is_own, frame.f_locals.values())])
         elif event == "call" and frame.f_code in _CALLS:
             overloads = state.overloads(frame.f_locals["self"])
             has_tensors = any(map(torch.is_tensor, tree_leaves(frame.f_locals["args"])))
@@ -254,7 +257,9 @@ def _noting(answer: Answer) -> Iterator[None]:
         raise Unknowable("a Python profiler is running")
     sys.setprofile(note)
     try:
-        yield
+        # A collection would run the finalizers of any objects.
+        with startup.collector_paused():
+            yield
     finally:
         sys.setprofile(None)
 
@@ -265,12 +270,16 @@ def _is_own(argument: Any) -> bool:
     return not any(isinstance(it, of_call) for it in tree_leaves(argument))
 
 
-def _is_kernel(frame: FrameType) -> bool:
-    """A kernel is given the call's tensors, where a finalizer or an import hook is not."""
+def _is_kernel(frame: FrameType, is_factory: bool) -> bool:
+    """A kernel is given the call's tensors, where an import hook is not. That of a call with no
+    tensors is called by PyTorch."""
     path, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
     is_known = package in (*origins.DEPENDENCIES, "torch") or package.startswith("namedtuple_")
     if is_known or origins.is_of_releases(path):
         return False
+    if is_factory and frame.f_back and frame.f_back.f_code.co_filename.startswith(origins.TORCH):
+        # As PyTorch imports a part of itself, it evaluates annotations.
+        return frame.f_code.co_name != "<module>"
     return any(isinstance(it, torch.Tensor) for it in tree_leaves([*frame.f_locals.values()]))
 
 

@@ -97,14 +97,20 @@ def _table(module: str) -> Table:
 def _entries(contents: list[dict[Any, Any]]) -> Iterator[str]:
     for table in contents:
         # Inductor adds a fallback for each operator that it meets and has no lowering for.
-        own = {str(key): it for key, it in table.items() if is_of_aten(key) and not falls_back(it)}
+        own = {
+            str(it[0]): it[1] for it in table.items() if is_of_aten(it[0]) and not falls_back(*it)
+        }
         first: dict[int, str] = {}
         for name in sorted(own):
             yield f"{name} {layers.outline(own[name])} {first.setdefault(id(own[name]), name)}"
 
 
-def falls_back(lowering: Any) -> bool:
-    return bool(getattr(lowering, "_is_fallback_handler", False))
+def falls_back(operator: Any, lowering: Any) -> bool:
+    """Whether all that it does is call that very operator."""
+    if not getattr(lowering, "_is_fallback_handler", False):
+        return False
+    *_, handler = layers.of(lowering)
+    return any(it is operator for it in layers.held(handler, depth=1))
 
 
 def is_of_aten(operator: Any) -> bool:

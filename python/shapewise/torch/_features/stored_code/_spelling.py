@@ -54,7 +54,8 @@ def attributes_in(code: CodeType, of_modules: Collection[int]) -> Iterator[str]:
             name = str(steps[at + 1 + len(found[1].split())].argval) if found else COMPUTED
             yield from (name, ALL_NOTES) if name == "meta" else [name]
         elif step.opname == "MATCH_CLASS":
-            yield from [COMPUTED] if step.argval else steps[at - 1].argval
+            names = [COMPUTED] if step.argval else steps[at - 1].argval
+            yield from (*names, *[ALL_NOTES] * ("meta" in names))
 
 
 def _words(steps: list[dis.Instruction]) -> str:

@@ -45,8 +45,10 @@ def of_aten_graph(operators: Collection[Any]) -> str:
         f"{title} {reach.digest if shows_in_aten else reach.whole(title)}"
         for title, reach, shows_in_aten in _entries({}, operators)
     ]
-    custom = filter(state.is_custom_operator, operators)
-    parts += (_reach.roughly([*declarations.of(it)]).digest for it in custom)
+    for it in filter(state.is_custom_operator, operators):
+        fake = _reach.of(declarations.run_by_inductor(it), enters_packages=False)
+        declared = _reach.roughly([*declarations.of(it)]).digest
+        parts.append(declared + fake.whole(f"the fake kernel of {it}"))
     return long_digest(sorted(parts))
 
 
