@@ -14,7 +14,7 @@ from types import MappingProxyType
 from unittest import mock
 
 import torch
-from switched import K, X, apart, case, cuts_to, gives, raises, refused
+from switched import K, X, apart, case, cuts_to, gives, operator, raises, refused
 from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 from torch._library import opaque_object as opaque
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -190,6 +190,32 @@ def opaque_member_from_pythons_library():
 
     register(Options, typ="symbolic", members={"get": opaque.MemberType.USE_REAL})
     return gives(lambda x, it: x[: it.get("count")], X[:K], X, Options())
+
+
+class Scale(Opaque):
+    def __eq__(self, other):
+        return type(other) is Scale
+
+    def __hash__(self):
+        return 0
+
+    def __fx_repr__(self):
+        return "Scale()", {"Scale": Scale}
+
+    def factor(self):
+        return K
+
+
+@refused
+def method_that_a_lowering_calls():
+    from torch._inductor import lowering
+
+    register(Scale, typ="constant")
+    schema = f"(Tensor x, {opaque.get_opaque_type_name(Scale)} scale) -> Tensor"
+    scaled = operator("scaled_by", schema, CPU=lambda x, it: x * it.factor()).default
+    torch.library.register_fake(scaled, lambda x, _: torch.empty_like(x))
+    with mock.patch.dict(lowering.lowerings, {scaled: lambda x, it: lowering.mul(x, it.factor())}):
+        return gives(lambda x: scaled(x, Scale()), X * K)
 
 
 @case

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import types
+import warnings
 from unittest import mock
 
 import torch
@@ -254,6 +255,67 @@ def fake_kernel_on_the_strides_that_inductor_chooses():
     torch.library.register_fake("cases::turned", kernel)
     x = X.view(2, 2)
     return gives(lambda x: torch.ops.cases.turned(x.t()) + 1, x.t() + 1, x)
+
+
+def scales_by(read, function, factor=K):
+    """A pattern makes `read(node)` the factor of each multiplication."""
+
+    def replace(match, x, _):
+        match.nodes[0].args = x, read(match.nodes[0])
+
+    with replaced(lambda it: it.CallFunction(aten.mul.Tensor, it.Arg(), it.Arg()), replace):
+        return gives(function, X * factor)
+
+
+@case
+def pattern_that_counts():
+    counts = [K]
+
+    def count(_):
+        counts[0] = counts[0] + 1
+        return counts[0]
+
+    return scales_by(count, lambda x: x * 13, K + 1) and scales_by(count, lambda x: x * 14, K + 2)
+
+
+@case
+def class_that_a_pattern_finds_on_a_node():
+    kind = type("Scale", (), {"factor": K})
+
+    def annotated(x):
+        with torch.fx.traceback.annotate({"scale": kind}):
+            return x * 15
+
+    return scales_by(lambda node: node.meta["custom"]["scale"].factor, annotated)
+
+
+@case
+def filter_of_a_warning_that_a_pattern_gives():
+    def probe(_):
+        try:
+            warnings.warn("a probe", stacklevel=1)
+        except UserWarning:
+            return 3
+        return 2
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error" if K == 3 else "ignore", "a probe")
+        return scales_by(probe, lambda x: x * 16)
+
+
+@case
+def fake_kernel_of_a_call_that_a_pattern_changes():
+    def kernel(x: torch.Tensor, turns: bool) -> torch.Tensor:
+        return x.t().contiguous().t() if turns and K == 3 else x.clone()
+
+    def turn(node):
+        node.args[0].args = node.args[0].args[0], True
+        return K
+
+    (copy := torch.library.custom_op("cases::turning", kernel, mutates_args=())).register_fake(
+        kernel
+    )
+    return scales_by(turn, lambda x: (copy(x.view(2, 2), False) * 17).flatten())
 
 
 @case

@@ -6,7 +6,7 @@ import logging
 import pytest
 import torch
 from compiling import run
-from harness import warnings
+from harness import result, warnings
 
 # One warm parent forks a job for each row, in which that row's target is absent while we patch.
 WITHOUT_EACH_TARGET = """
@@ -174,3 +174,26 @@ def test_the_fast_start_does_not_wait_for_a_job_id(project):
         """,
     )
     assert project.stock("job.py", SHAPEWISE_REUSE_CODE=1).stdout.strip() == "True"
+
+
+@pytest.mark.needs_release("2.14")
+def test_a_postponed_package_is_imported_when_pytorch_uses_it(project):
+    project.write(
+        "job.py",
+        """
+        import json, sys, torch
+        torch.compile(lambda x: x)
+        from torch._functorch._activation_checkpointing.graph_info_provider import GraphInfoProvider
+        from torch._inductor.remote_cache import RedisRemoteCacheBackend
+
+        def loaded():
+            return [it for it in ("networkx", "redis") if it in sys.modules]
+
+        before = loaded()
+        graph = GraphInfoProvider(["a", "b"], [("a", "b")], [], {}, {}).full_joint_nx_graph
+        client = RedisRemoteCacheBackend("id")._redis
+        print(json.dumps([before, loaded(), [*graph.edges], type(client).__module__]))
+        """,
+    )
+    found = result(project.run("job.py", flags=["--reuse-code"]))
+    assert found == [[], ["networkx", "redis"], [["a", "b"]], "redis.client"]

@@ -125,6 +125,7 @@ def _rows() -> Iterator[Patch]:
     yield row(f"{ARTIFACTS}.record_artifact", "_pytorch.products:take_artifact", AFTER)
     yield row(f"{CODECACHE}:compiled_fx_graph_hash", f"{KEYS}:widen")
     yield row(f"{CODECACHE}:FxGraphCache._lookup_graph", f"{KEYS}:look_up")
+    yield row(f"{CODECACHE}:FxGraphCache._save_graph", f"{KEYS}:save_unless_changed")
     yield row(f"{AOT}.autograd_cache:autograd_cache_key", f"{KEYS}:note_key", AFTER)
     yield row(f"{AOT_CACHE}._lookup", f"{KEYS}:skip_read")
     yield row(f"{AOT_CACHE}._write_to_local_cache", f"{KEYS}:skip_write")
@@ -140,6 +141,12 @@ def _rows() -> Iterator[Patch]:
     yield row(
         f"{CODECACHE}:CppPythonBindingsCodeCache.load_pybinding_async",
         "_pytorch.libraries:load_kernel",
+    )
+    yield Patch(
+        Feature.STORED_LIBRARIES,
+        Releases(16, 16),
+        "torch._inductor.async_compile:AsyncCompile._precompile_module_level_kernels",
+        "_pytorch.startup:precompile_kernels",
     )
     row = functools.partial(Patch, Feature.STORED_LAUNCHERS, Releases(16, 16))
     yield row("triton.runtime.build:_compile_so", "_pytorch.libraries:load_launcher")

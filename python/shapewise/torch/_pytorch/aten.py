@@ -13,7 +13,7 @@ import sympy
 import torch
 from torch.utils._pytree import tree_leaves
 
-from . import tables
+from . import layers, tables
 
 # An operation that can tell where in its storage a tensor lies.
 _SEES_STORAGE = re.compile(
@@ -23,6 +23,7 @@ _SEES_STORAGE = re.compile(
 _CHOOSES_A_LAYOUT = re.compile(r"conv(\dd|olution|_)")
 _COLLECTIVE = re.compile(r"(_?c10d\w*|_dtensor|fsdp|symm_mem)\.")
 _ALIGNMENT = 16
+_CONTAINERS = (tuple, list, dict)
 #: The names by which a pass gets from a graph to the call's own tensors.
 REAL_INPUTS = {"grapharg", "graphargs", "tensor_dict", "real_inputs", "params_flat", "real_tensor"}
 #: Those by which it gets a symbol's value with no guard.
@@ -117,6 +118,14 @@ def facts(module: Any, inputs: Sequence[Any], *, sees_offsets: bool) -> Iterator
 def annotations(module: Any) -> list[Any]:
     """What the program has noted on the nodes, which may be anything."""
     return [node.meta.get("custom") for node in _nodes(module)]
+
+
+def added_objects(module: Any) -> list[Any]:
+    """Those in its annotations and among its calls' arguments that are more than their text."""
+    arguments = tree_leaves([(it.args, it.kwargs) for it in _calls(module)])
+    found = [it for it in map(real_object, arguments) if layers.is_added(it)]
+    noted = (it for note in filter(None, annotations(module)) for it in layers.held(note))
+    return found + [it for it in noted if not (layers.is_shown(it) or type(it) in _CONTAINERS)]
 
 
 def writes_to_inputs() -> bool:

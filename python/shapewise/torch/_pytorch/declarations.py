@@ -75,17 +75,17 @@ def formulas(target: Any) -> Iterator[Any]:
             yield from (definition._backward_fn, definition._setup_context_fn)
 
 
-def run_by_inductor(overload: Any) -> list[Any]:
-    """What it runs on strides of its own choice, which the ATen graph does not show."""
+def takes_other_strides(overload: Any) -> bool:
+    """Whether Inductor may run its fake kernel on strides that the ATen graph does not show."""
     choose = getattr(torch._library.utils, "get_layout_constraint_tag", None)
-    keeps_strides = choose and choose(overload, with_default=True).name == "needs_exact_strides"
-    if keeps_strides or not is_added_operator(overload):
-        return []
-    unshown = {"Meta"}.intersection(unshown_kernels(overload))
-    return [
-        _fake_kernel(overload),
-        *(Hidden.kernel(f"the {it} kernel of {overload} does") for it in unshown),
-    ]
+    return not choose or choose(overload, with_default=True).name != "needs_exact_strides"
+
+
+def fake_kernels(overload: Any) -> list[Any]:
+    """Those that are not PyTorch's own."""
+    if "Meta" in unshown_kernels(overload):
+        return [Hidden.kernel(f"the Meta kernel of {overload} does")]
+    return [_fake_kernel(overload)] if is_added_operator(overload) else []
 
 
 def _fake_kernel(overload: Any) -> Any:

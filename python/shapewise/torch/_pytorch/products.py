@@ -329,8 +329,13 @@ def take_artifact(_: None, __: type, artifact_type: str, key: str, content: Any)
 
 
 def note_bypass(prepared: tuple[Any, dict[str, Any]], /, *_: Any, **__: Any) -> None:
-    if _local.parts is not None and prepared[0] is None:
-        _local.parts.bypass = prepared[1].get("cache_bypass_reason")
+    if prepared[0] is None:
+        note_unsaved(prepared[1].get("cache_bypass_reason"))
+
+
+def note_unsaved(reason: str | None) -> None:
+    if _local.parts is not None:
+        _local.parts.bypass = reason
 
 
 def try_load(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs: Any) -> Any:

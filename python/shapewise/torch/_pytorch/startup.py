@@ -18,6 +18,7 @@ import torch._dynamo
 import torch._inductor.config
 
 from .._fingerprint import long_digest
+from . import postponed
 from .patching import Original
 
 _KERNELS_IMPORT = "from torch._inductor.select_algorithm import extern_kernels\n"
@@ -90,7 +91,13 @@ def import_compiler_if_patched() -> None:
 
 def get_compiler_fn(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     with collector_paused():
+        postponed.import_their_users()
         return original(*args, **kwargs)
+
+
+def precompile_kernels(original: Original, /, *args: Any) -> Any:
+    """Inductor imports the class of Triton's kernels only to look for its instances."""
+    return original(*args) if "torch._inductor.runtime.triton_heuristics" in sys.modules else None
 
 
 def submodule(package: types.ModuleType, name: str) -> Any:

@@ -20,7 +20,7 @@ _DRAWS = re.compile(
 # A pass names these to find their nodes, too.
 _DRAWS_WITHIN = re.compile("dropout|attention|fractional|rrelu|dirichlet|lstm|gru|rnn")
 _MAKES_A_TENSOR = re.compile(r"(ones|zeros|empty|full|eye|arange|linspace|(as_)?[tT]ensor)(_\w+)?")
-_OF_MODES = re.compile(r"backends|(is|get)_(autocast|grad|inference_mode)\w*")
+_OF_MODES = re.compile(r"backends|warn|(is|get)_(autocast|grad|inference_mode)\w*")
 _OF_RANKS = re.compile("get_.*(rank|world_size)|^(WORLD|get_backend)$")
 _START_OF_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+_")
 

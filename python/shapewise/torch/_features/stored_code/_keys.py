@@ -33,6 +33,8 @@ class Graphs:
 class _Thread(threading.local):
     # The key that AOTAutograd has made for a graph, and is about to look up.
     key: str | None = None
+    # If Inductor's latest graph meets added code: its operators, and the digest of that code.
+    added: tuple[set[Any], str] | None = None
 
     def __init__(self) -> None:
         self.graphs: weakref.WeakSet[Graphs] = weakref.WeakSet()
@@ -98,8 +100,14 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
             raise NotStorable("it is called under skip_data()")
         if aten.holds_programs_memory(module):
             raise NotStorable("it has a constant that the program can still change")
-        parts = [_surroundings.of_aten_graph(aten.operators(module))]
-        parts += aten.facts(module, inputs, sees_offsets=_surroundings.adds_code({}))
+        operators, adds_code = aten.operators(module), _surroundings.adds_code({})
+        parts = [_surroundings.of_aten_graph(operators)]
+        _thread.added = None
+        if adds_code or _surroundings.adds_rules(operators):
+            _thread.added = operators, parts[0]
+            parts.append(_surroundings.of_held(aten.added_objects(module)))
+        parts.append(_surroundings.of_operators(operators, may_change_calls=adds_code))
+        parts += aten.facts(module, inputs, sees_offsets=adds_code)
         parts.append(Describer().exactly(aten.annotations(module)))
         parts += (table.digest for table in tables.current())
         parts.append(repr(host.processor()) if aten.computes_on_cpu(module) else "")
@@ -113,6 +121,20 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         _log.logger.info("Inductor does not cache a graph: %s", error)
         raise products.refusal_to_cache(str(error)) from error
     return key + long_digest(parts), lines
+
+
+def save_unless_changed(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    """A pattern or a lowering may write to what it can reach, and on a hit it would not."""
+    if _reuses_code and _thread.added is not None:
+        operators, digest = _thread.added
+        try:
+            is_same = _surroundings.of_aten_graph(operators) == digest
+        except NotStorable:
+            is_same = False
+        if not is_same:
+            products.note_unsaved("code that the program has added changes what it reads")
+            return None
+    return original(*args, **kwargs)
 
 
 def look_up(original: Original, key: str, /, *args: Any, **kwargs: Any) -> Any:

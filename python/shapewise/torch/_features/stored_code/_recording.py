@@ -90,6 +90,10 @@ class Recording:
             self._reinterprets = any(map(inputs.reinterprets, sites.calls(module)))
             self._graphs.groups.update(aten.groups(module))
             self.meets_added_code = _surroundings.adds_code(options)
+            is_read = self.meets_added_code or _surroundings.adds_rules(aten.operators(module))
+            if is_read and (found := aten.added_objects(module)):
+                reason = f"its graph hands a {type(found[0]).__name__} to code that is not traced"
+                self.trace.refuse_as(reason, Cure.MoveOut)
             self._take_untraced(module)
             self._graph += _checker.storage_lines(module, self._writes)
 

@@ -10,6 +10,7 @@ from ..._fingerprint import long_digest
 from ..._pytorch import configuration, declarations, extensions, layers, replacements, state
 from ..._pytorch.declarations import Hidden
 from . import _reach
+from ._authors import Author
 from ._describe import Describer
 from ._reach import Reach
 from ._reasons import NotStorable
@@ -41,15 +42,34 @@ def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, s
 
 def of_aten_graph(operators: Collection[Any]) -> str:
     """For a graph that has reached Inductor, whose options are among its settings by then."""
-    parts = [
-        f"{title} {reach.digest if shows_in_aten else reach.whole(title)}"
-        for title, reach, shows_in_aten in _entries({}, operators)
-    ]
+    return long_digest(
+        sorted(
+            f"{title} {reach.digest if shows_in_aten else reach.whole(title)}"
+            for title, reach, shows_in_aten in _entries({}, operators)
+        )
+    )
+
+
+def of_operators(operators: Collection[Any], *, may_change_calls: bool) -> str:
+    """The same for the custom ones among those that it calls."""
+    parts = []
     for it in filter(state.is_custom_operator, operators):
-        fake = _reach.of(declarations.run_by_inductor(it), enters_packages=False)
+        is_run = may_change_calls or declarations.takes_other_strides(it)
+        fake = _reach.of(declarations.fake_kernels(it) if is_run else (), enters_packages=False)
         declared = _reach.roughly([*declarations.of(it)]).digest
         parts.append(declared + fake.whole(f"the fake kernel of {it}"))
     return long_digest(sorted(parts))
+
+
+def of_held(values: list[Any]) -> str:
+    """For the objects that added code can find in a graph."""
+    reach = _reach.of(values, enters_packages=False, author=Author.PROGRAM)
+    return reach.whole("code that the program has added to the compiler")
+
+
+def adds_rules(operators: Collection[Any]) -> bool:
+    """Whether the program has a lowering or the like for a custom one among them."""
+    return any(map(extensions.rules_of, filter(state.is_custom_operator, operators)))
 
 
 def adds_code(options: Mapping[str, Any]) -> bool:
