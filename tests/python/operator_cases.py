@@ -52,6 +52,22 @@ def argument_of_the_second_formula_with_one_code():
 
 
 @case
+def closure_of_the_second_formula_of_one_factory():
+    def part(name, factor):
+        made = operator(name, CPU=torch.clone, Meta=torch.empty_like)
+        torch.library.register_autograd(
+            made.default, lambda _, slope: slope if slope.is_contiguous() else slope * factor
+        )
+        return made
+
+    first, second = part("made_first", K), part("made_second", 1)
+    both = operator("both_made", CompositeImplicitAutograd=lambda x: first(x) + second(x))
+    x = X.clone().requires_grad_()
+    torch.compile(lambda x: both(x).sum())(x).backward()
+    return x.grad.tolist() == [K + 1] * 4
+
+
+@case
 def branch_of_a_kernel_that_takes_no_tensor():
     def kernel(count, device=None):
         return torch.ones(K if guard_or_true(count > 100) else 1, device=device)

@@ -195,6 +195,17 @@ def test_untraced_code_may_use_what_is_listed(rule, unknown):
     assert (hidden and hidden.what) == unknown
 
 
+@pytest.mark.needs_release("2.14")
+def test_the_seed_of_hashes_is_in_the_key_of_untraced_code(monkeypatch):
+    from shapewise.torch._features.stored_code import _reach
+
+    def digest(seed):
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        return _reach.of(lambda x: getattr(x, "neg", None) or [*{"sin", "cos"}][:1]).whole("it")
+
+    assert digest("1") == digest("1") != digest("2")
+
+
 SHIPPED = """
 import importlib, json, torch
 import torch._inductor.compile_fx
