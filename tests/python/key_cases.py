@@ -5,6 +5,7 @@ import functools
 import os
 import types
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -257,14 +258,14 @@ def fake_kernel_on_the_strides_that_inductor_chooses():
     return gives(lambda x: torch.ops.cases.turned(x.t()) + 1, x.t() + 1, x)
 
 
-def scales_by(read, function, factor=K):
+def scales_by(read, function, factor=K, x=X):
     """A pattern makes `read(node)` the factor of each multiplication."""
 
-    def replace(match, x, _):
-        match.nodes[0].args = x, read(match.nodes[0])
+    def replace(match, operand, _):
+        match.nodes[0].args = operand, read(match.nodes[0])
 
     with replaced(lambda it: it.CallFunction(aten.mul.Tensor, it.Arg(), it.Arg()), replace):
-        return gives(function, X * factor)
+        return gives(function, X * factor, x)
 
 
 @case
@@ -301,6 +302,73 @@ def filter_of_a_warning_that_a_pattern_gives():
     with warnings.catch_warnings():
         warnings.filterwarnings("error" if K == 3 else "ignore", "a probe")
         return scales_by(probe, lambda x: x * 16)
+
+
+@case
+def subclass_of_a_matcher():
+    from torch._inductor.fx_passes import joint_graph
+    from torch._inductor.pattern_matcher import PatternMatcherPass
+
+    class Matcher(PatternMatcherPass):
+        def apply(self, graph):
+            set_factors(graph, K)
+            return 1
+
+    with mock.patch.object(joint_graph, "pass_patterns", [*joint_graph.pass_patterns, Matcher()]):
+        return gives(lambda x: x * 18, X * K)
+
+
+@case
+def method_that_is_set_on_a_matcher():
+    from torch._inductor.fx_passes.post_grad import pass_patterns
+
+    with mock.patch.object(pass_patterns[1], "apply", lambda graph: set_factors(graph, K)):
+        return gives(lambda x: x * 19, X * K)
+
+
+@case
+def object_that_an_early_pass_notes():
+    def note(graph):
+        for node in graph.graph.nodes:
+            node.meta["scale"] = types.SimpleNamespace(
+                factor=int(Path("factor").read_text("utf-8"))
+            )
+        return graph
+
+    with torch._functorch.config.patch(joint_custom_pass=lambda graph, _: note(graph)):
+        trained = X.clone().requires_grad_()
+        return scales_by(lambda node: node.meta["scale"].factor, lambda x: x * 20, x=trained)
+
+
+class Swap(CustomGraphPass):
+    def __call__(self, graph):
+        for node in graph.find_nodes(op="call_function", target=aten.log1p.default):
+            node.target = torch.ops.cases.times_2.default
+
+    def uuid(self):
+        return "swap"
+
+
+@case
+def lowering_of_what_a_pass_with_a_uuid_inserts():
+    def make(table):
+        multiply = table[aten.mul.Tensor]
+        return lambda x: multiply(x, int(open("factor").read()))
+
+    with lowered(TIMES[2]._opoverload, make), inductor.patch(post_grad_custom_post_pass=Swap()):
+        return gives(lambda x: x.log1p(), X * K)
+
+
+@case
+def offset_that_an_operators_lowering_reads():
+    from torch._inductor.virtualized import V
+
+    def make(table):
+        multiply = table[aten.mul.Tensor]
+        return lambda x: multiply(x, V.graph.current_node.args[0].meta["val"].storage_offset())
+
+    with lowered(TIMES[3]._opoverload, make):
+        return gives(lambda x: TIMES[3](x), torch.full([4], float(K)), torch.ones(8)[K : K + 4])
 
 
 @case

@@ -15,11 +15,12 @@ HARMLESS |= {"weights_that_the_tracer_marks"}
 NEVER_CACHED = {"lowering_that_reads_a_file", "constant_in_the_programs_memory"}
 NEVER_CACHED |= {"number_in_the_programs_memory", "decomposition_of_a_replacement"}
 NEVER_CACHED |= {"pattern_with_no_function_of_the_programs", "pattern_that_counts"}
+NEVER_CACHED |= {"lowering_of_what_a_pass_with_a_uuid_inserts", "subclass_of_a_matcher"}
 SECOND_LEVEL = {"shared_storage", "offset", "gradient_formula", "fake_kernel"}
 SECOND_LEVEL |= {"frozen_number", "frozen_weights_that_are_tied", "frozen_weights_over_one_memory"}
 SECOND_LEVEL |= {"strides_that_a_pass_hides", "check_in_a_formula"}
 ALWAYS_TRACED = SECOND_LEVEL | NEVER_CACHED | {"pass_that_reads_the_environment"}
-ALWAYS_TRACED |= {"class_that_a_pattern_finds_on_a_node"}
+ALWAYS_TRACED |= {"class_that_a_pattern_finds_on_a_node", "object_that_an_early_pass_notes"}
 
 pytestmark = pytest.mark.usefixtures("quick_inductor")
 
@@ -204,6 +205,13 @@ def test_the_seed_of_hashes_is_in_the_key_of_untraced_code(monkeypatch):
         return _reach.of(lambda x: getattr(x, "neg", None) or [*{"sin", "cos"}][:1]).whole("it")
 
     assert digest("1") == digest("1") != digest("2")
+
+
+def test_only_the_folders_of_installers_hold_packages():
+    from shapewise.torch._pytorch import layers
+
+    folders = ("lib/site-packages", "lib/dist-packages", "repository/ml-packages")
+    assert [layers.is_of_program(f"/{it}/passes.py") for it in folders] == [False, False, True]
 
 
 SHIPPED = """

@@ -32,6 +32,7 @@ _PLACES = {"stack_trace", "output_stack_traces", "from_node", "torch_fn", "seq_n
 _PLACES |= {f"{it}{kind}_stack" for it in ("", "fwd_") for kind in ("nn_module", "source_fn")}
 # What a node notes is in the key, unless it says where the node came from or repeats its value.
 _FOR_MESSAGES = _PLACES | {"tensor_meta"}
+_OF_THE_COMPILER = _FOR_MESSAGES | {"val", "example_value", "eager_input_vals", "tensor_dict"}
 #: The notes that the key does not hold whole. Of the last it has the kinds of the results.
 ORIGINS = _PLACES | {"desc"}
 _WITH_TEXT = (
@@ -42,6 +43,7 @@ _WITH_TEXT = (
     enum.Enum,
     sympy.Basic,
     torch.dtype,
+    torch.device,
     torch._ops.OperatorBase,
     torch._ops.OpOverloadPacket,
     *torch.types.py_sym_types,
@@ -121,11 +123,19 @@ def annotations(module: Any) -> list[Any]:
 
 
 def added_objects(module: Any) -> list[Any]:
-    """Those in its annotations and among its calls' arguments that are more than their text."""
-    arguments = tree_leaves([(it.args, it.kwargs) for it in _calls(module)])
-    found = [it for it in map(real_object, arguments) if layers.is_added(it)]
-    noted = (it for note in filter(None, annotations(module)) for it in layers.held(note))
-    return found + [it for it in noted if not (layers.is_shown(it) or type(it) in _CONTAINERS)]
+    """Those in its nodes' notes and among its calls' arguments that are more than their text."""
+    found = tree_leaves([(it.args, it.kwargs) for it in _calls(module)])
+    for node in _nodes(module):
+        notes = (it for name, it in node.meta.items() if name not in _OF_THE_COMPILER)
+        found += (it for note in notes for it in layers.held(note))
+    return [it for it in map(real_object, found) if _is_more_than_text(it)]
+
+
+def _is_more_than_text(value: Any) -> bool:
+    if isinstance(value, (*_WITH_TEXT, *_CONTAINERS, torch.fx.Node, slice)):
+        return False
+    is_data = type(value) in (torch.Tensor, torch.nn.Parameter, set, frozenset, bytes, complex)
+    return is_data or isinstance(value, torch.nn.Module) or layers.is_added(value)
 
 
 def writes_to_inputs() -> bool:

@@ -4,7 +4,6 @@ Nothing here imports Inductor's compiler unless it says so. A table whose module
 as PyTorch ships it.
 """
 
-import abc
 import functools
 import itertools
 import re
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 import torch._decomp
 
-from . import assembled, layers, origins, replacements, scans, state, tables
+from . import assembled, layers, origins, replacements, scans, state, strays, tables
 from .assembled import is_added_operator
 from .layers import is_added
 from .tables import DECOMPOSITIONS, LOWERINGS, falls_back, is_of_aten
@@ -57,6 +56,16 @@ class Extension(NamedTuple):
 
 def found() -> Iterator[Extension]:
     """All that runs code from outside PyTorch."""
+    yield from _for_operators()
+    yield from _library_rules()
+    yield from _fake_rules()
+    yield from _generators()
+    yield from _registered()
+    for name, passes in scans.modules("torch._inductor.fx_passes."):
+        yield from _patterns(name, passes)
+
+
+def _for_operators() -> Iterator[Extension]:
     for table in torch._decomp.global_decomposition_table.values():
         # Every start reads these, so their closures are left to Inductor's copy.
         for operator, it in scans.items(table, table, _is_added_decomposition):
@@ -70,15 +79,9 @@ def found() -> Iterator[Extension]:
     yield from _layout_constraints()
     yield from _no_ops()
     yield from _python_kernels()
-    yield from _library_rules()
-    yield from _fake_rules()
-    yield from _generators()
     folding = getattr(sys.modules.get("torch._inductor.constant_folding"), "__dict__", {})
     for operator in folding.get("_dont_constant_fold", ()):
         yield Extension(f"the rule not to fold {operator}", None, operator, True)
-    yield from _registered()
-    for name, passes in scans.modules("torch._inductor.fx_passes."):
-        yield from _patterns(name, passes)
 
 
 def _autograds_decompositions() -> Iterator[Extension]:
@@ -114,7 +117,8 @@ def _calls_own_kernel(operator: Any, function: Any) -> bool:
 def rules_of(operator: Any) -> list[Extension]:
     """Those of the above that are for an operator, or for any of a family."""
     family = getattr(operator, "overloadpacket", operator)
-    return [it for it in found() if getattr(it.operator, "overloadpacket", it.operator) is family]
+    rules = _for_operators()
+    return [it for it in rules if getattr(it.operator, "overloadpacket", it.operator) is family]
 
 
 def _layout_constraints() -> Iterator[Extension]:
@@ -162,21 +166,9 @@ def _generators() -> Iterator[Extension]:
 
 
 def _registered() -> Iterator[Extension]:
-    """The entries of Inductor's other registries, such as that of fusions."""
-    for module_name, module in scans.modules("torch._inductor."):
-        for name, table in scans.items(module, vars(module), _is_registry):
-            for key, it in scans.entries(table, _is_added_code):
-                yield Extension(f"an entry of {module_name}.{name}", [key, it], None, False)
-
-
-def _is_added_code(_: Any, entry: Any) -> bool:
-    return type(entry) in (FunctionType, type, abc.ABCMeta) and replacements.is_outsider("", entry)
-
-
-def _is_registry(name: str, value: Any) -> bool:
-    # Some modules have the lowerings under such a name.
-    lowerings = getattr(sys.modules.get(LOWERINGS), "lowerings", None)
-    return type(value) in (dict, list) and name.isupper() and value is not lowerings
+    """The entries of Inductor's other registries, such as those of fusions and of matchers."""
+    for name, way, it in strays.found(tables.with_rules()):
+        yield Extension(f"an entry of {name}", [way, it], None, False, is_pass=True)
 
 
 def _library_rules() -> Iterator[Extension]:

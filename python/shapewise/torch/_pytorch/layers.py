@@ -15,6 +15,7 @@ from . import origins
 
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _PYTHON = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
+_INSTALLED = {"site-packages", "dist-packages"}
 _WRAPPERS = (FunctionType, type(functools.cache(len)))
 _SHOWN = (type(None), bool, int, float, str, torch.dtype)
 _OPERATORS = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
@@ -125,4 +126,4 @@ def is_added_file(path: str) -> bool:
 @functools.cache
 def is_of_program(path: str) -> bool:
     """As against Python, and the packages that are installed, which their versions stand for."""
-    return is_added_file(path) and "-packages" + os.sep not in path
+    return is_added_file(path) and _INSTALLED.isdisjoint(path.split(os.sep))

@@ -70,6 +70,9 @@ def is_outsider(_: str, value: Any) -> bool:
         if type(layer) is MethodType:
             if is_outsider(_, layer.__func__):
                 return True
+        elif type(layer) is BuiltinFunctionType and type(layer.__self__) is str:
+            # It is a template's `format`.
+            return True
         elif type(layer) is FunctionType:
             package = str(layer.__globals__.get("__name__")).partition(".")[0]
             # What the compiler generates has neither a file nor a module.

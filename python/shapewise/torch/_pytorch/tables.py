@@ -78,6 +78,12 @@ def loaded(module: str) -> list[dict[Any, Any]]:
     return [found[name] for name in _NAMES[module] if name in found]
 
 
+def with_rules() -> list[Any]:
+    """Those of the loaded modules, and the one of the lowerings' layouts."""
+    layouts = getattr(sys.modules.get(LOWERINGS), "_maybe_layout_constraints", None)
+    return [layouts, *(table for module in _NAMES for table in loaded(module))]
+
+
 def current() -> tuple[Table, ...]:
     """Imports Inductor's compiler."""
     return tuple(map(_table, _NAMES))

@@ -103,11 +103,11 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         operators, adds_code = aten.operators(module), _surroundings.adds_code({})
         parts = [_surroundings.of_aten_graph(operators)]
         _thread.added = None
-        if adds_code or _surroundings.adds_rules(operators):
+        if is_read := adds_code or _surroundings.adds_rules(operators):
             _thread.added = operators, parts[0]
             parts.append(_surroundings.of_held(aten.added_objects(module)))
         parts.append(_surroundings.of_operators(operators, may_change_calls=adds_code))
-        parts += aten.facts(module, inputs, sees_offsets=adds_code)
+        parts += aten.facts(module, inputs, sees_offsets=is_read)
         parts.append(Describer().exactly(aten.annotations(module)))
         parts += (table.digest for table in tables.current())
         parts.append(repr(host.processor()) if aten.computes_on_cpu(module) else "")

@@ -46,7 +46,7 @@ def _digest(call: operators.Call, may_move: bool) -> str:
     asked = [*kernels.values(), *formulas] if is_asked else []
     lines.append(_reach.of(asked, differentiates=True).digest)
     for operator in dict.fromkeys(reached):
-        own = (it.value for it in extensions.found() if _is_for(it.operator, operator))
+        own = (it.value for it in extensions.rules_of(operator) if _is_for(it.operator, operator))
         unasked = () if is_asked else formulas
         rules = [*declarations.of(operator), *own, *unasked]
         reach = _reach.of(rules, differentiates=True, sampled=reached)

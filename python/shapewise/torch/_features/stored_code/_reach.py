@@ -128,6 +128,8 @@ class _Walk:
         self._modules: list[tuple[ModuleType, set[str]]] = []
         # The values that are described apart from their addresses.
         self._copies: list[Any] = []
+        # The program's rules for the operators that it has met.
+        self._rules: list[Any] = []
 
     def reach(self, value: Any, author: Author = Author.RELEASE) -> Reach:
         self._trust.author = author
@@ -220,6 +222,8 @@ class _Walk:
             # Such a pass says for itself what else it depends on, so nothing in it is refused.
             (inner := self._another()).is_within_uuid = True
             yield inner.reach(value).digest if is_of_program(module_of(kind)) else repr(uuid)
+            # That does not speak for the rules of the operators that it names.
+            yield from inner._rules
             return
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):
             self._additions.holders += [value] if kind.__dictoffset__ else []
@@ -313,6 +317,12 @@ class _Walk:
             self._trust.lacks(Hidden.kernel(f"{operator} gives for a constant"))
         yield from (it.value for it in rules)
         if state.is_custom_operator(operator):
+            fakes = (
+                it for one in state.overloads(operator) for it in declarations.fake_kernels(one)
+            )
+            self._rules += filter(
+                _additions.holds_programs_code, (*fakes, *(it.value for it in rules))
+            )
             yield from (*declarations.of(operator), *declarations.formulas(operator))
             if not any(it in self._sampled for it in state.overloads(operator)):
                 for key in declarations.unshown_kernels(operator):
