@@ -254,3 +254,28 @@ def root_that_becomes_imaginary():
 @refused
 def divisor_that_was_zero():
     return falls_back(lambda it: 64 // it, 8 * K - 16)
+
+
+@case
+def switch_for_forward_mode_gradients():
+    def tangent(x):
+        with torch.autograd.forward_ad.dual_level() as level:
+            return torch._unpack_dual(torch._make_dual(x, x + 1, level) * 2, level)[1]
+
+    with torch.autograd.forward_ad._set_fwd_grad_enabled(K == 2):
+        return (torch.compile(tangent)(X) is None) == (K == 3)
+
+
+@case
+def casts_that_the_end_of_a_block_drops():
+    def cut(x):
+        with torch.autocast("cpu", enabled=False):
+            return x[:K]
+
+    weight = torch.eye(4, requires_grad=True)
+    torch.set_autocast_enabled("cpu", True)
+    try:
+        X[None] @ weight, weight.data.mul_(2), torch.compile(cut)(X)
+        return (X[None] @ weight).tolist() == [(X * 2).tolist()]
+    finally:
+        torch.set_autocast_enabled("cpu", False)

@@ -372,6 +372,39 @@ def offset_that_an_operators_lowering_reads():
 
 
 @case
+def table_of_plain_values():
+    from torch._inductor.codegen import cpp
+
+    wider = {torch.float32: torch.float64} if K == 3 else {}
+    x = torch.tensor([1e8, *[1.0] * 14, -1e8])
+    with mock.patch.dict(cpp.DTYPE_TO_COMPUTATION_DTYPE, wider):
+        return (torch.compile(lambda x: x.sum())(x).item() == 14) == (K == 3)
+
+
+@case
+def caller_that_a_lowering_sees():
+    def make(table):
+        multiply = table[aten.mul.Tensor]
+        return lambda x: multiply(x, 2 + ("in second" in str(x)))
+
+    def first(x):
+        return (x + 1).expm1()
+
+    def second(x):
+        return (x + 1).expm1()
+
+    with lowered(aten.expm1.default, make):
+        return gives(first if K == 2 else second, (X + 1) * K)
+
+
+@case
+def operator_that_a_plugin_adds_to_aten():
+    with torch.library._scoped_library("aten", "FRAGMENT") as library:
+        library.define(f"plugin_{K}(Tensor x) -> Tensor")
+        return scales_by(lambda _: 2 + hasattr(torch.ops.aten, "plugin_3"), lambda x: x * 21)
+
+
+@case
 def fake_kernel_of_a_call_that_a_pattern_changes():
     def kernel(x: torch.Tensor, turns: bool) -> torch.Tensor:
         return x.t().contiguous().t() if turns and K == 3 else x.clone()

@@ -22,6 +22,7 @@ _SEES_STORAGE = re.compile(
 # ATen chooses a kernel for these, and so strides, by the processor and the threads.
 _CHOOSES_A_LAYOUT = re.compile(r"conv(\dd|olution|_)")
 _COLLECTIVE = re.compile(r"(_?c10d\w*|_dtensor|fsdp|symm_mem)\.")
+_FILE_AND_LINE = re.compile(r'File ".*", line \d+|#.*')
 _ALIGNMENT = 16
 _CONTAINERS = (tuple, list, dict)
 #: The names by which a pass gets from a graph to the call's own tensors.
@@ -120,6 +121,11 @@ def facts(module: Any, inputs: Sequence[Any], *, sees_offsets: bool) -> Iterator
 def annotations(module: Any) -> list[Any]:
     """What the program has noted on the nodes, which may be anything."""
     return [node.meta.get("custom") for node in _nodes(module)]
+
+
+def callers(module: Any) -> Iterator[str]:
+    """Where each node came from, as Inductor's IR tells a lowering, but for the files and lines."""
+    return (_FILE_AND_LINE.sub("", it.meta.get("stack_trace") or "") for it in _nodes(module))
 
 
 def added_objects(module: Any) -> list[Any]:

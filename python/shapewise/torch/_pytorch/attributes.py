@@ -10,6 +10,8 @@ import importlib
 from collections.abc import Iterator, Set
 from types import FunctionType
 
+import torch
+
 from . import replacements, scans
 
 _CLASSES = """
@@ -64,6 +66,21 @@ def set_on_inductors_classes(names: Set[str]) -> Iterator[str]:
         for kind in scans.classes_of(module):
             members = ((it, vars(kind)[it]) for it in (names - _LISTED) & vars(kind).keys())
             yield from (name for name, it in members if not hasattr(type(it), "__get__"))
+
+
+def set_on_own_namespaces(names: Set[str]) -> Iterator[str]:
+    """Those that the program has put into `torch.ops.aten` or `torch.ops.prims`."""
+    for space in (torch.ops.aten, torch.ops.prims):
+        given = names & vars(space).keys() - {"name", "_dir", *space._dir}
+        yield from (it for it in given if not it.startswith("__"))
+
+
+def own_overloads(names: Set[str]) -> Iterator[str]:
+    """Of the operators in those two that have one of the names. A plugin can define more."""
+    for name in sorted(filter(str.isidentifier, names)):
+        for space in ("aten", "prims"):
+            schemas = torch._C._jit_get_schemas_for_operator(f"{space}::{name}")
+            yield from sorted(f"{it.name}.{it.overload_name}" for it in schemas)
 
 
 @functools.cache

@@ -19,6 +19,8 @@ _TABLES = {
     )
 }
 _DTYPES = "default_dtypes"
+#: Stands for the casts that autocast keeps, which the end of its outermost block drops.
+CASTS = "casts"
 # What the fake results that are kept were made under.
 _circumstances: object = None
 
@@ -37,7 +39,13 @@ def used_since(before: Mapping[str, int]) -> list[str]:
 def fill(names: Iterable[str]) -> None:
     """As the trace has, so that a later patch reaches no more than it would after that."""
     for name in names:
-        _TABLES.get(name, _dtypes_impl.default_dtypes)()
+        {**_TABLES, _DTYPES: _dtypes_impl.default_dtypes, CASTS: _end_autocast}[name]()
+
+
+def _end_autocast() -> None:
+    torch.autocast_increment_nesting()
+    if not torch.autocast_decrement_nesting():
+        torch.clear_autocast_cache()
 
 
 def forget_fakes(settings: object) -> None:

@@ -132,6 +132,7 @@ def tracer_settings() -> Iterator[tuple[str, Any]]:
     yield "the path of einsum", repr((einsum.is_available(), einsum.enabled, einsum.strategy))
     yield "the fallback of vmap", torch._C._functorch._is_vmap_fallback_enabled()
     yield "the replay of views", torch._C._is_view_replay_enabled()
+    yield "forward-mode gradients", torch._C._is_fwd_grad_enabled()
     yield "the detection of anomalies", torch.is_anomaly_enabled()
     switches = (it for it in vars(torch.utils.checkpoint).items() if type(it[1]) is bool)
     yield "the switches of checkpoints", repr(sorted(switches))

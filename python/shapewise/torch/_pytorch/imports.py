@@ -6,14 +6,15 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-_actions: dict[str, Callable[[ModuleType], None]] = {}
+_actions: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
     """Runs it at once if the module is loaded."""
     if name in sys.modules:
         return action(sys.modules[name])
-    _actions[name] = action
+    if action not in (actions := _actions.setdefault(name, [])):
+        actions.append(action)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
 
@@ -21,12 +22,12 @@ def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Any, target: Any = None) -> Any:
-        if (action := _actions.pop(name, None)) is None:
+        if (actions := _actions.pop(name, None)) is None:
             return None
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            _actions[name] = action
+            _actions[name] = actions
         if spec is not None and spec.loader is not None:
             spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
         return spec
@@ -44,5 +45,5 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._real
         self._real.exec_module(module)
-        if action := _actions.pop(module.__name__, None):
+        for action in _actions.pop(module.__name__, ()):
             action(module)

@@ -24,7 +24,7 @@ _searched: dict[int, tuple[Any, list[Any]]] = {}
 
 
 def select(table: Mapping[Any, Any], is_wanted: Callable[[Any], bool]) -> list[tuple[Any, Any]]:
-    return items(table, table, lambda _, it: is_wanted(it))
+    return _remembered((id(table), is_wanted.__code__), table, lambda _, it: is_wanted(it))
 
 
 def entries(table: Any, is_wanted: Callable[[Any, Any], bool]) -> list[tuple[Any, Any]]:
@@ -35,12 +35,18 @@ def entries(table: Any, is_wanted: Callable[[Any, Any], bool]) -> list[tuple[Any
 def items(
     owner: Any, table: Mapping[Any, Any], is_wanted: Callable[[Any, Any], bool]
 ) -> list[tuple[Any, Any]]:
+    return _remembered((id(owner), is_wanted.__code__), table, is_wanted)
+
+
+def _remembered(
+    key: tuple[int, Any], table: Mapping[Any, Any], is_wanted: Callable[[Any, Any], bool]
+) -> list[tuple[Any, Any]]:
     """Every frame asks about thousands of entries, which seldom change."""
     contents = [*table, *table.values()]
-    before, selected = _selections.get((id(owner), is_wanted.__code__), ([], []))
+    before, selected = _selections.get(key, ([], []))
     if len(before) != len(contents) or not all(map(is_, before, contents)):
         selected = [it for it in list(table.items()) if is_wanted(*it)]
-        _selections[id(owner), is_wanted.__code__] = contents, selected
+        _selections[key] = contents, selected
     return selected
 
 

@@ -57,7 +57,11 @@ def copy_decompositions(options: Mapping[str, Any]) -> None:
     go by the copy."""
     names = ("fallback_random", "fallback_embedding_bag_byte_unpack")
     if not any(setting(options, it) for it in names):
-        after_import(DECOMPOSITIONS, lambda module: module.fast_random_decomps())
+        after_import(DECOMPOSITIONS, _copy)
+
+
+def _copy(decompositions: Any) -> None:
+    decompositions.fast_random_decomps()
 
 
 def outdated_decompositions() -> Iterator[tuple[Any, Any]]:

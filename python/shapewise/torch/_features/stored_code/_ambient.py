@@ -49,6 +49,8 @@ class Mentions:
         """What the program's code may read, and no walk describes."""
         used = self.programs | self.called
         yield from _listed.unlisted_among(self.attributes, has_logger=has_logger)
+        if name := min(attributes.set_on_own_namespaces(self.looked_up), default=None):
+            yield f"the attribute {name}"
         if any(map(aten.HINTS.fullmatch, self.looked_up)):
             yield "the example of a dynamic size"
         if self._may_draw() and any(map(untraced.LEAVES_FAKE_MODE.fullmatch, used)):
@@ -83,6 +85,7 @@ class Mentions:
         if "is_initialized" in self.names:
             yield str(ranks.process_groups(with_rank=False) is None)
         if self.programs:
+            yield from attributes.own_overloads(self.looked_up)
             yield repr(torch._tensor_str.PRINT_OPTS)
             # It decides the order of a set of texts.
             yield os.environ.get("PYTHONHASHSEED", "")

@@ -94,6 +94,7 @@ class Functions:
             with self._trust.within(Author.PACKAGE):
                 yield home
         elif variable:
+            yield from _additions.unless_shipped(path, value) if callable(value) else ()
             self._mentions.starts.add(variable.upper())
             self._mentions.names.add("environ")
         elif package in sys.stdlib_module_names and package.lstrip("_") not in _listed.PURE:

@@ -86,7 +86,7 @@ def _root(module: str, path: str) -> str:
 
 
 @functools.cache
-def _source(path: str) -> bytes:
+def source(path: str) -> bytes:
     """Read once, since the process goes on running what it loaded whatever happens to the file."""
     try:
         with open(path, "rb") as file:
@@ -97,14 +97,14 @@ def _source(path: str) -> bytes:
 
 @functools.cache
 def _file_digest(path: str) -> str:
-    return hashlib.blake2b(_source(path), digest_size=16).hexdigest()
+    return hashlib.blake2b(source(path), digest_size=16).hexdigest()
 
 
 @functools.cache
 def _code_digests(path: str) -> tuple[str, str]:
     with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        tree = ast.parse(_source(path))
+        tree = ast.parse(source(path))
         return long_digest([ast.dump(tree)]), " ".join(_definitions(tree.body, ""))
     return _file_digest(path), ""
 

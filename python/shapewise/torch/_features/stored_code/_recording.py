@@ -125,6 +125,9 @@ class Recording:
         others = (str(it) for it in self.trace.operators if str(it) not in made)
         return [*self._calls, *(operators.Call(it, None) for it in others)]
 
+    def has_autocast_block(self) -> bool:
+        return any("_exit_autocast" in it for it in self._operations)
+
     def may_move_calls(self) -> bool:
         """Whether code that is not traced may call another overload of a custom operator."""
         return self.meets_added_code or any(map(has_programs_class, self._untraced))

@@ -188,7 +188,7 @@ class Saver:
             Lines.of(frame.code),
             marked,
             is_caller_guarded,
-            caches.used_since(self._uses),
+            caches.used_since(self._uses) + [caches.CASTS] * recording.has_autocast_block(),
         )
         added = [traced.builtins_name, *conditions.held]
         if isinstance(outcome, Compiled):

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from ..._fingerprint import long_digest
 from ..._pytorch import configuration, declarations, extensions, layers, replacements, state
 from ..._pytorch.declarations import Hidden
-from . import _reach
+from . import _edited_data, _reach
 from ._authors import Author
 from ._describe import Describer
 from ._reach import Reach
@@ -103,6 +103,7 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
         elif not shows_in_aten and replacements.holds_program_code(value):
             # A pass may yet put the operator into the graph.
             yield _Entry(title, _reach.roughly(value))
+    yield from (_Entry(title, Reach(text)) for title, text in _edited_data.found())
     for title, value in replacements.compiler_patches():
         yield _Entry(title, _reach.of(value))
     for title, value in replacements.patches():
