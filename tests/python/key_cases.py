@@ -381,6 +381,40 @@ def table_of_plain_values():
         return (torch.compile(lambda x: x.sum())(x).item() == 14) == (K == 3)
 
 
+@contextlib.contextmanager
+def generated(name, method):
+    from torch._inductor.codegen import cpp
+
+    with mock.patch.object(cpp.CppOverrides, name, method), inductor.patch({"cpp.simdlen": 1}):
+        yield
+
+
+@case
+def partial_method_of_the_compiler():
+    with generated("atanh", functools.partialmethod(lambda _, x, k: f"{x} * {k}", k=K)):
+        return gives(lambda x: x.atanh(), X * K)
+
+
+class Times:
+    def __get__(self, *_):
+        return lambda x: f"{x} * {K}"
+
+
+@case
+def descriptor_in_the_compiler():
+    with generated("acosh", Times()):
+        return gives(lambda x: x.acosh(), X * K)
+
+
+@case
+def need_of_a_gradient_that_a_node_notes():
+    def read(node):
+        return 2 + node.args[0].meta["tensor_meta"].requires_grad
+
+    with torch.no_grad():
+        return scales_by(read, lambda x: x * 22, x=X.clone().requires_grad_(K == 3))
+
+
 @case
 def caller_that_a_lowering_sees():
     def make(table):

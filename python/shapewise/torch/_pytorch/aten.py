@@ -123,9 +123,11 @@ def annotations(module: Any) -> list[Any]:
     return [node.meta.get("custom") for node in _nodes(module)]
 
 
-def callers(module: Any) -> Iterator[str]:
-    """Where each node came from, as Inductor's IR tells a lowering, but for the files and lines."""
-    return (_FILE_AND_LINE.sub("", it.meta.get("stack_trace") or "") for it in _nodes(module))
+def side_notes(module: Any) -> Iterator[str]:
+    """Those that only added code goes by. Inductor's IR tells a lowering where a node came from."""
+    for node in _nodes(module):
+        yield _FILE_AND_LINE.sub("", node.meta.get("stack_trace") or "")
+        yield _text(node.meta.get("tensor_meta"))
 
 
 def added_objects(module: Any) -> list[Any]:

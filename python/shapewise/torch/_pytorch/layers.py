@@ -17,6 +17,10 @@ _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _PYTHON = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _INSTALLED = {"site-packages", "dist-packages"}
 _WRAPPERS = (FunctionType, type(functools.cache(len)))
+_INNER: dict[type, str] = {staticmethod: "__func__", classmethod: "__func__", property: "fget"}
+_INNER |= dict.fromkeys(
+    (functools.cached_property, functools.partialmethod, functools.singledispatchmethod), "func"
+)
 _SHOWN = (type(None), bool, int, float, str, torch.dtype)
 _OPERATORS = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 _SHOWN_TOO = (enum.Enum, *_OPERATORS)
@@ -36,6 +40,11 @@ def of(function: Any) -> Iterator[Any]:
             function = function.__wrapped__
         else:
             return
+
+
+def inside_method(member: Any) -> Any:
+    """The function that one of Python's descriptors runs, or else the member itself."""
+    return getattr(member, _INNER[type(member)]) if type(member) in _INNER else member
 
 
 def is_added(function: Any) -> bool:

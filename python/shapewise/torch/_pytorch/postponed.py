@@ -40,12 +40,12 @@ def import_their_users() -> None:
     """With a stand-in for each package that is not loaded yet."""
     for name, modules in _IMPORTERS.items():
         is_loaded = name in sys.modules or any(it in sys.modules for it in modules)
-        if is_loaded or importlib.util.find_spec(name) is None:
+        if is_loaded or (spec := importlib.util.find_spec(name)) is None:
             continue
         # This imports their packages, which are to have no stand-in.
         modules = [it for it in modules if importlib.util.find_spec(it)]
         package = _Package(name)
-        package.importer = threading.get_ident()
+        package.__spec__, package.importer = spec, threading.get_ident()
         try:
             sys.modules.setdefault(name, package)
             for module in modules:

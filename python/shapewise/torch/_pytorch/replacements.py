@@ -64,8 +64,13 @@ def _outsiders(title: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
 
 
 def is_outsider(_: str, value: Any) -> bool:
-    if type(value) in (staticmethod, classmethod, property):
-        value = value.fget if type(value) is property else value.__func__
+    if (inner := layers.inside_method(value)) is not value:
+        return is_outsider(_, inner)
+    if (
+        not callable(value)
+        and type(getter := getattr(type(value), "__get__", None)) is FunctionType
+    ):
+        return is_outsider(_, getter)
     for layer in layers.of(value) if callable(value) else ():
         if type(layer) is MethodType:
             if is_outsider(_, layer.__func__):

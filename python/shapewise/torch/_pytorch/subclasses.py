@@ -159,7 +159,7 @@ def methods() -> set[int]:
             it for base in kind.__mro__ if base is not torch.Tensor for it in vars(base).values()
         ):
             if type(member) in (staticmethod, classmethod, property):
-                member = member.fget if type(member) is property else member.__func__
+                member = layers.inside_method(member)
             if type(member) is FunctionType:
                 found.add(id(member.__code__))
     return found

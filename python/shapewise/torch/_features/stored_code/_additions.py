@@ -17,8 +17,6 @@ from ._kinds import attributes, is_plain
 
 # A logger's cache, an address that Dynamo notes on a function, and an enum's tables.
 _NO_SETTING = re.compile(r"_cache|_torchdynamo_\w+_id|.*_")
-_INNER: dict[type, str] = {staticmethod: "__func__", classmethod: "__func__", property: "fget"}
-_INNER[functools.cached_property] = "func"
 
 
 class Search:
@@ -115,7 +113,7 @@ def _is_code(value: Any) -> bool:
 def put_there(name: str, code: Any) -> Any:
     """What stands for an attribute of a module or a class of Python's or PyTorch's. `None` if it
     has evidently come with them."""
-    inner = getattr(code, _INNER[type(code)]) if type(code) in _INNER else code
+    inner = layers.inside_method(code)
     label = getattr(inner, "__name__", None)
     if label is None and not callable(inner) and type(inner).__module__.startswith("torch."):
         return None

@@ -4,6 +4,7 @@ Nothing says what they held when PyTorch shipped them. But a program that change
 out its name and that of its module, so those are in the key by their contents.
 """
 
+import collections
 import functools
 import itertools
 import os
@@ -22,11 +23,10 @@ from ._authors import is_of_program
 
 _PACKAGES = (*scans.COMPILER, "torch._subclasses", "torch._higher_order_ops", "torch._meta_")
 _PRIVATE = re.compile("|".join(it.removeprefix("torch.") for it in _PACKAGES).encode())
-_SETS = (set, frozenset, OrderedSet)
+_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.ChainMap)
+_TABLES = (*_MAPPINGS, list, tuple, set, frozenset, OrderedSet)
 # A compile changes these.
-_FOR_THE_RECORD = re.compile(r"(?i).*(cache|count|metrics|record|_seen|fallbacks$|realized).*")
-
-
+_FOR_THE_RECORD = re.compile(r"(?i)(?<!\.code)cache|count|metrics|record|_seen|fallbacks$|realized")
 # What the modules that were imported since the first compile held at that time.
 _as_shipped: set[tuple[str, str]] = set()
 
@@ -70,10 +70,9 @@ def _named(title: str, owner: Any, words: frozenset[str]) -> Iterator[tuple[str,
     for name in sorted(it for it in words & vars(owner).keys() if not it.startswith("__")):
         value, path = vars(owner)[name], f"{title}.{name}"
         # The compiler keeps its state in a module's other variables.
-        is_fixed = name.isupper() or type(value) in (dict, tuple, *_SETS) or isinstance(owner, type)
-        is_fixed = is_fixed and not _FOR_THE_RECORD.fullmatch(path)
-        if is_fixed and (text := _text(value, has_operators=name.isupper())) is not None:
-            yield path, text
+        is_fixed = name.isupper() or type(value) in _TABLES or isinstance(owner, type)
+        if is_fixed and not _FOR_THE_RECORD.search(path):
+            yield path, _text(value, has_operators=name.isupper()) or type(value).__name__
 
 
 def _text(value: Any, *, has_operators: bool) -> str | None:
@@ -82,9 +81,9 @@ def _text(value: Any, *, has_operators: bool) -> str | None:
         return str(value) if has_operators else None
     if layers.is_shown(value):
         return repr(value)
-    if type(value) not in (dict, list, tuple, *_SETS):
+    if type(value) not in _TABLES:
         return None
-    members = value.items() if type(value) is dict else value
+    members = value.items() if type(value) in _MAPPINGS else value
     found = (_text(it, has_operators=has_operators) for it in members)
     if len(texts := [*itertools.takewhile(bool, found)]) < len(members):
         return None

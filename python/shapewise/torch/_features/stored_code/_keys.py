@@ -105,7 +105,7 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
         _thread.added = None
         if is_read := adds_code or _surroundings.adds_rules(operators):
             _thread.added = operators, parts[0]
-            parts += (_surroundings.of_held(aten.added_objects(module)), *aten.callers(module))
+            parts += (_surroundings.of_held(aten.added_objects(module)), *aten.side_notes(module))
         parts.append(_surroundings.of_operators(operators, may_change_calls=adds_code))
         parts += aten.facts(module, inputs, sees_offsets=is_read)
         parts.append(Describer().exactly(aten.annotations(module)))
