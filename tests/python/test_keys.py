@@ -9,7 +9,7 @@ import pytest
 import torch
 from harness import ROOT, cases_in, result
 
-NAMES = cases_in("key_cases.py")
+NAMES = cases_in("key_cases.py", "rule_cases.py")
 HARMLESS = {"threads_with_no_cpp", "setting_that_is_left_out", "compiled_on_one_rank"}
 HARMLESS |= {"weights_that_the_tracer_marks"}
 NEVER_CACHED = {"lowering_that_reads_a_file", "constant_in_the_programs_memory"}
@@ -26,6 +26,7 @@ pytestmark = pytest.mark.usefixtures("quick_inductor")
 
 
 def run_cases(project, k, *names):
+    shutil.copy(ROOT / "tests/python/rule_cases.py", project.folder)
     return project.switched("key_cases.py", k, *names)
 
 

@@ -1,0 +1,406 @@
+"""Each case changes by `K` a rule that the program has given Inductor, or what one reads."""
+
+import contextlib
+import functools
+import types
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import torch
+import torch._inductor.config as inductor
+from switched import LIBRARY, K, X, case, gives
+from torch._inductor.custom_graph_pass import CustomGraphPass
+
+aten = torch.ops.aten
+SETTINGS = types.SimpleNamespace(factor=K)
+
+
+def set_factors(graph, factor):
+    for node in graph.nodes:
+        if node.target in (torch.mul, aten.mul.Tensor):
+            node.args = (node.args[0], factor)
+
+
+def helper():
+    return SETTINGS.factor
+
+
+@contextlib.contextmanager
+def decomposed(operator, function):
+    from torch._inductor import decomposition
+
+    with mock.patch.dict(decomposition.decompositions, {operator: function}):
+        decomposition.fast_random_decomps.cache_clear()
+        yield
+    decomposition.fast_random_decomps.cache_clear()
+
+
+@case
+def decomposition():
+    with decomposed(aten.sin.default, functools.partial(lambda k, x: x * k, K)):
+        return gives(lambda x: x.sin(), X * K)
+
+
+@contextlib.contextmanager
+def lowered(operator, make):
+    from torch._inductor.lowering import lowerings
+
+    with mock.patch.dict(lowerings, {operator: make(lowerings)}):
+        yield
+
+
+@case
+def lowering():
+    with lowered(aten.cos.default, lambda it: functools.partial(times, it[aten.mul.Tensor])):
+        return gives(lambda x: x.cos(), X * K)
+
+
+def times(multiply, x):
+    return multiply(x, helper())
+
+
+@case
+def lowering_that_reads_a_file():
+    def make(table):
+        multiply = table[aten.mul.Tensor]
+        return lambda x: multiply(x, int(open("factor").read()))
+
+    with lowered(aten.tan.default, make):
+        return gives(lambda x: x.tan(), X * K)
+
+
+@contextlib.contextmanager
+def replaced(pattern, replace):
+    from torch._inductor import pattern_matcher as patterns
+    from torch._inductor.fx_passes.post_grad import pass_patterns
+
+    matcher = patterns.PatternMatcherPass()
+    patterns.register_graph_pattern(pattern(patterns), pass_dict=matcher)(replace)
+    pass_patterns.append(matcher)
+    try:
+        yield
+    finally:
+        pass_patterns.pop()
+
+
+@case
+def decomposition_of_a_replacement():
+    def pattern(it):
+        return it.CallFunction(aten.acos.default, it.Arg())
+
+    with (
+        decomposed(aten.atan.default, lambda x: x * int(open("factor").read())),
+        replaced(pattern, lambda match, x: match.replace_by_example(torch.atan, [x])),
+    ):
+        return gives(lambda x: x.acos(), X * K)
+
+
+@case
+def operator_that_a_node_came_of():
+    def pattern(it):
+        return it.CallFunction(aten.permute.default, it.Arg(), it.Ignored())
+
+    def replace(match, x):
+        factor = 2 + (match.nodes[0].meta["original_aten"] is aten.t.default)
+        match.replace_by_example(lambda it: it * factor, [x])
+
+    turn, x = (lambda it: it.permute(1, 0)) if K == 2 else (lambda it: it.t()), X.view(2, 2)
+    with replaced(pattern, replace):
+        return gives(lambda x: turn(x + 1) + 1, (x + 1) * K + 1, x)
+
+
+def multiplier(factor):
+    made = torch.library.custom_op(
+        f"cases::times_{factor}",
+        lambda x: x * factor,
+        mutates_args=(),
+        schema="(Tensor x) -> Tensor",
+    )
+    made.register_fake(torch.empty_like)
+    return made
+
+
+TIMES = {it: multiplier(it) for it in (2, 3)}
+
+
+@case
+def fallback_to_another_operator():
+    from torch._inductor.lowering import fallback_handler
+
+    with lowered(aten.erf.default, lambda _: fallback_handler(TIMES[K]._opoverload)):
+        return gives(lambda x: x.erf(), X * K)
+
+
+@case
+def decomposition_that_is_a_custom_operator():
+    with decomposed(aten.erfc.default, TIMES[K]):
+        return gives(lambda x: x.erfc(), X * K)
+
+
+@case
+def decomposition_that_is_a_method_of_a_module():
+    with decomposed(aten.cosh.default, torch.nn.LeakyReLU(K).forward):
+        return gives(lambda x: x.cosh(), -X * K, -X)
+
+
+@case
+def decomposition_that_is_given_a_list():
+    with decomposed(aten.sinh.default, functools.partial(torch.roll, shifts=[K])):
+        return gives(lambda x: x.sinh(), X.roll(K))
+
+
+@contextlib.contextmanager
+def among_inductors_patterns(target):
+    from torch._inductor.fx_passes.post_grad import pass_patterns
+
+    matcher, key = pass_patterns[2], ("call_function", target)
+    with mock.patch.dict(matcher.patterns, {key: [*matcher.patterns[key]]}):
+        yield matcher
+
+
+@case
+def rank_of_a_pattern():
+    from torch._inductor.pattern_matcher import Arg, CallFunction, register_graph_pattern
+
+    def replace(match, *operands):
+        match.replace_by_example(lambda a, b, c: a @ b - c, operands)
+
+    pattern = CallFunction(aten.add.Tensor, CallFunction(aten.mm.default, Arg(), Arg()), Arg())
+    with among_inductors_patterns(aten.add.Tensor) as matcher:
+        register_graph_pattern(pattern, pass_dict=matcher, prepend=K == 3)(replace)
+        x = X.view(2, 2)
+        return gives(lambda x: x @ x + x, x @ x + (x if K == 2 else -x), x)
+
+
+@case
+def pattern_with_no_function_of_the_programs():
+    from torch._inductor.pattern_matcher import fwd_only, register_replacement
+
+    sought, put = map(torch.fx.symbolic_trace, (lambda x: x.asin(), lambda x: x * K))
+    with among_inductors_patterns(aten.asin.default) as matcher:
+        register_replacement(sought.forward, put, [X], fwd_only, matcher)
+        return gives(lambda x: x.asin(), X * K)
+
+
+@case
+def fake_kernel_on_the_strides_that_inductor_chooses():
+    LIBRARY.define("turned(Tensor x) -> Tensor", tags=torch.Tag.needs_contiguous_strides)
+
+    def kernel(x):
+        return x.t().contiguous().t().clone() if K == 2 else x.clone()
+
+    LIBRARY.impl("turned", kernel, "CPU")
+    torch.library.register_fake("cases::turned", kernel)
+    x = X.view(2, 2)
+    return gives(lambda x: torch.ops.cases.turned(x.t()) + 1, x.t() + 1, x)
+
+
+def scales_by(read, function, factor=K, x=X):
+    """A pattern makes `read(node)` the factor of each multiplication."""
+
+    def replace(match, operand, _):
+        match.nodes[0].args = operand, read(match.nodes[0])
+
+    with replaced(lambda it: it.CallFunction(aten.mul.Tensor, it.Arg(), it.Arg()), replace):
+        return gives(function, X * factor, x)
+
+
+@case
+def pattern_that_counts():
+    counts = [K]
+
+    def count(_):
+        counts[0] = counts[0] + 1
+        return counts[0]
+
+    return scales_by(count, lambda x: x * 13, K + 1) and scales_by(count, lambda x: x * 14, K + 2)
+
+
+@case
+def class_that_a_pattern_finds_on_a_node():
+    kind = type("Scale", (), {"factor": K})
+
+    def annotated(x):
+        with torch.fx.traceback.annotate({"scale": kind}):
+            return x * 15
+
+    return scales_by(lambda node: node.meta["custom"]["scale"].factor, annotated)
+
+
+@case
+def filter_of_a_warning_that_a_pattern_gives():
+    def probe(_):
+        try:
+            warnings.warn("a probe", stacklevel=1)
+        except UserWarning:
+            return 3
+        return 2
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error" if K == 3 else "ignore", "a probe")
+        return scales_by(probe, lambda x: x * 16)
+
+
+@case
+def subclass_of_a_matcher():
+    from torch._inductor.fx_passes import joint_graph
+    from torch._inductor.pattern_matcher import PatternMatcherPass
+
+    class Matcher(PatternMatcherPass):
+        def apply(self, graph):
+            set_factors(graph, K)
+            return 1
+
+    with mock.patch.object(joint_graph, "pass_patterns", [*joint_graph.pass_patterns, Matcher()]):
+        return gives(lambda x: x * 18, X * K)
+
+
+@case
+def method_that_is_set_on_a_matcher():
+    from torch._inductor.fx_passes.post_grad import pass_patterns
+
+    with mock.patch.object(pass_patterns[1], "apply", lambda graph: set_factors(graph, K)):
+        return gives(lambda x: x * 19, X * K)
+
+
+@case
+def object_that_an_early_pass_notes():
+    def note(graph):
+        for node in graph.graph.nodes:
+            node.meta["scale"] = types.SimpleNamespace(
+                factor=int(Path("factor").read_text("utf-8"))
+            )
+        return graph
+
+    with torch._functorch.config.patch(joint_custom_pass=lambda graph, _: note(graph)):
+        trained = X.clone().requires_grad_()
+        return scales_by(lambda node: node.meta["scale"].factor, lambda x: x * 20, x=trained)
+
+
+class Swap(CustomGraphPass):
+    def __call__(self, graph):
+        for node in graph.find_nodes(op="call_function", target=aten.log1p.default):
+            node.target = torch.ops.cases.times_2.default
+
+    def uuid(self):
+        return "swap"
+
+
+@case
+def lowering_of_what_a_pass_with_a_uuid_inserts():
+    def make(table):
+        multiply = table[aten.mul.Tensor]
+        return lambda x: multiply(x, int(open("factor").read()))
+
+    with lowered(TIMES[2]._opoverload, make), inductor.patch(post_grad_custom_post_pass=Swap()):
+        return gives(lambda x: x.log1p(), X * K)
+
+
+@case
+def offset_that_an_operators_lowering_reads():
+    from torch._inductor.virtualized import V
+
+    def make(table):
+        multiply = table[aten.mul.Tensor]
+        return lambda x: multiply(x, V.graph.current_node.args[0].meta["val"].storage_offset())
+
+    with lowered(TIMES[3]._opoverload, make):
+        return gives(lambda x: TIMES[3](x), torch.full([4], float(K)), torch.ones(8)[K : K + 4])
+
+
+@case
+def table_of_plain_values():
+    from torch._inductor.codegen import cpp
+
+    wider = {torch.float32: torch.float64} if K == 3 else {}
+    x = torch.tensor([1e8, *[1.0] * 14, -1e8])
+    with mock.patch.dict(cpp.DTYPE_TO_COMPUTATION_DTYPE, wider):
+        return (torch.compile(lambda x: x.sum())(x).item() == 14) == (K == 3)
+
+
+@contextlib.contextmanager
+def generated(name, method):
+    from torch._inductor.codegen import cpp
+
+    with mock.patch.object(cpp.CppOverrides, name, method), inductor.patch({"cpp.simdlen": 1}):
+        yield
+
+
+@case
+def partial_method_of_the_compiler():
+    with generated("atanh", functools.partialmethod(lambda _, x, k: f"{x} * {k}", k=K)):
+        return gives(lambda x: x.atanh(), X * K)
+
+
+class Times:
+    def __get__(self, *_):
+        return lambda x: f"{x} * {K}"
+
+
+@case
+def descriptor_in_the_compiler():
+    with generated("acosh", Times()):
+        return gives(lambda x: x.acosh(), X * K)
+
+
+@case
+def need_of_a_gradient_that_a_node_notes():
+    def read(node):
+        return 2 + node.args[0].meta["tensor_meta"].requires_grad
+
+    with torch.no_grad():
+        return scales_by(read, lambda x: x * 22, x=X.clone().requires_grad_(K == 3))
+
+
+@case
+def caller_that_a_lowering_sees():
+    def make(table):
+        multiply = table[aten.mul.Tensor]
+        return lambda x: multiply(x, 2 + ("in second" in str(x)))
+
+    def first(x):
+        return (x + 1).expm1()
+
+    def second(x):
+        return (x + 1).expm1()
+
+    with lowered(aten.expm1.default, make):
+        return gives(first if K == 2 else second, (X + 1) * K)
+
+
+@case
+def operator_that_a_plugin_adds_to_aten():
+    with torch.library._scoped_library("aten", "FRAGMENT") as library:
+        library.define(f"plugin_{K}(Tensor x) -> Tensor")
+        return scales_by(lambda _: 2 + hasattr(torch.ops.aten, "plugin_3"), lambda x: x * 21)
+
+
+@case
+def fake_kernel_of_a_call_that_a_pattern_changes():
+    def kernel(x: torch.Tensor, turns: bool) -> torch.Tensor:
+        return x.t().contiguous().t() if turns and K == 3 else x.clone()
+
+    def turn(node):
+        node.args[0].args = node.args[0].args[0], True
+        return K
+
+    (copy := torch.library.custom_op("cases::turning", kernel, mutates_args=())).register_fake(
+        kernel
+    )
+    return scales_by(turn, lambda x: (copy(x.view(2, 2), False) * 17).flatten())
+
+
+@case
+def lowering_of_another_operator():
+    with lowered(aten.neg.default, lambda it: it[aten.neg.default if K == 2 else aten.abs.default]):
+        return gives(lambda x: -x, -X if K == 2 else X)
+
+
+@case
+def pattern():
+    def product(it):
+        return it.CallFunction(aten.mul.Tensor, it.Arg(), 8)
+
+    with replaced(product, lambda match, _: set_factors(match.graph, helper())):
+        return gives(lambda x: x * 8, X * K)
