@@ -4,7 +4,7 @@ of the compiler's tables."""
 import functools
 import re
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,8 +16,17 @@ _SHIPPED_SPACES = re.compile(
 )
 _OF_THE_COMPILER = re.compile(r"torch\._(inductor|prims|refs|decomp|functorch|higher_order|ops)")
 _BOUND_TO = (type(None), ModuleType, type, torch.enable_grad, torch.no_grad)
-# By its address: a rule, and its parts that the program has chosen.
-_searched: dict[int, tuple[Any, list[Any]]] = {}
+
+
+class _Searched(NamedTuple):
+    rule: Any
+    chosen: list[Any]
+    # Whether it holds a function of one of Inductor's passes.
+    is_of_a_pass: bool
+
+
+# By the rule's address.
+_searched: dict[int, _Searched] = {}
 
 
 def is_added_operator(operator: Any) -> bool:
@@ -32,16 +41,21 @@ def is_added_operator(operator: Any) -> bool:
 
 def parts_of(rule: Any) -> list[Any]:
     """Those that none of PyTorch's own rules holds, and that `layers.outline` does not show."""
-    if (known := _searched.get(id(rule))) is None:
-        known = _searched[id(rule)] = rule, [*filter(_is_chosen, layers.held(rule))]
-    return known[1]
+    return _search(rule).chosen
 
 
 def has_no_author(handlers: list[Any]) -> bool:
     """Each of Inductor's patterns holds a function that was written for it."""
-    held = (it for handler in handlers for it in layers.held(handler) if type(it) is FunctionType)
-    homes = (str(it.__globals__.get("__name__")) for it in held)
-    return not any(it.startswith("torch._inductor.fx_passes.") for it in homes)
+    return not any(_search(it).is_of_a_pass for it in handlers)
+
+
+def _search(rule: Any) -> _Searched:
+    if (known := _searched.get(id(rule))) is None:
+        held = [*layers.held(rule)]
+        homes = (str(it.__globals__.get("__name__")) for it in held if type(it) is FunctionType)
+        is_of_a_pass = any(it.startswith("torch._inductor.fx_passes.") for it in homes)
+        known = _searched[id(rule)] = _Searched(rule, [*filter(_is_chosen, held)], is_of_a_pass)
+    return known
 
 
 def _is_chosen(part: Any) -> bool:

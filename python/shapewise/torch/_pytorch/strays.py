@@ -3,9 +3,10 @@
 import collections
 import enum
 import functools
+import itertools
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -37,6 +38,9 @@ class _Role(enum.Enum):
 
 # By the address of a class.
 _roles: dict[int, tuple[type, _Role]] = {}
+# Each compile meets thousands of these: the classes with no role, and the compiler's own code.
+_inert: set[int] = set()
+_shipped: dict[int, Any] = {}
 
 
 def found(known: Collection[Any]) -> Iterator[tuple[str, list[Any], Any]]:
@@ -45,8 +49,11 @@ def found(known: Collection[Any]) -> Iterator[tuple[str, list[Any], Any]]:
     for title, owner in _owners():
         for name, value in scans.items(owner, vars(owner), _is_searched):
             # `replacements.py` finds what can be called.
-            found = [([], value)] if _is_added_object(value) else _within(value, [], seen)
-            yield from ((f"{title}.{name}", *it) for it in found)
+            if _is_added_object(value):
+                yield f"{title}.{name}", [], value
+            else:
+                for way, it in _within(value, _DEPTH, seen):
+                    yield f"{title}.{name}", way, it
 
 
 def _owners() -> Iterator[tuple[str, Any]]:
@@ -70,29 +77,44 @@ def _is_added_object(value: Any) -> bool:
     return _role(type(value)) is _Role.ADDED and not callable(value)
 
 
-def _within(holder: Any, way: list[Any], seen: set[int]) -> Iterator[tuple[list[Any], Any]]:
-    if id(holder) in seen or len(way) == _DEPTH:
-        return
+def _within(holder: Any, depth: int, seen: set[int]) -> list[tuple[list[Any], Any]]:
+    if id(holder) in seen or not depth:
+        return []
     seen.add(id(holder))
-    for step, it in _parts(holder):
-        if (role := _role(type(it))) is _Role.HOLDER:
-            yield from _within(it, [*way, step], seen)
-        elif role is _Role.ADDED or (role is _Role.CODE and replacements.is_outsider("", it)):
-            yield [*way, step], it
+    steps, parts = _parts(holder)
+    found: list[tuple[list[Any], Any]] = []
+    if not _inert.issuperset(map(id, map(type, parts))):
+        for step, it in zip(steps, parts, strict=False):
+            if id(type(it)) in _inert or id(it) in _shipped:
+                continue
+            if (role := _role(type(it))) is _Role.HOLDER:
+                found += (([step, *way], part) for way, part in _within(it, depth - 1, seen))
+            elif role is _Role.ADDED or (role is _Role.CODE and _is_added_code(it)):
+                found.append(([step], it))
+    return found
 
 
-def _parts(holder: Any) -> list[tuple[Any, Any]]:
+def _is_added_code(code: Any) -> bool:
+    if not (is_added := replacements.is_outsider("", code)) and type(code) in (FunctionType, type):
+        _shipped[id(code)] = code
+    return is_added
+
+
+def _parts(holder: Any) -> tuple[Iterable[Any], list[Any]]:
+    """The step that leads to each, and each."""
     kind = type(holder)
-    if issubclass(kind, _SETS):
-        return [(None, it) for it in holder]
     if issubclass(kind, _SEQUENCES):
-        return [*enumerate(holder)]
-    return [*(holder if issubclass(kind, dict) else vars(holder)).items()]
+        return itertools.count(), [*holder]
+    if kind in _SETS:
+        return itertools.repeat(None), [*holder]
+    table = holder if issubclass(kind, dict) else vars(holder)
+    return [*table], [*table.values()]
 
 
 def _role(kind: type) -> _Role:
     if (known := _roles.get(id(kind))) is None:
         known = _roles[id(kind)] = kind, _find_role(kind)
+        _inert.update([id(kind)] * (known[1] is _Role.NONE))
     return known[1]
 
 
@@ -107,4 +129,5 @@ def _find_role(kind: type) -> _Role:
         return _Role.ADDED
     is_apart = any(it.__name__ in _READ_APART for it in kind.__mro__)
     is_open = is_derived and kind.__dictoffset__ and not is_apart
-    return _Role.HOLDER if is_open or issubclass(kind, (dict, *_SEQUENCES, *_SETS)) else _Role.NONE
+    is_container = issubclass(kind, (dict, *_SEQUENCES)) or kind in _SETS
+    return _Role.HOLDER if is_open or is_container else _Role.NONE

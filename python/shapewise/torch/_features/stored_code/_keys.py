@@ -12,7 +12,17 @@ from typing import Any
 
 from .... import _log
 from ..._fingerprint import long_digest
-from ..._pytorch import aten, host, patching, products, ranks, replacements, state, tables
+from ..._pytorch import (
+    aten,
+    extensions,
+    host,
+    patching,
+    products,
+    ranks,
+    replacements,
+    state,
+    tables,
+)
 from ..._pytorch.patching import Original
 from . import _products, _surroundings
 from ._cache import warn_of_unloadable
@@ -100,8 +110,9 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
             raise NotStorable("it is called under skip_data()")
         if aten.holds_programs_memory(module):
             raise NotStorable("it has a constant that the program can still change")
-        operators, adds_code = aten.operators(module), _surroundings.adds_code({})
-        parts = [_surroundings.of_aten_graph(operators)]
+        operators, added = aten.operators(module), [*extensions.found()]
+        adds_code = _surroundings.adds_code({}, added)
+        parts = [_surroundings.of_aten_graph(operators, added)]
         _thread.added = None
         if is_read := adds_code or _surroundings.adds_rules(operators):
             _thread.added = operators, parts[0]
@@ -128,7 +139,7 @@ def save_unless_changed(original: Original, /, *args: Any, **kwargs: Any) -> Any
     if _reuses_code and _thread.added is not None:
         operators, digest = _thread.added
         try:
-            is_same = _surroundings.of_aten_graph(operators) == digest
+            is_same = _surroundings.of_aten_graph(operators, extensions.found()) == digest
         except NotStorable:
             is_same = False
         if not is_same:

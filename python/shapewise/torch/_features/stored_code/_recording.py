@@ -20,6 +20,7 @@ from ..._pytorch import (
     aten,
     backend,
     circumstances,
+    extensions,
     frames,
     inputs,
     operands,
@@ -89,7 +90,7 @@ class Recording:
             self._writes |= any(operators.is_custom(it.target) for it in sites.calls(module))
             self._reinterprets = any(map(inputs.reinterprets, sites.calls(module)))
             self._graphs.groups.update(aten.groups(module))
-            self.meets_added_code = _surroundings.adds_code(options)
+            self.meets_added_code = _surroundings.adds_code(options, extensions.found())
             is_read = self.meets_added_code or _surroundings.adds_rules(aten.operators(module))
             if is_read and (found := aten.added_objects(module)):
                 reason = f"its graph hands a {type(found[0]).__name__} to code that is not traced"

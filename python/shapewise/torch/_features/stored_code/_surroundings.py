@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 from ..._fingerprint import long_digest
 from ..._pytorch import configuration, declarations, extensions, layers, replacements, state
 from ..._pytorch.declarations import Hidden
+from ..._pytorch.extensions import Extension
 from . import _edited_data, _reach
 from ._authors import Author
 from ._describe import Describer
@@ -31,7 +32,7 @@ def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, s
     described: dict[str, str] = {}
     for name, value in (*configuration.tracer_settings(), *more.items()):
         described[name] = repr(value) if type(value) in _PLAIN else Describer().exactly(value)
-    for title, reach, _ in _entries(options, ()):
+    for title, reach, _ in _entries(options, (), extensions.found()):
         described[title] = described.get(title, "") + reach.whole(title)
     # The effect of these shows in the ATen graph.
     described |= {title: _reach.roughly(it).digest for title, it in replacements.tracer_patches()}
@@ -40,12 +41,12 @@ def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, s
     return described
 
 
-def of_aten_graph(operators: Collection[Any]) -> str:
+def of_aten_graph(operators: Collection[Any], added: Iterable[Extension]) -> str:
     """For a graph that has reached Inductor, whose options are among its settings by then."""
     return long_digest(
         sorted(
             f"{title} {reach.digest if shows_in_aten else reach.whole(title)}"
-            for title, reach, shows_in_aten in _entries({}, operators)
+            for title, reach, shows_in_aten in _entries({}, operators, added)
         )
     )
 
@@ -72,16 +73,18 @@ def adds_rules(operators: Collection[Any]) -> bool:
     return any(map(extensions.rules_of, filter(state.is_custom_operator, operators)))
 
 
-def adds_code(options: Mapping[str, Any]) -> bool:
+def adds_code(options: Mapping[str, Any], added: Iterable[Extension]) -> bool:
     """Whether the compiler may run code of the program's on any graph, and on its fake inputs."""
-    rules = (it for it in extensions.found() if not state.is_custom_operator(it.operator))
+    rules = (it for it in added if not state.is_custom_operator(it.operator))
     named = configuration.settings(options)
     passes = (it for title, it in named if configuration.may_hold_passes(title))
     held = filter(callable, tree_leaves([*passes, *options.values()]))
     return bool([*rules, *replacements.compiler_patches(), *filter(layers.is_added, held)])
 
 
-def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_Entry]:
+def _entries(
+    options: Mapping[str, Any], operators: Iterable[Any], added: Iterable[Extension]
+) -> Iterator[_Entry]:
     chosen = ((f"the option {name} of torch.compile", it) for name, it in options.items())
     for title, value in (*configuration.settings(options), *chosen):
         if type(value) in _PLAIN or (type(value) in (list, dict, set) and not value):
@@ -94,7 +97,7 @@ def _entries(options: Mapping[str, Any], operators: Iterable[Any]) -> Iterator[_
                 yield _Entry(title, Reach(Describer().exactly(value)))
             except NotStorable:
                 yield _Entry(title, Reach("", Hidden("an object with no name")), shows_in_aten=True)
-    for title, value, operator, shows_in_aten, is_pass, runs_again in extensions.found():
+    for title, value, operator, shows_in_aten, is_pass, runs_again in added:
         is_custom = state.is_operator(operator) and state.foreign_operator(operator)
         if not is_custom or operator in operators:
             walk = _reach.of_pass if is_pass else _reach.of
