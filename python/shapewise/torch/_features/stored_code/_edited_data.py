@@ -10,7 +10,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -71,8 +71,12 @@ def _named(title: str, owner: Any, words: frozenset[str]) -> Iterator[tuple[str,
         value, path = vars(owner)[name], f"{title}.{name}"
         # The compiler keeps its state in a module's other variables.
         is_fixed = name.isupper() or type(value) in _TABLES or isinstance(owner, type)
-        if is_fixed and not _FOR_THE_RECORD.search(path):
-            yield path, _text(value, has_operators=name.isupper()) or type(value).__name__
+        if not is_fixed or _FOR_THE_RECORD.search(path):
+            continue
+        if text := _text(value, has_operators=name.isupper()):
+            yield path, text
+        elif isinstance(value, Mapping) and type(value) not in _MAPPINGS:
+            yield path, type(value).__name__
 
 
 def _text(value: Any, *, has_operators: bool) -> str | None:
