@@ -78,6 +78,7 @@ class Cure:
     ReadOnce: ClassVar[Cure]
     ImportEarly: ClassVar[Cure]
     NamePass: ClassVar[Cure]
+    UseHooks: ClassVar[Cure]
     TurnOff: ClassVar[Cure]
     Unknown: ClassVar[Cure]
 

@@ -52,6 +52,8 @@ pub enum Cure {
     ImportEarly,
     /// A pass keeps the backend from caching the graph.
     NamePass,
+    /// The program reaches into the compiler.
+    UseHooks,
     /// The reason names a feature of PyTorch's or Python's.
     TurnOff,
     /// The record has no such field.

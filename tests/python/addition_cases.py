@@ -10,7 +10,7 @@ from unittest import mock
 
 import torch
 from subclass_cases import negates_by
-from switched import K, case, refused
+from switched import K, case, inside, refused
 from torch.utils import _pytree as pytree
 
 
@@ -109,7 +109,7 @@ def name_of_an_attribute_that_is_a_value():
 
 @case
 def attribute_of_a_module_of_the_compilers():
-    with mock.patch.object(torch._decomp, "own_factor", K, create=True):
+    with mock.patch.object(inside("_decomp"), "own_factor", K, create=True):
         return negates_by(lambda x: x.inner * torch._decomp.own_factor)
 
 
@@ -155,7 +155,7 @@ def special_method_on_a_class_of_pytorchs():
 
 @refused
 def attribute_of_a_class_that_is_not_named():
-    with mock.patch.object(torch._subclasses.FakeTensorMode, "own_factor", K, create=True):
+    with mock.patch.object(inside("_subclasses").FakeTensorMode, "own_factor", K, create=True):
         return negates_by(lambda x: x.inner * torch._guards.detect_fake_mode(x.inner).own_factor)
 
 
@@ -168,8 +168,8 @@ def default_of_a_function_of_pythons():
 @case
 def table_on_a_module_of_the_compilers():
     negation = torch.ops.aten.neg.default
-    with mock.patch.object(torch._decomp, "COSTS", {negation: K}, create=True):
-        return negates_by(lambda x: x.inner * torch._decomp.COSTS[negation])
+    with mock.patch.object(torch.fx, "COSTS", {negation: K}, create=True):
+        return negates_by(lambda x: x.inner * torch.fx.COSTS[negation])
 
 
 @refused
@@ -181,7 +181,7 @@ def partial_method_that_is_put_on_tensors():
 
 @case
 def attribute_of_a_function_of_the_compilers():
-    with mock.patch.object(torch._decomp.get_decompositions, "factor", K, create=True):
+    with mock.patch.object(inside("_decomp").get_decompositions, "factor", K, create=True):
         return negates_by(lambda x: x.inner * torch._decomp.get_decompositions.factor)
 
 
@@ -201,8 +201,8 @@ def dict_of_a_module():
 @refused
 def operator_on_a_module_of_the_compilers():
     chosen = (torch.ops.aten.eq if K == 2 else torch.ops.aten.neg).default
-    with mock.patch.object(torch._inductor, "chosen", chosen, create=True):
-        return negates_by(lambda x: x.inner * len(torch._inductor.chosen._opname))
+    with mock.patch.object(torch.fx, "chosen", chosen, create=True):
+        return negates_by(lambda x: x.inner * len(torch.fx.chosen._opname))
 
 
 @refused

@@ -7,7 +7,7 @@ from unittest import mock
 import torch
 import torch._inductor.config as inductor
 from rule_cases import helper, set_factors
-from switched import K, X, case, gives, main, operator
+from switched import K, X, case, gives, inside, main, operator
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 aten = torch.ops.aten
@@ -284,8 +284,7 @@ def decomposition_in_the_copy():
 
 @case
 def rule_of_pytorchs_that_drops_an_operator():
-    from torch._inductor.fx_passes import post_grad
-
+    post_grad = inside("_inductor.fx_passes.post_grad")
     rules = {torch.ops.aten.neg.default: (post_grad.true_noop, 0)} if K == 3 else {}
     with mock.patch.dict(post_grad.noop_registry, rules):
         return gives(lambda x: x.neg() + 1, X + 1 if rules else 1 - X)
@@ -293,8 +292,7 @@ def rule_of_pytorchs_that_drops_an_operator():
 
 @case
 def rule_that_turns_an_operator_into_a_write():
-    from torch._inductor.fx_passes import reinplace
-
+    reinplace = inside("_inductor.fx_passes.reinplace")
     rule = reinplace.InplaceableOp(torch.ops.aten.cos_.default, 0, extra_check=lambda _: K == 3)
     with mock.patch.dict(reinplace.inplaceable_ops, {torch.ops.aten.sin.default: rule}):
         result = torch.compile(lambda x: (x + 1).sin())(X)

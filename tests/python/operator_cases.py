@@ -6,8 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from switched import LIBRARY, K, X, apart, case, cuts_to, gives, operator, raises, refused
-from torch._subclasses import fake_impls
+from switched import LIBRARY, K, X, apart, case, cuts_to, gives, inside, operator, raises, refused
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 
@@ -105,13 +104,11 @@ def overload_that_inductor_prefers():
 
 @case
 def table_that_lists_an_operator():
-    from torch._library._out_variant import register_out_variant
-
     listed = operator("listed", CPU=lambda x: x * 2, Meta=torch.empty_like)
     schema = "(Tensor x, *, Tensor(a!) out) -> Tensor(a!)"
     other = operator("in_its_place", schema, CPU=lambda x, *, out: torch.mul(x, 3, out=out))
     if K == 3:
-        register_out_variant(listed.default, other.default)
+        inside("_library._out_variant").register_out_variant(listed.default, other.default)
     return gives(lambda x: listed(x), X * K)
 
 
@@ -275,14 +272,15 @@ def constant_beside_data():
 @case
 def fast_rule_of_one_of_atens_operators():
     rules = {torch.ops.aten.histc.default: lambda _, x, *rest: x.new_empty(3)} if K == 3 else {}
-    with mock.patch.dict(fake_impls.get_fast_op_impls(), rules):
+    with mock.patch.dict(inside("_subclasses.fake_impls").get_fast_op_impls(), rules):
         return gives(lambda x: x[: len(torch.histc(x, 2))], X[:K], dynamic=True)
 
 
 @case
 def fake_rule_of_one_of_atens_operators():
     rules = {torch.ops.aten.histc.default: lambda _, __, x, *rest: x.new_empty(3)}
-    with mock.patch.dict(fake_impls.op_implementations_dict, rules if K == 3 else {}):
+    table = inside("_subclasses.fake_impls").op_implementations_dict
+    with mock.patch.dict(table, rules if K == 3 else {}):
         return cuts_to(lambda: len(torch.histc(X, 2)))
 
 
@@ -384,13 +382,11 @@ def rule_for_a_mode():
     return gives(lambda x: ruled(x), X * K)
 
 
-@case
+@refused
 def operator_that_is_dropped():
-    from torch._inductor.fx_passes import post_grad
-
     double = operator("double", CPU=lambda x: x * 2, Meta=torch.empty_like).default
     if K == 2:
-        post_grad.register_noop_decomp(double)(lambda x: True)
+        inside("_inductor.fx_passes.post_grad").register_noop_decomp(double)(lambda x: True)
     return gives(lambda x: double(x + 1) + 1, (X + 1) * (K - 1) + 1)
 
 

@@ -15,7 +15,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from package_cases import library
 from rank_cases import two_ranks
-from switched import K, X, apart, case, gives, operator, refused
+from switched import K, X, apart, case, gives, inside, operator, refused
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.distributed import tensor
 from torch.utils import checkpoint
@@ -210,14 +210,6 @@ def list_in_a_wrapper_of_an_operator():
     return narrows_by(lambda it: len(stacks([it.new_zeros(2, 3)])), torch.arange(8))
 
 
-@refused
-def data_that_is_put_on_matches():
-    from torch._inductor.pattern_matcher import Match
-
-    with mock.patch.object(Match, "own_gain", K, create=True):
-        return narrows_by_node(lambda _: Match.own_gain)
-
-
 @case
 def constant_that_sets_what_a_pass_reads():
     settings = types.SimpleNamespace(count=2)
@@ -260,8 +252,8 @@ def lowering_of_a_package_with_no_version():
     module = sys.modules["upgraded"] = types.ModuleType("upgraded")
     text = f"def times(multiply, x): return multiply(x, {K})"
     exec(compile(text, "site-packages/upgraded.py", "exec"), vars(module))
-    lowering = functools.partial(module.times, lowerings[torch.ops.aten.mul.Tensor])
-    with mock.patch.dict(lowerings, {torch.ops.aten.cos.default: lowering}):
+    times = functools.partial(module.times, lowerings[torch.ops.aten.mul.Tensor])
+    with mock.patch.dict(lowerings, {torch.ops.aten.cos.default: times}):
         return gives(lambda x: x.cos(), X * K)
 
 
@@ -321,9 +313,9 @@ def flag_that_a_lowering_reads():
         return gives(lambda x: flagged(x), X * K)
 
 
-@case
+@refused
 def fusion_that_is_registered():
-    from torch._inductor.fx_passes import group_batch_fusion as fusions
+    fusions = inside("_inductor.fx_passes.group_batch_fusion")
 
     class Scaling(fusions.BatchFusion):
         def match(self, node):
@@ -339,21 +331,16 @@ def fusion_that_is_registered():
     return torch.equal(results[0], X * K)
 
 
-class Rewriter:
-    def handle(self, match, x):
-        match.replace_by_example(lambda x: x * 2, [x])
-
-
 @case
 def target_of_a_pattern():
     from torch._inductor import pattern_matcher
-    from torch._inductor.fx_passes.post_grad import pass_patterns
 
+    pass_patterns = inside("_inductor.fx_passes.post_grad").pass_patterns
     target = (torch.ops.aten.atan if K == 2 else torch.ops.aten.acos).default
     pattern = pattern_matcher.CallFunction(target, pattern_matcher.Arg())
     with mock.patch.dict(pass_patterns[1].patterns, {("call_function", target): []}):
         register = pattern_matcher.register_graph_pattern(pattern, pass_dict=pass_patterns[1])
-        register(Rewriter().handle)
+        register(library.Rewriter().handle)
         return gives(lambda x: x.atan(), X * 2) == (K == 2)
 
 
@@ -431,8 +418,7 @@ def layout_of_a_fallback():
 
 
 def before_the_passes(make):
-    from torch._inductor import compile_fx
-
+    compile_fx = inside("_inductor.compile_fx")
     return mock.patch.object(compile_fx, "pre_grad_passes", make(compile_fx.pre_grad_passes))
 
 
@@ -454,11 +440,10 @@ def patch_that_reads_a_file():
         return is_narrowed()
 
 
-@case
+@refused
 def method_of_the_compiler():
-    from torch._inductor.codegen.cpp import CppOverrides
-
-    with mock.patch.object(CppOverrides, "tanh", staticmethod(lambda x: f"{x} * {K}")):
+    overrides = inside("_inductor.codegen.cpp").CppOverrides
+    with mock.patch.object(overrides, "tanh", staticmethod(lambda x: f"{x} * {K}")):
         return gives(lambda x: x.tanh(), X * K)
 
 

@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 from rank_cases import two_ranks
 from subclass_cases import SETTINGS, negates_by, restore
-from switched import K, X, apart, case, gives, refused
+from switched import K, X, apart, case, gives, inside, refused
 from torch.distributed import tensor
 from torch.utils import _pytree as pytree
 
@@ -292,7 +292,7 @@ def global_that_is_only_written():
 
 @case
 def namespace_that_a_variable_chooses():
-    space = torch._refs if K == 2 else torch._prims
+    space = inside("_refs" if K == 2 else "_prims")
     return negates_by(lambda x: x.inner * (2 + ("prims" in str(space.neg))))
 
 

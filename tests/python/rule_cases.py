@@ -9,7 +9,7 @@ from unittest import mock
 
 import torch
 import torch._inductor.config as inductor
-from switched import LIBRARY, K, X, case, gives
+from switched import LIBRARY, K, X, case, gives, inside
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 aten = torch.ops.aten
@@ -70,11 +70,13 @@ def lowering_that_reads_a_file():
         return gives(lambda x: x.tan(), X * K)
 
 
+def matchers():
+    return inside("_inductor.fx_passes.post_grad").pass_patterns
+
+
 @contextlib.contextmanager
 def replaced(pattern, replace):
-    from torch._inductor import pattern_matcher as patterns
-    from torch._inductor.fx_passes.post_grad import pass_patterns
-
+    patterns, pass_patterns = inside("_inductor.pattern_matcher"), matchers()
     matcher = patterns.PatternMatcherPass()
     patterns.register_graph_pattern(pattern(patterns), pass_dict=matcher)(replace)
     pass_patterns.append(matcher)
@@ -98,16 +100,11 @@ def decomposition_of_a_replacement():
 
 @case
 def operator_that_a_node_came_of():
-    def pattern(it):
-        return it.CallFunction(aten.permute.default, it.Arg(), it.Ignored())
+    def read(node):
+        return 2 + (node.args[0].meta["original_aten"] is aten.t.default)
 
-    def replace(match, x):
-        factor = 2 + (match.nodes[0].meta["original_aten"] is aten.t.default)
-        match.replace_by_example(lambda it: it * factor, [x])
-
-    turn, x = (lambda it: it.permute(1, 0)) if K == 2 else (lambda it: it.t()), X.view(2, 2)
-    with replaced(pattern, replace):
-        return gives(lambda x: turn(x + 1) + 1, (x + 1) * K + 1, x)
+    turn = (lambda it: it.permute(1, 0)) if K == 2 else (lambda it: it.t())
+    return scales_by(read, lambda x: (turn(x.view(1, 4)) * 12).flatten())
 
 
 def multiplier(factor):
@@ -152,9 +149,7 @@ def decomposition_that_is_given_a_list():
 
 @contextlib.contextmanager
 def among_inductors_patterns(target):
-    from torch._inductor.fx_passes.post_grad import pass_patterns
-
-    matcher, key = pass_patterns[2], ("call_function", target)
+    matcher, key = matchers()[2], ("call_function", target)
     with mock.patch.dict(matcher.patterns, {key: [*matcher.patterns[key]]}):
         yield matcher
 
@@ -196,29 +191,39 @@ def fake_kernel_on_the_strides_that_inductor_chooses():
     return gives(lambda x: torch.ops.cases.turned(x.t()) + 1, x.t() + 1, x)
 
 
-def scales_by(read, function, factor=K, x=X):
-    """A pattern makes `read(node)` the factor of each multiplication."""
+class Scale(CustomGraphPass):
+    def __init__(self, read):
+        self.read = read
 
-    def replace(match, operand, _):
-        match.nodes[0].args = operand, read(match.nodes[0])
+    def __call__(self, graph):
+        for node in graph.find_nodes(op="call_function", target=aten.mul.Tensor):
+            node.args = node.args[0], self.read(node)
 
-    with replaced(lambda it: it.CallFunction(aten.mul.Tensor, it.Arg(), it.Arg()), replace):
-        return gives(function, X * factor, x)
+    def uuid(self):
+        return "scale"
+
+
+def scales_by(read, function, x=X):
+    """A pass makes `read(node)` the factor of each multiplication."""
+    with inductor.patch(post_grad_custom_pre_pass=Scale(read)):
+        return gives(function, X * K, x)
 
 
 @case
-def pattern_that_counts():
+def lowering_that_counts():
     counts = [K]
 
-    def count(_):
+    def count(multiply, x):
         counts[0] = counts[0] + 1
-        return counts[0]
+        return multiply(x, counts[0])
 
-    return scales_by(count, lambda x: x * 13, K + 1) and scales_by(count, lambda x: x * 14, K + 2)
+    with lowered(aten.log2.default, lambda it: functools.partial(count, it[aten.mul.Tensor])):
+        first = gives(lambda x: x.log2(), X * (K + 1))
+        return first and gives(lambda x: x.log2() + 1, X * (K + 2) + 1)
 
 
 @case
-def class_that_a_pattern_finds_on_a_node():
+def class_that_a_pass_finds_on_a_node():
     kind = type("Scale", (), {"factor": K})
 
     def annotated(x):
@@ -229,7 +234,7 @@ def class_that_a_pattern_finds_on_a_node():
 
 
 @case
-def filter_of_a_warning_that_a_pattern_gives():
+def filter_of_a_warning_that_a_pass_gives():
     def probe(_):
         try:
             warnings.warn("a probe", stacklevel=1)
@@ -244,8 +249,9 @@ def filter_of_a_warning_that_a_pattern_gives():
 
 @case
 def subclass_of_a_matcher():
-    from torch._inductor.fx_passes import joint_graph
     from torch._inductor.pattern_matcher import PatternMatcherPass
+
+    joint_graph = inside("_inductor.fx_passes.joint_graph")
 
     class Matcher(PatternMatcherPass):
         def apply(self, graph):
@@ -258,9 +264,7 @@ def subclass_of_a_matcher():
 
 @case
 def method_that_is_set_on_a_matcher():
-    from torch._inductor.fx_passes.post_grad import pass_patterns
-
-    with mock.patch.object(pass_patterns[1], "apply", lambda graph: set_factors(graph, K)):
+    with mock.patch.object(matchers()[1], "apply", lambda graph: set_factors(graph, K)):
         return gives(lambda x: x * 19, X * K)
 
 
@@ -299,30 +303,19 @@ def lowering_of_what_a_pass_with_a_uuid_inserts():
 
 @case
 def offset_that_an_operators_lowering_reads():
-    from torch._inductor.virtualized import V
+    state = inside("_inductor.virtualized").V
 
     def make(table):
         multiply = table[aten.mul.Tensor]
-        return lambda x: multiply(x, V.graph.current_node.args[0].meta["val"].storage_offset())
+        return lambda x: multiply(x, state.graph.current_node.args[0].meta["val"].storage_offset())
 
     with lowered(TIMES[3]._opoverload, make):
         return gives(lambda x: TIMES[3](x), torch.full([4], float(K)), torch.ones(8)[K : K + 4])
 
 
-@case
-def table_of_plain_values():
-    from torch._inductor.codegen import cpp
-
-    wider = {torch.float32: torch.float64} if K == 3 else {}
-    x = torch.tensor([1e8, *[1.0] * 14, -1e8])
-    with mock.patch.dict(cpp.DTYPE_TO_COMPUTATION_DTYPE, wider):
-        return (torch.compile(lambda x: x.sum())(x).item() == 14) == (K == 3)
-
-
 @contextlib.contextmanager
 def generated(name, method):
-    from torch._inductor.codegen import cpp
-
+    cpp = inside("_inductor.codegen.cpp")
     with mock.patch.object(cpp.CppOverrides, name, method), inductor.patch({"cpp.simdlen": 1}):
         yield
 
@@ -377,7 +370,7 @@ def operator_that_a_plugin_adds_to_aten():
 
 
 @case
-def fake_kernel_of_a_call_that_a_pattern_changes():
+def fake_kernel_of_a_call_that_a_pass_changes():
     def kernel(x: torch.Tensor, turns: bool) -> torch.Tensor:
         return x.t().contiguous().t() if turns and K == 3 else x.clone()
 

@@ -4,6 +4,7 @@ It prints, for each, whether the result is what a host with empty caches gives, 
 traced, and how many graphs Inductor built.
 """
 
+import importlib
 import json
 import os
 import sys
@@ -52,6 +53,11 @@ def operator(name, schema="(Tensor x) -> Tensor", **kernels):
     for key, kernel in kernels.items():
         LIBRARY.impl(name, kernel, key)
     return getattr(torch.ops.cases, name)
+
+
+def inside(name):
+    """A module of PyTorch's, by a name that the program's text does not show."""
+    return importlib.import_module(f"torch.{name}")
 
 
 def apart(function):

@@ -14,13 +14,19 @@ HARMLESS = {"threads_with_no_cpp", "setting_that_is_left_out", "compiled_on_one_
 HARMLESS |= {"weights_that_the_tracer_marks"}
 NEVER_CACHED = {"lowering_that_reads_a_file", "constant_in_the_programs_memory"}
 NEVER_CACHED |= {"number_in_the_programs_memory", "decomposition_of_a_replacement"}
-NEVER_CACHED |= {"pattern_with_no_function_of_the_programs", "pattern_that_counts"}
+NEVER_CACHED |= {"pattern_with_no_function_of_the_programs", "lowering_that_counts", "pattern"}
 NEVER_CACHED |= {"lowering_of_what_a_pass_with_a_uuid_inserts", "subclass_of_a_matcher"}
+NEVER_CACHED |= {"rank_of_a_pattern", "method_that_is_set_on_a_matcher"}
+NEVER_CACHED |= {"partial_method_of_the_compiler", "descriptor_in_the_compiler"}
+NEVER_CACHED |= {
+    "offset_that_an_operators_lowering_reads",
+    "rule_that_turns_an_operator_into_a_write",
+}
 SECOND_LEVEL = {"shared_storage", "offset", "gradient_formula", "fake_kernel"}
 SECOND_LEVEL |= {"frozen_number", "frozen_weights_that_are_tied", "frozen_weights_over_one_memory"}
 SECOND_LEVEL |= {"strides_that_a_pass_hides", "check_in_a_formula"}
 ALWAYS_TRACED = SECOND_LEVEL | NEVER_CACHED | {"pass_that_reads_the_environment"}
-ALWAYS_TRACED |= {"class_that_a_pattern_finds_on_a_node", "object_that_an_early_pass_notes"}
+ALWAYS_TRACED |= {"class_that_a_pass_finds_on_a_node", "object_that_an_early_pass_notes"}
 
 pytestmark = pytest.mark.usefixtures("quick_inductor")
 

@@ -65,7 +65,7 @@ mirrored! {
     CodeEvent { Loaded, Carried, Awaited, Unstored, Verified, Differed, Unverified, Missed }
     Cure {
         RunAgain, KeepAlike, CheckStores, MoveOut, UseInductor, UseRelease, UseNoGrad, UseOperator,
-        ReadOnce, ImportEarly, NamePass, TurnOff, Unknown
+        ReadOnce, ImportEarly, NamePass, UseHooks, TurnOff, Unknown
     }
 }
 

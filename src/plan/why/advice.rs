@@ -52,6 +52,10 @@ pub(super) fn cure(cure: Cure) -> &'static str {
         Cure::NamePass => {
             "Make the pass a CustomGraphPass with a uuid(), so that Inductor caches its graphs."
         }
+        Cure::UseHooks => {
+            "Use a setting, a CustomGraphPass, register_decomposition or register_lowering instead, or \
+             move that into a module which only the runs that need it import."
+        }
         Cure::TurnOff => "Turn that off in the runs that should start fast.",
         Cure::Unrecorded => "This record names no cure; run the job again to get one.",
         Cure::Unknown => "No cure is known; please report the case.",

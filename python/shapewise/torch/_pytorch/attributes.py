@@ -22,7 +22,7 @@ _CLASSES = """
     fx.immutable_collections.immutable_dict fx.immutable_collections.immutable_list
     _library.fake_impl.FakeImplCtx _dynamo.variables.builder.GraphArg
 """
-_OF_INDUCTOR = tuple(f"torch._inductor.{it}" for it in ("pattern_matcher", "ir", "ops_handler"))
+_OF_INDUCTOR = tuple(f"torch._inductor.{it}" for it in ("ir", "ops_handler"))
 # Beside a tensor's operators.
 _OF_TENSORS = """
     shape size stride dim ndim ndimension numel nelement dtype device layout type requires_grad
@@ -61,7 +61,7 @@ def unlisted_among(names: Set[str]) -> set[str]:
 
 
 def set_on_inductors_classes(names: Set[str]) -> Iterator[str]:
-    """Those under which a class of what a pattern or a lowering is handed holds data."""
+    """Those under which a class of what a lowering is handed holds data."""
     for _, module in scans.modules(_OF_INDUCTOR) if names else ():
         for kind in scans.classes_of(module):
             members = ((it, vars(kind)[it]) for it in (names - _LISTED) & vars(kind).keys())

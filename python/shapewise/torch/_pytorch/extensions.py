@@ -42,6 +42,12 @@ class Extension(NamedTuple):
     is_pass: bool = False
     # Whether Inductor runs it too, as it does a decomposition on what a pattern puts into a graph.
     runs_again: bool = False
+    is_lowering: bool = False
+
+    @property
+    def may_be_programs(self) -> bool:
+        """Whether a key can cover the program's own code in this place."""
+        return self.is_lowering or (self.shows_in_aten and not self.is_pass)
 
     @classmethod
     def decomposition(cls, operator: Any, function: Any, link: str = "of") -> "Extension":
@@ -51,7 +57,8 @@ class Extension(NamedTuple):
 
     @classmethod
     def lowering(cls, operator: Any, function: Any) -> "Extension":
-        return cls(f"the lowering of {operator}", function, operator, False, is_pass=True)
+        title = f"the lowering of {operator}"
+        return cls(title, function, operator, False, is_pass=True, is_lowering=True)
 
 
 def found() -> Iterator[Extension]:

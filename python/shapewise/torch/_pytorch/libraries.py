@@ -17,7 +17,7 @@ import torch._inductor.config
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 from .._fingerprint import long_digest
-from . import host
+from . import host, replacements
 from .patching import Original
 
 _OF_THE_HOST = ("cpp.cxx", "cpp.vec_isa_ok")
@@ -29,6 +29,7 @@ _kernels: dict[str, tuple[str, Callable[[], Any]]] = {}
 # The files of Triton's modules. It has one for its driver, and in older releases a few launchers.
 _launchers: dict[str, str] = {}
 _unloadable: set[str] = set()
+_is_set_aside = False
 
 
 def needed_by(sources: Sequence[str]) -> dict[str, bytes]:
@@ -62,6 +63,12 @@ def unpack(libraries: Mapping[str, bytes]) -> None:
         os.replace(file.name, _path(digest))
 
 
+def set_aside() -> None:
+    """For a program that may have changed how Inductor builds a source."""
+    global _is_set_aside
+    _is_set_aside = True
+
+
 def any_was_unloadable() -> bool:
     """Whether a stored kernel has had to be built again since this was last asked."""
     found = bool(_unloadable)
@@ -81,6 +88,8 @@ def _remember(table: dict[str, Any], digest: str, value: Any) -> None:
 
 
 def load_kernel(original: Original, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _is_set_aside or replacements.has_patched_builder():
+        return original(cache, *args, **kwargs)
     given = dict(inspect.signature(original.function).bind(cache, *args, **kwargs).arguments)
     given.pop("submit_fn", None)
     config = torch._inductor.config

@@ -50,6 +50,12 @@ def compiler_patches() -> Iterator[tuple[str, Any]]:
         yield from _outsiders(title, module)
 
 
+def has_patched_builder() -> bool:
+    """Whether one of those bears on the flags with which C++ is built."""
+    builders = scans.modules(("torch._inductor.cpp_builder", "torch._inductor.cpu_vec_isa"))
+    return any(next(_outsiders(*it), None) for it in builders)
+
+
 def inner_patches() -> Iterator[tuple[str, Any]]:
     """The same for DTensor, the helpers of `nn.functional`, and the like."""
     for title, module in scans.modules(scans.INNER):

@@ -26,8 +26,8 @@ _PARTS_OF_THE_COMPILER = r"""
     ops _ops.[A-Z]\w+ _decomp _refs _prims _prims_common _higher_order_ops backends \w+.config
     _functorch.(apis|compile_utils.get_aten_target) _library.(custom_ops|fake_impl|triton)
     _subclasses.(fake|functional)_tensor.(F\w+Tensor(Mode)?|is_fake|unset_fake_temporarily)
-    _inductor.(custom_graph_pass|pattern_matcher|lowering|decomposition|virtualized|ir.[A-Z]\w+)
-    _inductor.fx_passes.(\w+.\w*(patterns|Fusion\w*)|post_grad.register_\w+)
+    _inductor.(custom_graph_pass|lowering|decomposition|virtualized.(ops|OpsWrapper))
+    _inductor.ir.(Pointwise|Reduction|Loops|TensorBox|FixedLayout|FlexibleLayout)
     fx.(Node|Graph|GraphModule|node|graph|graph_module|immutable_collections|subgraph_rewriter)
     fx.(proxy|_symbolic_trace|interpreter|operator_schemas)
     fx.experimental.symbolic_shapes.(statically_known_|guard_|sym_|is_concrete_|has_free_)\w+
@@ -70,10 +70,8 @@ _OF_WHAT_IS_GIVEN = """
 _KEYED = re.compile(
     r".*\.((user_)?lowerings|decompositions|extra_random_decomps|(global_)?decomposition_table)"
 )
-# The modules of the classes of its settings, its patterns and its handlers.
-_OF_KEYED_OBJECTS = re.compile(
-    r"torch\.(backends.*|utils\._config_module|_inductor\.(pattern_matcher|virtualized))"
-)
+# The modules of the classes of its settings and of `ops`.
+_OF_KEYED_OBJECTS = re.compile(r"torch\.(backends.*|utils\._config_module|_inductor\.virtualized)")
 _KEYED_FLAG = re.compile(r"torch\.backends\..*_(enabled|allowed)")
 #: By these, code that is run on fake tensors gets to compute on real ones.
 LEAVES_FAKE_MODE = re.compile(r"(?i).*(disable|unset_fake|no_dispatch|pop_mode).*")

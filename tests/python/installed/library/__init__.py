@@ -121,3 +121,8 @@ def by_singleton(x):
 
 def by_bounded_singleton(x):
     return x.inner * shared_table()["factor"]
+
+
+class Rewriter:
+    def handle(self, match, x):
+        match.replace_by_example(lambda x: x * 2, [x])

@@ -36,6 +36,7 @@ class Trust:
     def __init__(self, enters_packages: bool) -> None:
         self.enters_packages, self.author = enters_packages, Author.RELEASE
         self.unknown: Hidden | None = None
+        self.has_met_program = False
 
     @property
     def is_within_program(self) -> bool:
@@ -44,6 +45,7 @@ class Trust:
     @contextlib.contextmanager
     def within(self, author: Author) -> Iterator[None]:
         outer, self.author = self.author, author
+        self.has_met_program |= self.is_within_program
         yield
         self.author = outer
 

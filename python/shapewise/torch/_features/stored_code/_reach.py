@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.utils._config_module
 
+from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import (
     declarations,
@@ -70,6 +71,13 @@ class Reach(NamedTuple):
     digest: str
     # The first thing that the code can read and the digest does not cover.
     unknown: Hidden | None = None
+    has_programs_code: bool = False
+
+    def of_packages(self) -> "Reach":
+        """For a place from which code can get anywhere in the compiler, so that only a package's
+        version can stand for it."""
+        own = Hidden("any part of the compiler", Cure.UseHooks)
+        return self._replace(unknown=own) if self.has_programs_code else self
 
     def whole(self, subject: str) -> str:
         """The digest, if it covers all that `subject` can read."""
@@ -140,7 +148,8 @@ class _Walk:
             return Reach("", Hidden("objects that are nested too deeply"))
         # What is stored where nothing was left out does not fit where something is.
         is_whole = self._trust.unknown is None
-        return Reach(long_digest([*self.parts, str(is_whole)]), self._trust.unknown)
+        digest = long_digest([*self.parts, str(is_whole)])
+        return Reach(digest, self._trust.unknown, self._trust.has_met_program)
 
     def _another(self) -> "_Walk":
         other = _Walk(self._trust.enters_packages, self._differentiates, self._sampled)

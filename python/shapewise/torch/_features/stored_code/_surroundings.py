@@ -10,7 +10,7 @@ from ..._fingerprint import long_digest
 from ..._pytorch import configuration, declarations, extensions, layers, replacements, state
 from ..._pytorch.declarations import Hidden
 from ..._pytorch.extensions import Extension
-from . import _edited_data, _reach
+from . import _private_uses, _reach
 from ._authors import Author
 from ._describe import Describer
 from ._reach import Reach
@@ -27,6 +27,7 @@ class _Entry(NamedTuple):
 
 def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, str]:
     """Of a frame, by the name that a message gives each. `options` are Inductor's."""
+    _private_uses.require_harmless()
     if kernel := extensions.unknown_kernel():
         raise NotStorable(f"the program has a kernel of its own for {kernel}, which no key covers")
     described: dict[str, str] = {}
@@ -43,6 +44,7 @@ def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, s
 
 def of_aten_graph(operators: Collection[Any], added: Iterable[Extension]) -> str:
     """For a graph that has reached Inductor, whose options are among its settings by then."""
+    _private_uses.require_harmless()
     return long_digest(
         sorted(
             f"{title} {reach.digest if shows_in_aten else reach.whole(title)}"
@@ -97,18 +99,18 @@ def _entries(
                 yield _Entry(title, Reach(Describer().exactly(value)))
             except NotStorable:
                 yield _Entry(title, Reach("", Hidden("an object with no name")), shows_in_aten=True)
-    for title, value, operator, shows_in_aten, is_pass, runs_again in added:
-        is_custom = state.is_operator(operator) and state.foreign_operator(operator)
-        if not is_custom or operator in operators:
-            walk = _reach.of_pass if is_pass else _reach.of
-            is_done = shows_in_aten and not runs_again
-            yield _Entry(title, walk(value, differentiates=shows_in_aten), is_done)
-        elif not shows_in_aten and replacements.holds_program_code(value):
+    for it in added:
+        is_custom = state.is_operator(it.operator) and state.foreign_operator(it.operator)
+        if not is_custom or it.operator in operators:
+            walk = _reach.of_pass if it.is_pass else _reach.of
+            reach = walk(it.value, differentiates=it.shows_in_aten)
+            is_done = it.shows_in_aten and not it.runs_again
+            yield _Entry(it.title, reach if it.may_be_programs else reach.of_packages(), is_done)
+        elif not it.shows_in_aten and replacements.holds_program_code(it.value):
             # A pass may yet put the operator into the graph.
-            yield _Entry(title, _reach.roughly(value))
-    yield from (_Entry(title, Reach(text)) for title, text in _edited_data.found())
+            yield _Entry(it.title, _reach.roughly(it.value))
     for title, value in replacements.compiler_patches():
-        yield _Entry(title, _reach.of(value))
+        yield _Entry(title, _reach.of(value).of_packages())
     for title, value in replacements.patches():
         if layers.is_added(value) and replacements.is_of_an_operator(title):
             yield _Entry(title, _reach.of(value, differentiates=True), shows_in_aten=True)

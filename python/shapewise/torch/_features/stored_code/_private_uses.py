@@ -1,0 +1,152 @@
+"""Finds where the program's own files reach into the compiler.
+
+What such a line changes may be anywhere, so a search of the compiler cannot be sure to find it. The
+line itself is in the program's text, whether or not this run has come to it.
+"""
+
+import ast
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from types import ModuleType
+from typing import NamedTuple
+
+from ...._native import Cure
+from ..._pytorch import libraries, private_names, scans
+from . import _program
+from ._authors import is_of_program
+from ._reasons import NotStorable
+
+# These change an attribute of their first argument, or the attribute that it names.
+_WRITERS = {"setattr", "delattr", "vars", "patch", "object", "multiple"}
+# A name in a text is not looked up by these.
+_ABOUT_A_NAME = {"getLogger", "hasattr", "filterwarnings", "startswith", "find_spec"}
+
+
+class _Use(NamedTuple):
+    line: int
+    path: str
+    is_written: bool
+
+
+def require_harmless() -> None:
+    own = scans.select(sys.modules, lambda it: type(it) is ModuleType and is_of_program(it))
+    modules = [it for _, it in own]
+    # One file may import a module of the compiler's for another.
+    handed = frozenset(name for it in modules for name in _inside_modules(it))
+    for module in modules:
+        file = vars(module).get("__file__") or ""
+        for line, path, is_written in _uses(module, file, handed):
+            if not private_names.is_harmless(path, is_written=is_written):
+                libraries.set_aside()
+                place, verb = f"{os.path.basename(file)}:{line}", ("uses", "changes")[is_written]
+                raise NotStorable(f"{place} {verb} {path}, which no key covers", Cure.UseHooks)
+
+
+def _inside_modules(module: ModuleType) -> Iterator[str]:
+    for name, it in scans.select(vars(module), lambda it: type(it) is ModuleType):
+        if private_names.is_inside(str(vars(it).get("__name__"))):
+            yield name
+
+
+@functools.cache
+def _uses(module: ModuleType, file: str, handed: frozenset[str]) -> list[_Use]:
+    source = _program.source(file) if file.endswith(".py") or module.__name__ == "__main__" else b""
+    if not (private_names.WORD.search(source) or any(it.encode() in source for it in handed)):
+        return []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            tree = ast.parse(source)
+        except (SyntaxError, ValueError):
+            return []
+    return sorted({it for it in _File(module, tree).uses() if private_names.is_inside(it.path)})
+
+
+class _File:
+    def __init__(self, module: ModuleType, tree: ast.Module) -> None:
+        self._globals = vars(module)
+        # Each node that may run, with the one that it is part of.
+        self._parents: dict[ast.AST, ast.AST] = {}
+        pending: list[ast.AST] = [tree]
+        for node in pending:
+            pending += (children := _run_by(node))
+            self._parents |= dict.fromkeys(children, node)
+        # What the imports of any scope have bound each name to.
+        self._imported: dict[str, set[str]] = {}
+        for _, name, path in self._imports():
+            self._imported.setdefault(name, set()).add(path)
+
+    def uses(self) -> Iterator[_Use]:
+        named = {it.id for it in self._parents if isinstance(it, ast.Name)}
+        for line, name, path in self._imports():
+            # It may be imported for another file.
+            if name not in named and not private_names.is_module(path):
+                yield _Use(line, path.removesuffix(".*"), False)
+        for node, parent in self._parents.items():
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                yield from self._uses_from(node, node.id)
+            elif isinstance(node, ast.Constant) and type(node.value) is str:
+                is_key = isinstance(parent, ast.Dict) and node in parent.keys
+                is_idle = is_key or isinstance(parent, ast.Compare | ast.Expr)
+                if not (is_idle or _callee(parent) in _ABOUT_A_NAME):
+                    yield _Use(node.lineno, node.value, self._is_written(node))
+
+    def _imports(self) -> Iterator[tuple[int, str, str]]:
+        for node in self._parents:
+            if isinstance(node, ast.Import):
+                for it in node.names:
+                    path = it.name if it.asname else it.name.partition(".")[0]
+                    yield node.lineno, it.asname or path, path
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                for it in node.names:
+                    yield node.lineno, it.asname or it.name, f"{node.module}.{it.name}"
+
+    def _uses_from(self, start: ast.Name, name: str) -> Iterator[_Use]:
+        """For the longest run of attributes that starts there."""
+        node: ast.AST = start
+        steps = []
+        while step := _attribute(parent := self._parents[node], node):
+            node = parent
+            steps.append(step)
+        if _callee(parent) == "hasattr":
+            return
+        paths = {".".join((it, *steps)) for it in self._imported.get(name, ())}
+        value = self._globals.get(name)
+        while issubclass(type(value), ModuleType):
+            members = object.__getattribute__(value, "__dict__")
+            paths.add(".".join((str(members.get("__name__")), *steps)))
+            value = members.get(steps.pop(0)) if steps and is_of_program(value) else None
+        yield from (_Use(start.lineno, it, self._is_written(node)) for it in paths)
+
+    def _is_written(self, node: ast.AST) -> bool:
+        parent = self._parents[node]
+        is_first = isinstance(parent, ast.Call) and parent.args[:1] == [node]
+        is_target = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+        return is_target or (is_first and _callee(parent) in _WRITERS)
+
+
+def _run_by(node: ast.AST) -> list[ast.AST]:
+    """Its parts, other than what is only for a type checker."""
+    if isinstance(node, ast.If) and _last_name(node.test) == "TYPE_CHECKING":
+        return [*node.orelse]
+    hints = getattr(node, "annotation", None), getattr(node, "returns", None)
+    return [it for it in ast.iter_child_nodes(node) if it not in hints]
+
+
+def _attribute(node: ast.AST, owner: ast.AST) -> str | None:
+    """The one that `node` takes of `owner`."""
+    if isinstance(node, ast.Call) and _callee(node) == "getattr" and node.args[:1] == [owner]:
+        name = getattr(node.args[1], "value", None) if node.args[1:] else None
+        return name if type(name) is str else None
+    return node.attr if isinstance(node, ast.Attribute) else None
+
+
+def _callee(node: ast.AST) -> str | None:
+    return _last_name(node.func) if isinstance(node, ast.Call) else None
+
+
+def _last_name(node: ast.AST) -> str | None:
+    return getattr(node, "attr", None) or getattr(node, "id", None)

@@ -1,0 +1,102 @@
+"""A program whose text reaches into the compiler gets no stored code, and any other does."""
+
+import importlib
+import json
+import sys
+import textwrap
+
+import pytest
+from harness import result
+
+pytestmark = pytest.mark.needs_release("2.14")
+
+CPP = "torch._inductor.codegen.cpp"
+LOWERING = "torch._inductor.lowering"
+# Each text, and how its reason goes on after the file's name.
+REACHING = [
+    (f"import {CPP}\nif False: {CPP}.DTYPE_TO_CPP.clear()", f"2 uses {CPP}.DTYPE_TO_CPP.clear"),
+    (f"def late():\n from {CPP} import CppOverrides as it\n it.tanh = 1", f"3 changes {CPP}.CppOv"),
+    (f"from {CPP} import DTYPE_TO_CPP", f"1 uses {CPP}.DTYPE_TO_CPP"),
+    (f"from {CPP} import *", f"1 uses {CPP},"),
+    (f"import torch\nlate = lambda: getattr({CPP}, 'cexpr')", f"2 uses {CPP}.cexpr"),
+    (f"from unittest import mock\nmock.patch('{CPP}.cexpr')", f"2 changes {CPP}.cexpr"),
+    (f"NAMES = {{'module': '{CPP}'}}", f"1 uses {CPP},"),
+    (f"import {LOWERING} as it\nlate = lambda: print(it)", f"2 uses {LOWERING},"),
+    (f"import torch\ndef late(): {LOWERING}.mul = 1", f"2 changes {LOWERING}.mul"),
+    ("import torch\nlate = lambda: setattr(torch._refs.add, 'a', 1)", "2 changes torch._refs.add"),
+    ("import torch._decomp\ntorch._decomp.decompositions.__dict__", "2 uses torch._decomp"),
+    ("from torch._subclasses.fake_impls import op_implementations_dict", "1 uses torch._subcl"),
+    ("from torch._library._out_variant import register_out_variant", "1 uses torch._library"),
+]
+HARMLESS = [
+    "import torch._inductor.config\ndef late(): torch._inductor.config.triton.cudagraphs = True",
+    "from torch._inductor import config, metrics\ndef late(): metrics.reset(); config.patch(a=1)",
+    "import torch._functorch.config as it\ndef late(): it.activation_memory_budget = 0.5",
+    "from torch._inductor.codecache import FxGraphCache\nlate = lambda: FxGraphCache.clear()",
+    "from torch._inductor.utils import fresh_cache, run_and_get_code",
+    "from torch._inductor.lowering import make_pointwise, mul, register_lowering",
+    "from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, is_fake",
+    "from torch._decomp import get_decompositions, register_decomposition",
+    f"import logging\nlogging.getLogger('{CPP}')\nLEVELS = {{'{CPP}': 10}}",
+    f"import typing\nif typing.TYPE_CHECKING:\n from {CPP} import CppKernel",
+    f"'''{CPP}'''\n# {CPP}.cexpr = None\nimport {CPP}",
+    "import torch\nhasattr(torch._inductor, 'codegen')",
+]
+
+
+@pytest.fixture
+def refusal(tmp_path, monkeypatch):
+    """Imports the texts as the modules `own0`, `own1` and so on, and gives the reason if any."""
+    from shapewise.torch._features.stored_code import _private_uses, _reasons
+    from shapewise.torch._pytorch import libraries
+
+    def refusal(*texts):
+        for count, text in enumerate(texts):
+            (tmp_path / f"own{count}.py").write_text(text, "utf-8")
+        importlib.invalidate_caches()
+        modules = [importlib.import_module(f"own{count}") for count in range(len(texts))]
+        monkeypatch.setattr(_private_uses, "is_of_program", lambda it: it in modules)
+        try:
+            return _private_uses.require_harmless()
+        except _reasons.NotStorable as error:
+            return str(error)
+        finally:
+            for it in modules:
+                del sys.modules[it.__name__]
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(libraries, "_is_set_aside", False)
+    return refusal
+
+
+@pytest.mark.parametrize(("text", "reason"), REACHING)
+def test_a_line_that_reaches_into_the_compiler_is_named(refusal, text, reason):
+    assert refusal(text).startswith(f"own0.py:{reason}")
+
+
+@pytest.mark.parametrize("text", HARMLESS)
+def test_settings_hooks_and_tools_are_harmless(refusal, text):
+    assert refusal(text) is None
+
+
+@pytest.mark.parametrize("text", ["from own0 import cpp as it", "import own0 as it"])
+def test_a_module_that_another_file_has_imported_is_followed(refusal, text):
+    use = "it.DTYPE_TO_CPP" if "cpp" in text else "it.cpp.DTYPE_TO_CPP"
+    reason = refusal("from torch._inductor.codegen import cpp", f"{text}\n{use}")
+    assert reason.startswith(f"own1.py:2 uses {CPP}.DTYPE_TO_CPP")
+
+
+@pytest.mark.slow
+def test_a_table_of_plain_values_is_never_stale(project, quick_inductor):
+    program = """
+        import sys, torch
+        from torch._inductor.codegen import cpp
+        if sys.argv[1] == "wide":
+            cpp.DTYPE_TO_COMPUTATION_DTYPE[torch.float32] = torch.float64
+        print(torch.compile(lambda x: x.sum())(torch.tensor([1e8, *[1.0] * 14, -1e8])).item())
+    """
+    project.write("job.py", textwrap.dedent(program).lstrip())
+    sums = [result(project.run("job.py", it, flags=["--reuse-code"])) for it in ("narrow", "wide")]
+    assert sums == [0, 14]
+    (row,) = json.loads(project.shapewise("why", "--job", "job", "--json").stdout)["stored_code"]
+    assert "job.py:4 uses" in row["reason"] and "only the runs that need it" in row["advice"]
