@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from operator import mul
 from pathlib import Path
 from unittest import mock
 
@@ -130,7 +131,7 @@ def kernel_under_a_key_that_is_not_asked():
 @refused
 def python_kernel_of_a_primitive():
     primitive, key = torch.ops.prims.neg.default, torch._C.DispatchKey.Autograd
-    with mock.patch.dict(primitive.py_kernels, {key: lambda x: x * K}):
+    with mock.patch.dict(vars(primitive)["py_" + "kernels"], {key: lambda x: x * K}):
         primitive._dispatch_cache.clear()
         is_right = gives(lambda x: primitive(x), X * K)
     primitive._dispatch_cache.clear()
@@ -525,3 +526,74 @@ def overload_that_a_pass_chooses():
     step = torch.compile(lambda x: torch.ops.cases.chosen_by(x), options=options)
     step(x := X.clone().requires_grad_()).backward(X)
     return torch.equal(x.grad, X * K)
+
+
+def slices_to(kernel):
+    """The sample of a call has no offset, and so takes another branch."""
+    cut = operator(sys._getframe(1).f_code.co_name, CompositeImplicitAutograd=kernel)
+    return gives(apart(lambda x: cut(x[1:])), X[1 : K + 1])
+
+
+@case
+def argument_among_those_of_the_call():
+    def kernel(*args):
+        return args[1][: args[0] if args[1].storage_offset() else 1]
+
+    return slices_to(functools.partial(kernel, K))
+
+
+@refused
+def default_that_is_a_tensor():
+    return slices_to(lambda x, like=X[:K]: x[: len(like) if x.storage_offset() else 1])
+
+
+@refused
+def kernel_that_a_wrapper_chooses():
+    kernel = functools.singledispatch(lambda x: x[:K])
+    kernel.register(torch._subclasses.FakeTensor, lambda x: x[:1])
+    return slices_to(kernel)
+
+
+@case
+def formula_for_tangents():
+    class Copy(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 1)
+        jvp = staticmethod(lambda ctx, tangent: tangent * K)
+
+    def function(x, tangent):
+        with torch.autograd.forward_ad.dual_level():
+            return torch._unpack_dual(copy(torch._make_dual(x, tangent, 0)), 0)[1]
+
+    copy = operator("with_tangents", CPU=torch.clone, Autograd=Copy.apply)
+    return gives(function, X * K, X.clone(), X.clone())
+
+
+def multiplies_by(read, function):
+    def change(graph):
+        (node,) = [it for it in graph.nodes if it.target is mul]
+        node.args = node.args[0], read(graph)
+
+    return gives(function, X * K, options={"pre_grad_custom_pass": change})
+
+
+@refused
+def body_that_a_pass_runs():
+    scale = operator("scale_for_a_pass", CPU=lambda x: x * K)
+    return multiplies_by(lambda _: scale(torch.ones(1)).item(), lambda x: x * 21)
+
+
+@refused
+def body_that_a_pass_finds_in_the_graph():
+    def read(graph):
+        return [*graph.nodes][1].target(torch.ones(1)).item()
+
+    scale = operator("scale_in_a_graph", CPU=lambda x: x * K, Meta=torch.empty_like)
+    return multiplies_by(read, lambda x: (scale(x), x * 22)[1])
+
+
+@refused
+def file_that_a_pass_reads_by_an_operator():
+    def read(_):
+        return torch.ops.aten.from_file("factor", False, 1, dtype=torch.uint8).item() - ord("0")
+
+    return multiplies_by(read, lambda x: x * 23)

@@ -291,12 +291,13 @@ def decomposition_that_is_pytorchs():
 
 @case
 def kernel_for_a_mode():
+    functional = operator("functional", CPU=torch.clone, Meta=torch.empty_like).default
+
+    @functional.py_impl(torch._subclasses.functional_tensor.FunctionalTensorMode)
     def kernel(mode, x):
         with mode:
             return x * K
 
-    functional = operator("functional", CPU=torch.clone, Meta=torch.empty_like).default
-    functional.py_impl(torch._subclasses.functional_tensor.FunctionalTensorMode)(kernel)
     return gives(lambda x: functional(x), X * K)
 
 

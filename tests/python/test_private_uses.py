@@ -12,6 +12,7 @@ pytestmark = pytest.mark.needs_release("2.14")
 
 CPP = "torch._inductor.codegen.cpp"
 LOWERING = "torch._inductor.lowering"
+TABLE = "torch._decomp.decomposition_table"
 # Each text, and how its reason goes on after the file's name.
 REACHING = [
     (f"import {CPP}\nif False: {CPP}.DTYPE_TO_CPP.clear()", f"2 uses {CPP}.DTYPE_TO_CPP.clear"),
@@ -27,6 +28,12 @@ REACHING = [
     ("import torch._decomp\ntorch._decomp.decompositions.__dict__", "2 uses torch._decomp"),
     ("from torch._subclasses.fake_impls import op_implementations_dict", "1 uses torch._subcl"),
     ("from torch._library._out_variant import register_out_variant", "1 uses torch._library"),
+    ("def late(it): it._inductor.codegen.cpp.CppOverrides.sin = 1", f"1 changes {CPP}.CppOv"),
+    (f"import torch\ndef late(a, b): {TABLE}[a] = {TABLE}[b]", f"2 uses {TABLE},"),
+    (f"import torch\ndef late(a): {TABLE}.pop(a)", f"2 uses {TABLE}.pop"),
+    ("def late(it, a, b): it._decomp.register_decomposition(a)(b)", "1 uses torch._decomp.reg"),
+    ("def late(operator, key, kernel): operator.py_impl(key)(kernel)", "1 uses py_impl"),
+    ("def late(operator): operator.py_kernels.clear()", "1 uses py_kernels"),
 ]
 HARMLESS = [
     "import torch._inductor.config\ndef late(): torch._inductor.config.triton.cudagraphs = True",
@@ -36,7 +43,11 @@ HARMLESS = [
     "from torch._inductor.utils import fresh_cache, run_and_get_code",
     "from torch._inductor.lowering import make_pointwise, mul, register_lowering",
     "from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, is_fake",
-    "from torch._decomp import get_decompositions, register_decomposition",
+    "from torch._decomp import get_decompositions",
+    "import torch\ndef late(a):\n @torch._decomp.register_decomposition(a)\n def it(x): return x",
+    f"import torch\nlate = lambda a: a in {TABLE} and {TABLE}[a]",
+    "def late(operator, key): operator.py_impl(key)(lambda x: x)",
+    "import torch\nlate = lambda self: (self._inductor, torch._C._functorch.is_batchedtensor)",
     f"import logging\nlogging.getLogger('{CPP}')\nLEVELS = {{'{CPP}': 10}}",
     f"import typing\nif typing.TYPE_CHECKING:\n from {CPP} import CppKernel",
     f"'''{CPP}'''\n# {CPP}.cexpr = None\nimport {CPP}",

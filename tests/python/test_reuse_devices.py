@@ -46,10 +46,23 @@ def test_only_code_with_cpp_needs_the_processor(installed):
     assert parts_of(f"{triton}\nc = async_compile.cpp_pybinding([], '')").needs_processor
 
 
+# A package that names the kernels of each graph as those for a GPU are named.
+LIKE_A_GPU = """
+from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+from torch._inductor.runtime.autotune_cache import AutotuneCache
+
+stock = PythonWrapperCodegen.write_header
+def write_header(self):
+    stock(self)
+    self.header.writeline("# kernel path: /cache/ab/cabc.py\\n# async_compile.triton(")
+PythonWrapperCodegen.write_header = write_header
+"""
+
 NEW_HOST = """
 import json, os, sys, torch, torch.distributed as dist, torch._dynamo
 from unittest import mock
-from torch._inductor.runtime.autotune_cache import AutotuneCache
+sys.path.append("site-packages")
+from like_a_gpu import AutotuneCache
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 from shapewise.torch._pytorch import libraries, patching, products, startup
 import triton
@@ -62,14 +75,6 @@ is_first = sys.argv[1] == "first"
 assert patching.turn_on(patching.Feature.STORED_LAUNCHERS)
 if is_first:
     compile_module_from_src(SOURCE, "launcher")
-
-# The code of a graph for a GPU names its kernels so.
-from torch._inductor.codegen.wrapper import PythonWrapperCodegen
-stock = PythonWrapperCodegen.write_header
-def write_header(self):
-    stock(self)
-    self.header.writeline("# kernel path: /cache/ab/cabc.py\\n# async_compile.triton(")
-PythonWrapperCodegen.write_header = write_header
 
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 with mock.patch.object(dist.distributed_c10d, "_add_ephemeral_timeout_for_all_pgs") as extend:
@@ -93,6 +98,7 @@ def test_a_new_host_gets_launchers_and_tunings_and_waits_longer_for_ranks(projec
         return run(project, "job.py", host, TORCHINDUCTOR_VEC_ISA_OK=0, **caches, **variables)
 
     project.write("job.py", NEW_HOST)
+    project.write("site-packages/like_a_gpu.py", LIKE_A_GPU)
     assert on("first")["traced"] == 1
     expected = {"traced": 0, "launcher": "launches", "block": 128, "extensions": [True]}
     assert on("second", CC=tmp_path / "absent") == expected

@@ -45,6 +45,9 @@ _WITH_TEXT = (
     sympy.Basic,
     torch.dtype,
     torch.device,
+    torch.layout,
+    torch.memory_format,
+    slice,
     torch._ops.OperatorBase,
     torch._ops.OpOverloadPacket,
     *torch.types.py_sym_types,
@@ -140,7 +143,7 @@ def added_objects(module: Any) -> list[Any]:
 
 
 def _is_more_than_text(value: Any) -> bool:
-    if isinstance(value, (*_WITH_TEXT, *_CONTAINERS, torch.fx.Node, slice)):
+    if isinstance(value, (*_WITH_TEXT, *_CONTAINERS, torch.fx.Node)):
         return False
     is_data = type(value) in (torch.Tensor, torch.nn.Parameter, set, frozenset, bytes, complex)
     return is_data or isinstance(value, torch.nn.Module) or layers.is_added(value)

@@ -12,8 +12,7 @@ import operator
 import pickle
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import CellType, FrameType, FunctionType
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -21,7 +20,8 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves
 
-from . import aten, backend, origins, startup, state
+from . import aten, backend, state
+from .kernels_run import Watcher
 from .modes import Modes
 
 _MOST_ELEMENTS = 4096
@@ -32,7 +32,6 @@ _MOST_COMBINED = 3
 _COMPOSITE = "CompositeImplicitAutograd"
 _LOOP = re.compile("scan|while_loop")
 _EXPLICIT = "CompositeExplicitAutograd"
-_CALLS = (torch._ops.OpOverload.__call__.__code__, torch._ops.OpOverloadPacket.__call__.__code__)
 _FOR_FAKES = ("Meta", _COMPOSITE, _EXPLICIT)
 
 
@@ -53,10 +52,7 @@ class Answer(NamedTuple):
     lines: list[str]
     # The custom operators that were reached.
     operators: list[Any]
-    # The functions from outside PyTorch that it called, each with its own arguments at each call.
-    kernels: dict[tuple[Any, ...], tuple[FunctionType, list[Any]]]
-    # The operators that those have called on tensors, and whose composite kernels are among them.
-    called: list[Any]
+    watcher: Watcher
 
 
 class Layout(NamedTuple):
@@ -185,9 +181,11 @@ def ask(call: Call) -> Answer:
     """What the call and its backward pass come down to, and what that assumes of the sizes."""
     target = operator.attrgetter(call.name)(torch.ops)
     # A composite one is taken apart before any mode sees it.
-    answer = Answer([], [target], {}, [])
+    answer = Answer([], [target], Watcher())
     if call.arguments is None:
         return answer._replace(lines=[str(state.has_kernel(target, it)) for it in _FOR_FAKES])
+    if sys.getprofile() is not None:
+        raise Unknowable("a Python profiler is running")
     args, kwargs, hints, needs_grad = pickle.loads(call.arguments)
     with contextlib.ExitStack() as stack:
         mode = stack.enter_context(backend.compiling_variant())
@@ -225,7 +223,7 @@ def ask(call: Call) -> Answer:
             with modes.entered(), torch.autograd.set_multithreading_enabled(False):
                 with torch.enable_grad():
                     arguments = made(args), made(kwargs)
-                with _Recorder(answer), _noting(answer, arguments):
+                with _Recorder(answer), answer.watcher.watching(arguments):
                     errors.append(_run(target, *arguments, answer.lines))
     trains = (it.has_grad and not it.is_inference for it in call.modes)
     wanted = [error for error, it in zip(errors, trains, strict=True) if it >= needs_grad]
@@ -233,54 +231,6 @@ def ask(call: Call) -> Answer:
         raise Unknowable(f"{target} raises {wanted[0]} on its own")
     answer.lines.extend((repr(errors), *aten.assumptions(mode.shape_env)))
     return answer
-
-
-@contextlib.contextmanager
-def _noting(answer: Answer, arguments: Any) -> Iterator[None]:
-    is_factory = not any(map(torch.is_tensor, tree_leaves(arguments)))
-
-    def note(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and _is_kernel(frame, is_factory):
-            code = frame.f_code
-            free = [frame.f_locals.get(it) for it in code.co_freevars]
-            # One factory may have made the kernels of several operators.
-            if (key := (code, *(id(it) for it in free if _is_own(it)))) not in answer.kernels:
-                function = FunctionType(code, frame.f_globals, closure=tuple(map(CellType, free)))
-                answer.kernels[key] = function, []
-            answer.kernels[key][1].append([*filter(_is_own, frame.f_locals.values())])
-        elif event == "call" and frame.f_code in _CALLS:
-            overloads = state.overloads(frame.f_locals["self"])
-            has_tensors = any(map(torch.is_tensor, tree_leaves(frame.f_locals["args"])))
-            answer.called.extend(overloads if has_tensors and len(overloads) == 1 else ())
-
-    if sys.getprofile() is not None:
-        raise Unknowable("a Python profiler is running")
-    sys.setprofile(note)
-    try:
-        # A collection would run the finalizers of any objects.
-        with startup.collector_paused():
-            yield
-    finally:
-        sys.setprofile(None)
-
-
-def _is_own(argument: Any) -> bool:
-    """As a default is, or a method's object. The others come of the call."""
-    of_call = (torch.Tensor, torch.autograd.function.FunctionCtx, *torch.types.py_sym_types)
-    return not any(isinstance(it, of_call) for it in tree_leaves(argument))
-
-
-def _is_kernel(frame: FrameType, is_factory: bool) -> bool:
-    """A kernel is given the call's tensors, where an import hook is not. That of a call with no
-    tensors is called by PyTorch."""
-    path, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
-    is_known = package in (*origins.DEPENDENCIES, "torch") or package.startswith("namedtuple_")
-    if is_known or origins.is_of_releases(path):
-        return False
-    if is_factory and frame.f_back and frame.f_back.f_code.co_filename.startswith(origins.TORCH):
-        # As PyTorch imports a part of itself, it evaluates annotations.
-        return frame.f_code.co_name != "<module>"
-    return any(isinstance(it, torch.Tensor) for it in tree_leaves([*frame.f_locals.values()]))
 
 
 def _tensor(

@@ -14,21 +14,25 @@ from typing import Any
 
 from . import configuration, layers, origins, replacements
 
-_PACKAGES = """
-    _inductor _functorch _decomp _refs _prims _prims_common _subclasses _higher_order_ops
-    _meta_registrations _library
-"""
-#: Found in each file that uses one, other than for Inductor's settings.
-WORD = re.compile(rf"\b({'|'.join(_PACKAGES.split())})\b(?!\.config\b)".encode())
-_INSIDE = re.compile(rf"torch\.({'|'.join(_PACKAGES.split())})(\.\w*)*")
-# Every key holds what is in these tables.
+# Nothing else is likely to have an attribute of one of these names.
+DISTINCT = {"_inductor", "_functorch", "_decomp", "_prims_common", "_higher_order_ops"}
+_PACKAGES = "|".join((*sorted(DISTINCT), "_refs|_prims|_subclasses|_meta_registrations|_library"))
+#: By these attributes of an operator, a program changes its kernels.
+OF_OPERATORS = re.compile(r"py_(\w+_)?impl|py_kernels|python_key_table|functorch_table")
+#: Keys hold what these register only if it is a function of the program's.
+DECORATORS = re.compile(r"py_(\w+_)?impl|register_decomposition")
+#: Found in each file that uses any of the above, other than for Inductor's settings.
+WORD = re.compile(rf"\b(({_PACKAGES})\b(?!\.config\b)|{OF_OPERATORS.pattern})".encode())
+_INSIDE = re.compile(rf"torch\.({_PACKAGES})(\.\w*)*|{OF_OPERATORS.pattern}")
+# Every key holds what is in these tables. The first is copied as Inductor is imported.
 _TABLES = r"""
-    _decomp.(global_)?decomposition_table _functorch.aot_autograd.aot_autograd_decompositions
+    _decomp.decomposition_table.(__getitem__|__contains__|get|keys|values|items|copy)
+    _functorch.aot_autograd.aot_autograd_decompositions
     _inductor.decomposition.(decompositions|extra_random_decomps) _inductor.lowering.lowerings
 """
 # Every key holds what these register.
 _HOOKS = r"""
-    _decomp.register_decomposition _inductor.decomposition.register_decomposition
+    _inductor.decomposition.register_decomposition
     _inductor.lowering.(register_lowering|make_fallback)
     _library.\w+.register_(fake_class|opaque_type|custom_class)
     _higher_order_ops.effects.(_register_effectful_op|_EffectType)
@@ -77,7 +81,9 @@ def is_harmless(path: str, *, is_written: bool) -> bool:
     starts = [".".join(parts[:count]) for count in range(2, len(parts) + 1)]
     if not _WRITABLE.isdisjoint(starts):
         return True
-    if is_written or any(it in ("__dict__", "__globals__", "__closure__") for it in parts):
+    if is_written or parts[0] != "torch":
+        return False
+    if any(it in ("__dict__", "__globals__", "__closure__") for it in parts):
         return False
     if any(map(_LISTED.fullmatch, starts)):
         return True

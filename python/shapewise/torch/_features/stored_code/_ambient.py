@@ -20,6 +20,9 @@ _DRAWS = re.compile(
 # A pass names these to find their nodes, too.
 _DRAWS_WITHIN = re.compile("dropout|attention|fractional|rrelu|dirichlet|lstm|gru|rnn")
 _MAKES_A_TENSOR = re.compile(r"(ones|zeros|empty|full|eye|arange|linspace|(as_)?[tT]ensor)(_\w+)?")
+_GETS_REAL_RESULTS = re.compile(
+    r"(as_)?tensor|unset_fake\w*|no_dispatch|_disable_current_modes|_DisableTorchDispatch"
+)
 _OF_MODES = re.compile(r"backends|warn|(is|get)_(autocast|grad|inference_mode)\w*")
 _OF_RANKS = re.compile("get_.*(rank|world_size)|^(WORLD|get_backend)$")
 _START_OF_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+_")
@@ -51,6 +54,8 @@ class Mentions:
         yield from _listed.unlisted_among(self.attributes, has_logger=has_logger)
         if name := min(attributes.set_on_own_namespaces(self.looked_up), default=None):
             yield f"the attribute {name}"
+        if "from_file" in used:
+            yield "a file"
         if any(map(aten.HINTS.fullmatch, self.looked_up)):
             yield "the example of a dynamic size"
         if self._may_draw() and any(map(untraced.LEAVES_FAKE_MODE.fullmatch, used)):
@@ -68,6 +73,10 @@ class Mentions:
             return "the real inputs of the call"
         has_origins = self.looked_up & aten.ORIGINS or _spelling.ALL_NOTES in self.attributes
         return "where a node came from" if has_origins else None
+
+    def computes_under_fake_mode(self) -> bool:
+        """Fake tensors that stand for constants get real results too."""
+        return any(map(_GETS_REAL_RESULTS.fullmatch, self.programs))
 
     def _may_draw(self) -> bool:
         used = self.programs | self.called

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
-from ..._pytorch import declarations, extensions, layers, operators, state
+from ..._pytorch import declarations, extensions, operators, state
 from . import _reach
+from ._authors import Author
 from ._reasons import Mismatch, NotStorable
 
 
@@ -35,15 +36,16 @@ def check(stored: list[Operator]) -> None:
 
 
 def _digest(call: operators.Call, may_move: bool) -> str:
-    lines, reached, kernels, called = operators.ask(call)
+    lines, reached, watcher = operators.ask(call)
     # The compile's tensors are not quite the sample's, and may lead into another branch.
-    own_kernels = [it for key, it in kernels.items() if layers.is_of_program(key[0].co_filename)]
-    reach = _reach.of(own_kernels, enters_packages=False, sampled=[*reached, *called])
-    reach.whole(f"a kernel or the gradient of {call.name}")
+    sampled = [*reached, *watcher.called]
+    own_kernels = [*watcher.programs.values()]
+    reach = _reach.of(own_kernels, enters_packages=False, sampled=sampled, author=Author.PROGRAM)
+    lines.append(reach.whole(f"a kernel or the gradient of {call.name}"))
     # What a package's kernels read from outside the process shows in their answer.
     formulas = [it for operator in reached for it in declarations.formulas(operator)]
     is_asked = call.arguments is not None
-    asked = [*kernels.values(), *formulas] if is_asked else []
+    asked = [*watcher.kernels.values(), *formulas] if is_asked else []
     lines.append(_reach.of(asked, differentiates=True).digest)
     for operator in dict.fromkeys(reached):
         own = (it.value for it in extensions.rules_of(operator) if _is_for(it.operator, operator))

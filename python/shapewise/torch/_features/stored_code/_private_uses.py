@@ -11,7 +11,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ...._native import Cure
 from ..._pytorch import libraries, private_names, scans
@@ -88,6 +88,8 @@ class _File:
         for node, parent in self._parents.items():
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                 yield from self._uses_from(node, node.id)
+            elif isinstance(node, ast.Attribute):
+                yield from self._uses_on_anything(node)
             elif isinstance(node, ast.Constant) and type(node.value) is str:
                 is_key = isinstance(parent, ast.Dict) and node in parent.keys
                 is_idle = is_key or isinstance(parent, ast.Compare | ast.Expr)
@@ -105,21 +107,44 @@ class _File:
                     yield node.lineno, it.asname or it.name, f"{node.module}.{it.name}"
 
     def _uses_from(self, start: ast.Name, name: str) -> Iterator[_Use]:
-        """For the longest run of attributes that starts there."""
-        node: ast.AST = start
-        steps = []
-        while step := _attribute(parent := self._parents[node], node):
-            node = parent
-            steps.append(step)
-        if _callee(parent) == "hasattr":
-            return
+        node, steps = self._run_from(start)
         paths = {".".join((it, *steps)) for it in self._imported.get(name, ())}
         value = self._globals.get(name)
         while issubclass(type(value), ModuleType):
             members = object.__getattribute__(value, "__dict__")
             paths.add(".".join((str(members.get("__name__")), *steps)))
             value = members.get(steps.pop(0)) if steps and is_of_program(value) else None
-        yield from (_Use(start.lineno, it, self._is_written(node)) for it in paths)
+        yield from (it for path in paths for it in self._use(node, path))
+
+    def _uses_on_anything(self, start: ast.Attribute) -> Iterator[_Use]:
+        """A variable may hold `torch`, or an operator."""
+        node, steps = self._run_from(start)
+        if private_names.OF_OPERATORS.fullmatch(start.attr):
+            yield from self._use(start, start.attr)
+        elif start.attr in private_names.DISTINCT and steps and _last_name(start.value) != "_C":
+            yield from self._use(node, ".".join(("torch", start.attr, *steps)))
+
+    def _run_from(self, node: ast.expr) -> tuple[ast.expr, list[str]]:
+        """The longest run of attributes that starts there, and their names."""
+        steps = []
+        while step := _attribute(parent := self._parents[node], node):
+            node = cast(ast.expr, parent)
+            steps.append(step)
+        return node, steps
+
+    def _use(self, node: ast.expr, path: str) -> Iterator[_Use]:
+        parent = self._parents[node]
+        is_hook = private_names.DECORATORS.fullmatch(path.rpartition(".")[2])
+        if not (_callee(parent) == "hasattr" or (is_hook and self._decorates(parent))):
+            path += _reading(parent, node) if path.endswith("_table") else ""
+            yield _Use(node.lineno, path, self._is_written(node))
+
+    def _decorates(self, call: ast.AST) -> bool:
+        """Whether its result is given a function that is written there."""
+        above = self._parents.get(call)
+        if isinstance(above, ast.Call) and above.func is call:
+            return [*map(type, above.args)] == [ast.Lambda]
+        return call in getattr(above, "decorator_list", ())
 
     def _is_written(self, node: ast.AST) -> bool:
         parent = self._parents[node]
@@ -142,6 +167,13 @@ def _attribute(node: ast.AST, owner: ast.AST) -> str | None:
         name = getattr(node.args[1], "value", None) if node.args[1:] else None
         return name if type(name) is str else None
     return node.attr if isinstance(node, ast.Attribute) else None
+
+
+def _reading(node: ast.AST, table: ast.AST) -> str:
+    """The method by which `node` only reads it, if any."""
+    if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
+        return ".__getitem__"
+    return ".__contains__" if table in getattr(node, "comparators", ()) else ""
 
 
 def _callee(node: ast.AST) -> str | None:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.utils._config_module
+from torch.utils._pytree import tree_leaves
 
 from ...._native import Cure
 from ..._fingerprint import long_digest
@@ -112,8 +113,15 @@ def roughly(value: Any) -> Reach:
 def of_pass(value: Any, *, differentiates: bool) -> Reach:
     """A pass can compute on real tensors, and read all that a graph's nodes have noted."""
     walk = _Walk(enters_packages=True, differentiates=differentiates, sampled=())
+    walk.has_real_tensors = has_plain_pass(value)
     reach = walk.reach(value)
     return reach._replace(unknown=reach.unknown or walk.beyond_the_graph())
+
+
+def has_plain_pass(value: Any) -> bool:
+    """Whether it is, or lists, code of the program's that has no `uuid()` to answer for it."""
+    own = filter(_additions.holds_programs_code, tree_leaves(value))
+    return any(not (has_uuid(type(it)) and it.uuid()) for it in own)
 
 
 class _Walk:
@@ -121,6 +129,8 @@ class _Walk:
     is_thorough = True
     # Whether it has started at a pass that has a `uuid()`.
     is_within_uuid = False
+    # Whether the program's code runs outside fake mode, and so can run an operator's body.
+    has_real_tensors = False
 
     def __init__(
         self, enters_packages: bool, differentiates: bool, sampled: Collection[Any]
@@ -138,6 +148,8 @@ class _Walk:
         self._copies: list[Any] = []
         # The program's rules for the operators that it has met.
         self._rules: list[Any] = []
+        # The custom operators that it has met, other than by way of a package.
+        self._bodies: list[Any] = []
 
     def reach(self, value: Any, author: Author = Author.RELEASE) -> Reach:
         self._trust.author = author
@@ -187,6 +199,8 @@ class _Walk:
                     is_new = (id(operator), False) not in self._seen
                     is_done &= not is_new
                     self._visit_all([operator] * is_new)
+        if self._bodies and (self.has_real_tensors or self._mentions.computes_under_fake_mode()):
+            self._trust.leaves_out(Hidden.kernel(f"{self._bodies[0]} gives for real tensors"))
         met = [it for _, it in self._seen.values()]
         has_logger = any(issubclass(type(it), logging.Logger) for it in met)
         for what in self._mentions.unlisted(has_logger=has_logger):
@@ -321,9 +335,8 @@ class _Walk:
             hidden = state.keys_with_python_kernels(operator) & {*keys}
             if hidden - ({composite} if any(it.shows_in_aten for it in rules) else set()):
                 self._trust.leaves_out(what)
-        if state.is_custom_operator(operator) and self._mentions.programs & {"tensor", "as_tensor"}:
-            # Fake tensors that stand for constants run its body.
-            self._trust.lacks(Hidden.kernel(f"{operator} gives for a constant"))
+        if state.is_custom_operator(operator) and self._trust.author is not Author.PACKAGE:
+            self._bodies.append(operator)
         yield from (it.value for it in rules)
         if state.is_custom_operator(operator):
             fakes = (

@@ -78,10 +78,19 @@ def adds_rules(operators: Collection[Any]) -> bool:
 def adds_code(options: Mapping[str, Any], added: Iterable[Extension]) -> bool:
     """Whether the compiler may run code of the program's on any graph, and on its fake inputs."""
     rules = (it for it in added if not state.is_custom_operator(it.operator))
+    held = filter(layers.is_added, _passes(options))
+    return bool([*rules, *replacements.compiler_patches(), *held])
+
+
+def may_run_bodies(options: Mapping[str, Any]) -> bool:
+    """Whether a pass of the program's may call a node's operator on real tensors."""
+    return _reach.has_plain_pass(_passes(options))
+
+
+def _passes(options: Mapping[str, Any]) -> list[Any]:
     named = configuration.settings(options)
     passes = (it for title, it in named if configuration.may_hold_passes(title))
-    held = filter(callable, tree_leaves([*passes, *options.values()]))
-    return bool([*rules, *replacements.compiler_patches(), *filter(layers.is_added, held)])
+    return [*filter(callable, tree_leaves([*passes, *options.values()]))]
 
 
 def _entries(
