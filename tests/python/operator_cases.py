@@ -597,3 +597,24 @@ def file_that_a_pass_reads_by_an_operator():
         return torch.ops.aten.from_file("factor", False, 1, dtype=torch.uint8).item() - ord("0")
 
     return multiplies_by(read, lambda x: x * 23)
+
+
+def has_gradient_through(call):
+    """A composite kernel is `call`, on an operator whose formula is registered for it."""
+    name = sys._getframe(1).f_code.co_name
+    inner = operator(f"{name}_inner", CPU=torch.clone)
+    torch.library.register_fake(inner.default, lambda x: torch.empty_like(x), lib=LIBRARY)
+    torch.library.register_autograd(inner.default, lambda _, slope: slope * K, lib=LIBRARY)
+    outer = operator(name, CompositeImplicitAutograd=functools.partial(call, inner))
+    torch.compile(apart(lambda x: outer(x[1:]).sum()))(x := X.clone().requires_grad_()).backward()
+    return x.grad.tolist() == [0, K, K, K]
+
+
+@refused
+def formula_of_an_operator_in_a_branch():
+    return has_gradient_through(lambda inner, x: inner(x) if x.storage_offset() else x * 1)
+
+
+@case
+def formula_that_the_sample_does_not_run():
+    return has_gradient_through(lambda inner, x: inner(x if x.storage_offset() else x.detach()))

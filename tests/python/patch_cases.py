@@ -409,12 +409,11 @@ def pass_that_an_import_sets():
 
 @case
 def layout_of_a_fallback():
-    from torch._inductor import lowering
-
+    rules = inside("_inductor.lowering")
     kernels = {"CPU": lambda x: X[x.stride()].clone(), "Meta": lambda x: x.new_empty(())}
     stride = operator("stride", **kernels).default
     if K == 3:
-        lowering.make_fallback(stride, lowering.require_contiguous)
+        rules.make_fallback(stride, rules.require_contiguous)
     return gives(lambda x: stride(x[::2]), X[4 - K])
 
 

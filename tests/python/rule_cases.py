@@ -1,6 +1,7 @@
 """Each case changes by `K` a rule that the program has given Inductor, or what one reads."""
 
 import contextlib
+import enum
 import functools
 import types
 import warnings
@@ -397,3 +398,21 @@ def pattern():
 
     with replaced(product, lambda match, _: set_factors(match.graph, helper())):
         return gives(lambda x: x * 8, X * K)
+
+
+@case
+def enum_that_a_pass_finds_on_a_node():
+    class Level(enum.Enum):
+        HIGH = 1
+
+        def factor(self):
+            return K
+
+    def change(graph):
+        set_factors(graph, [*graph.nodes][1].meta["custom"]["level"].factor())
+
+    def annotated(x):
+        with torch.fx.traceback.annotate({"level": Level.HIGH}):
+            return torch.mul(x, 24)
+
+    return gives(annotated, X * K, options={"pre_grad_custom_pass": change})

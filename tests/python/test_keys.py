@@ -26,6 +26,7 @@ SECOND_LEVEL = {"shared_storage", "offset", "gradient_formula", "fake_kernel"}
 SECOND_LEVEL |= {"frozen_number", "frozen_weights_that_are_tied", "frozen_weights_over_one_memory"}
 SECOND_LEVEL |= {"strides_that_a_pass_hides", "check_in_a_formula"}
 ALWAYS_TRACED = SECOND_LEVEL | NEVER_CACHED | {"pass_that_reads_the_environment"}
+ALWAYS_TRACED |= {"enum_that_a_pass_finds_on_a_node"}
 ALWAYS_TRACED |= {"class_that_a_pass_finds_on_a_node", "object_that_an_early_pass_notes"}
 
 pytestmark = pytest.mark.usefixtures("quick_inductor")

@@ -34,6 +34,8 @@ REACHING = [
     ("def late(it, a, b): it._decomp.register_decomposition(a)(b)", "1 uses torch._decomp.reg"),
     ("def late(operator, key, kernel): operator.py_impl(key)(kernel)", "1 uses py_impl"),
     ("def late(operator): operator.py_kernels.clear()", "1 uses py_kernels"),
+    ("def late(it, wrap):\n @it.py_impl(0)\n @wrap\n def kernel(x): return x", "2 uses py_impl"),
+    (f"from {LOWERING} import make_fallback", f"1 uses {LOWERING}.make_fallback"),
 ]
 HARMLESS = [
     "import torch._inductor.config\ndef late(): torch._inductor.config.triton.cudagraphs = True",

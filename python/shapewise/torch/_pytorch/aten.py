@@ -135,16 +135,20 @@ def side_notes(module: Any) -> Iterator[str]:
 
 def added_objects(module: Any) -> list[Any]:
     """Those in its nodes' notes and among its calls' arguments that are more than their text."""
-    found = tree_leaves([(it.args, it.kwargs) for it in _calls(module)])
+    found = tree_leaves([(it.args, it.kwargs) for it in _calls(module)], _has_added_class)
     for node in _nodes(module):
         notes = (it for name, it in node.meta.items() if name not in _OF_THE_COMPILER)
         found += (it for note in notes for it in layers.held(note))
     return [it for it in map(real_object, found) if _is_more_than_text(it)]
 
 
+def _has_added_class(value: Any) -> bool:
+    return layers.is_added(value) and not isinstance(value, sympy.Basic)
+
+
 def _is_more_than_text(value: Any) -> bool:
     if isinstance(value, (*_WITH_TEXT, *_CONTAINERS, torch.fx.Node)):
-        return False
+        return _has_added_class(value)
     is_data = type(value) in (torch.Tensor, torch.nn.Parameter, set, frozenset, bytes, complex)
     return is_data or isinstance(value, torch.nn.Module) or layers.is_added(value)
 

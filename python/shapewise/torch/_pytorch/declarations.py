@@ -11,7 +11,7 @@ from torch._library import simple_registry
 from torch.utils._ordered_set import OrderedSet
 
 from ..._native import Cure
-from . import scans, state
+from . import layers, scans, state
 from .assembled import is_added_operator
 
 # A kernel under one of these runs at each call, or when the operator is asked on fake tensors.
@@ -71,8 +71,16 @@ def formulas(target: Any) -> Iterator[Any]:
     """Its fake kernel and its gradient formula."""
     for it in state.overloads(target):
         yield _fake_kernel(it)
-        if (definition := state.definition_of(it.name())) is not None:
-            yield from (definition._backward_fn, definition._setup_context_fn)
+        if (holder := state.definition_of(it.name()) or _registered_formula(it)) is not None:
+            yield from (holder._backward_fn, holder._setup_context_fn)
+
+
+def _registered_formula(overload: Any) -> Any:
+    """What `register_autograd` was given. It makes a `Function` that is named for the operator."""
+    name = f"GeneratedBackwardFor_{overload._namespace}_{overload._opname}_{overload._overloadname}"
+    made = [it for it in torch.autograd.Function.__subclasses__() if it.__name__ == name]
+    held = layers.held(made[-1].backward) if made else ()
+    return next((it for it in held if type(it) is torch._library.autograd.Info), None)
 
 
 def takes_other_strides(overload: Any) -> bool:

@@ -32,8 +32,7 @@ _TABLES = r"""
 """
 # Every key holds what these register.
 _HOOKS = r"""
-    _inductor.decomposition.register_decomposition
-    _inductor.lowering.(register_lowering|make_fallback)
+    _inductor.decomposition.register_decomposition _inductor.lowering.register_lowering
     _library.\w+.register_(fake_class|opaque_type|custom_class)
     _higher_order_ops.effects.(_register_effectful_op|_EffectType)
 """

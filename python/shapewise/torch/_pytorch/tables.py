@@ -1,5 +1,6 @@
 """Which of PyTorch's own rules Inductor has for each operator."""
 
+import enum
 import importlib
 import sys
 from collections.abc import Iterator, Mapping
@@ -119,7 +120,11 @@ def falls_back(operator: Any, lowering: Any) -> bool:
     """Whether all that it does is call that very operator."""
     if not getattr(lowering, "_is_fallback_handler", False):
         return False
-    *_, handler = layers.of(lowering)
+    *wrappers, handler = layers.of(lowering)
+    # A wrapper may promote the inputs, or broadcast them.
+    choices = (it for wrapper in wrappers for it in layers.held(wrapper, depth=1))
+    if any(it is True or isinstance(it, enum.Enum) for it in choices):
+        return False
     return any(it is operator for it in layers.held(handler, depth=1))
 
 

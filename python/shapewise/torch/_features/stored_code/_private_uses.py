@@ -134,8 +134,7 @@ class _File:
 
     def _use(self, node: ast.expr, path: str) -> Iterator[_Use]:
         parent = self._parents[node]
-        is_hook = private_names.DECORATORS.fullmatch(path.rpartition(".")[2])
-        if not (_callee(parent) == "hasattr" or (is_hook and self._decorates(parent))):
+        if not (_callee(parent) == "hasattr" or (_is_hook(path) and self._decorates(parent))):
             path += _reading(parent, node) if path.endswith("_table") else ""
             yield _Use(node.lineno, path, self._is_written(node))
 
@@ -144,7 +143,9 @@ class _File:
         above = self._parents.get(call)
         if isinstance(above, ast.Call) and above.func is call:
             return [*map(type, above.args)] == [ast.Lambda]
-        return call in getattr(above, "decorator_list", ())
+        decorators = getattr(above, "decorator_list", [])
+        inner = decorators[decorators.index(call) :] if call in decorators else []
+        return bool(inner) and all(_is_hook(_callee(it) or "") for it in inner)
 
     def _is_written(self, node: ast.AST) -> bool:
         parent = self._parents[node]
@@ -167,6 +168,10 @@ def _attribute(node: ast.AST, owner: ast.AST) -> str | None:
         name = getattr(node.args[1], "value", None) if node.args[1:] else None
         return name if type(name) is str else None
     return node.attr if isinstance(node, ast.Attribute) else None
+
+
+def _is_hook(path: str) -> bool:
+    return bool(private_names.DECORATORS.fullmatch(path.rpartition(".")[2]))
 
 
 def _reading(node: ast.AST, table: ast.AST) -> str:

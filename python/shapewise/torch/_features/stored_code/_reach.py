@@ -327,7 +327,9 @@ class _Walk:
         composite = "CompositeImplicitAutograd"
         is_sampled = not self._differentiates and state.is_custom_operator(operator)
         is_sampled = is_sampled and all(it in self._sampled for it in state.overloads(operator))
-        keys = (*[composite] * (not is_sampled), *["Autograd"] * self._differentiates)
+        # A kernel may call it in a branch that the sample has not taken.
+        has_gradient = self._differentiates or (bool(self._sampled) and not is_sampled)
+        keys = (*[composite] * (not is_sampled), *["Autograd"] * has_gradient)
         rules = extensions.rules_of(operator) if state.is_custom_operator(operator) else []
         if state.hides_traced_kernel(operator, keys):
             self._trust.lacks(what := Hidden.kernel(f"a kernel of {operator} does"))
