@@ -165,7 +165,7 @@ def default_of_a_function_of_pythons():
         return negates_by(lambda x: x.inner * len(string.capwords(" ab")))
 
 
-@case
+@refused
 def table_on_a_module_of_the_compilers():
     negation = torch.ops.aten.neg.default
     with mock.patch.object(torch.fx, "COSTS", {negation: K}, create=True):

@@ -400,7 +400,7 @@ def in_place_of_relu(replacement):
     return torch.compile(apart(lambda x: torch.relu(x)), options=options)(X)
 
 
-@case
+@refused
 def autocast_rule_of_what_a_pass_inserts():
     schema = "(Tensor x) -> Tensor"
     cast = torch.library.custom_op("cases::cast", torch.clone, mutates_args=(), schema=schema)
@@ -508,7 +508,7 @@ def arguments_that_are_grouped_in_another_way():
     return gives(lambda x: pooled(x), pooled(x), x)
 
 
-@case
+@refused
 def overload_that_a_pass_chooses():
     schemas = {"chosen_by": "(Tensor x) -> Tensor", "chosen_by.fast": "(Tensor x, int n) -> Tensor"}
     for name, schema in schemas.items():

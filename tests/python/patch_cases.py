@@ -54,7 +54,7 @@ def composite_from_a_pass():
     return gives(lambda x: torch.neg(x), X * K, options={"pre_grad_custom_pass": swap})
 
 
-@case
+@refused
 def formula_of_what_a_pass_inserts():
     @torch.library.custom_op("cases::inserted", mutates_args=())
     def inserted(x: torch.Tensor) -> torch.Tensor:

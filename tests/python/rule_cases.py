@@ -416,3 +416,13 @@ def enum_that_a_pass_finds_on_a_node():
             return torch.mul(x, 24)
 
     return gives(annotated, X * K, options={"pre_grad_custom_pass": change})
+
+
+@case
+def fallback_for_an_operator_outside_aten():
+    from torch._inductor.lowering import fallback_handler, lowerings
+
+    operator = torch.ops.quantized_decomposed.dequantize_per_tensor.default
+    rules = {operator: fallback_handler(operator, add_to_fallback_set=False)} if K == 3 else {}
+    with mock.patch.dict(lowerings, rules):
+        return gives(lambda x: operator(x, 2.0, 0, 0, 9, torch.uint8), X * 2, X.byte())

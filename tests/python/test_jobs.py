@@ -206,3 +206,17 @@ def test_a_miss_names_the_edit_or_the_count_of_threads(project):
     assert reasons() == {"Ranker.__init__ was edited, in serve.py"}
     project.edit("serve.py", ".relu()", ".abs()")
     assert reasons() == {"Ranker.forward was edited"}
+
+
+@pytest.mark.slow
+def test_a_kernel_in_torchscript_is_never_stale(project):
+    program = """
+        import sys, torch
+        text = f"def kernel(x):\\n  return x * ({sys.argv[1]} if x.storage_offset() > 0 else 1)\\n"
+        unit, library = torch.jit.CompilationUnit(text), torch.library.Library("own", "DEF")
+        library.define("scale(Tensor x) -> Tensor")
+        library.impl("scale", unit.kernel, "CompositeImplicitAutograd")
+        print(torch.compile(lambda x: torch.ops.own.scale(x[1:]))(torch.ones(2)).item())
+    """
+    project.write("job.py", program)
+    assert [result(project.run("job.py", it, flags=["--reuse-code"])) for it in (2, 3)] == [2, 3]

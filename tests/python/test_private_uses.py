@@ -92,10 +92,16 @@ def test_settings_hooks_and_tools_are_harmless(refusal, text):
     assert refusal(text) is None
 
 
-@pytest.mark.parametrize("text", ["from own0 import cpp as it", "import own0 as it"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from own0 import cpp\ncpp.DTYPE_TO_CPP",
+        "import own0\nown0.cpp.DTYPE_TO_CPP",
+        "def late():\n from own0 import cpp; cpp.DTYPE_TO_CPP",
+    ],
+)
 def test_a_module_that_another_file_has_imported_is_followed(refusal, text):
-    use = "it.DTYPE_TO_CPP" if "cpp" in text else "it.cpp.DTYPE_TO_CPP"
-    reason = refusal("from torch._inductor.codegen import cpp", f"{text}\n{use}")
+    reason = refusal("from torch._inductor.codegen import cpp", text)
     assert reason.startswith(f"own1.py:2 uses {CPP}.DTYPE_TO_CPP")
 
 

@@ -120,6 +120,17 @@ def unshown_kernels(target: Any) -> list[str]:
     return sorted(found)
 
 
+def has_bare_kernel(target: Any) -> bool:
+    """Whether the compiler runs one of which PyTorch has kept no record."""
+    declared = [it for it in state.overloads(target) if state.definition_of(it.name()) is None]
+    return bool(unshown_kernels(target)) or any(
+        key.startswith("Composite") or (key.startswith("Autograd") and not _registered_formula(it))
+        for it in declared
+        for key in state.keys_with_python_kernels(it)
+        if "Explicit" not in key or not _fake_kernel(it)
+    )
+
+
 @functools.cache
 def usual_attributes() -> set[str]:
     """The names of those that PyTorch gives an operator."""

@@ -61,6 +61,11 @@ class Watcher:
         self.programs |= {key: self.kernels[key]} if is_programs else {}
 
 
+def has_run_a_script() -> bool:
+    """Whether this thread has run TorchScript, which has no frames to watch."""
+    return torch._C._last_executed_optimized_graph() is not None
+
+
 def _own_part(argument: Any) -> Any:
     """Such as a default, or a method's object. The rest comes of the call."""
     if not any(map(_is_of_the_call, tree_leaves(argument))):

@@ -20,8 +20,8 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves
 
-from . import aten, backend, state
-from .kernels_run import Watcher
+from . import aten, backend, declarations, state
+from .kernels_run import Watcher, has_run_a_script
 from .modes import Modes
 
 _MOST_ELEMENTS = 4096
@@ -156,6 +156,8 @@ def _arguments(node: Any, given: Mapping[int, Layout]) -> bytes:
             return value.node.hint
         if not backend.is_plain_tensor(value):
             raise Unknowable(f"{node.target} takes a {type(value).__name__}")
+        if value.is_conj() or value.is_neg():
+            raise Unknowable(f"{node.target} takes a conjugate or negative view")
         layout = given.get(id(value)) or Layout.of(value)
         sizes, strides = ([*map(number, it)] for it in (layout.sizes, layout.strides))
         place = places.setdefault(id(value), len(places))
@@ -225,6 +227,8 @@ def ask(call: Call) -> Answer:
                     arguments = made(args), made(kwargs)
                 with _Recorder(answer), answer.watcher.watching(arguments):
                     errors.append(_run(target, *arguments, answer.lines))
+    if has_run_a_script() and (hidden := [*filter(declarations.has_bare_kernel, answer.operators)]):
+        raise Unknowable(f"a kernel of {hidden[0]} may be in TorchScript")
     trains = (it.has_grad and not it.is_inference for it in call.modes)
     wanted = [error for error, it in zip(errors, trains, strict=True) if it >= needs_grad]
     if wanted and all(wanted):

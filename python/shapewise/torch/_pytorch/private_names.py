@@ -53,13 +53,14 @@ _TOOLS = r"""
     codecache.(\w+Cache.(cache_)?clear|cache_dir|PyCodeCache.modules)
     utils.(fresh_\w*cache|clear_\w*caches|run_and_get_\w+|get_\w+|is_\w+|has_\w+|do_bench\w*)
     utils.(print_performance|timed|maybe_profile|cache_dir|InputType|ceildiv|sympy_\w+)
-    runtime.(benchmarking.benchmarker|triton_compat|triton_helpers.(?!set_)\w+|hints.[A-Z]\w+)
+    runtime.(benchmarking.benchmarker|triton_compat|triton_helpers.(?!set_)\w+|hints.[A-Z][a-z]\w+)
     runtime.(runtime_utils|cache_dir_utils).(cache_dir|next_power_of_2|ceildiv|triton_cache_dir)
 """
 _OF_INDUCTOR = "|".join((_PARTS + _TOOLS).split())
 _LISTED = re.compile(
     rf"torch\.({'|'.join((_TABLES + _HOOKS).split())}|_inductor\.({_OF_INDUCTOR}))"
 )
+_INNARDS = re.compile("__(dict|globals|closure|code|(kw)?defaults|wrapped)__")
 _WRITABLE = {*configuration.MODULES, "torch._inductor.metrics"}
 _CHANGES_STATE = re.compile(r"_*((un|de)?register|(un)?set_(?!fake)|activate|patch|install|add_).*")
 
@@ -82,7 +83,7 @@ def is_harmless(path: str, *, is_written: bool) -> bool:
         return True
     if is_written or parts[0] != "torch":
         return False
-    if any(it in ("__dict__", "__globals__", "__closure__") for it in parts):
+    if any(map(_INNARDS.fullmatch, parts)):
         return False
     if any(map(_LISTED.fullmatch, starts)):
         return True

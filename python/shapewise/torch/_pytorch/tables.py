@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._fingerprint import long_digest
-from . import layers
+from . import assembled, layers
 from .imports import after_import
 from .options import setting
 
@@ -108,12 +108,18 @@ def _table(module: str) -> Table:
 def _entries(contents: list[dict[Any, Any]]) -> Iterator[str]:
     for table in contents:
         # Inductor adds a fallback for each operator that it meets and has no lowering for.
-        own = {
-            str(it[0]): it[1] for it in table.items() if is_of_aten(it[0]) and not falls_back(*it)
-        }
+        kept = (it for it in table.items() if _is_shipped(it[0]) and not falls_back(*it))
+        own = {layers.outline(operator, depth=0): rule for operator, rule in kept}
         first: dict[int, str] = {}
         for name in sorted(own):
             yield f"{name} {layers.outline(own[name])} {first.setdefault(id(own[name]), name)}"
+
+
+def _is_shipped(operator: Any) -> bool:
+    """Inductor has a lowering for FSDP's only if that was imported before it."""
+    if is_of_aten(operator):
+        return True
+    return not (assembled.is_added_operator(operator) or str(operator).startswith("fsdp."))
 
 
 def falls_back(operator: Any, lowering: Any) -> bool:

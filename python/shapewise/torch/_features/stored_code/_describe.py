@@ -296,7 +296,7 @@ class Describer:
             return
         elif (operator := state.operator_of(value)) is not None:
             yield str(operator)
-        elif state.is_operator(value) or is_annotation(value) or kind.__module__ == "types":
+        elif state.is_operator(value) or is_annotation(value) or _is_of_types(kind):
             yield str(value) if kind is not types.SimpleNamespace else describe(vars(value))
             yield from map(self.loosely, parts_of_annotation(value))
         elif kind is types.GeneratorType:
@@ -391,3 +391,8 @@ def _module_name(name: object) -> str:
         return "__main__"
     package = sys.modules.get(str(name).partition(".")[0])
     return f"{name} {attributes(package).get('__version__', '')}"
+
+
+def _is_of_types(kind: type) -> bool:
+    """A class that `make_dataclass` has made may name that module too."""
+    return kind.__module__ == "types" and not can_change(kind)

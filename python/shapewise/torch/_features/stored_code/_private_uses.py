@@ -102,18 +102,17 @@ class _File:
                 for it in node.names:
                     path = it.name if it.asname else it.name.partition(".")[0]
                     yield node.lineno, it.asname or path, path
-            elif isinstance(node, ast.ImportFrom) and not node.level:
+            elif isinstance(node, ast.ImportFrom):
+                package = str(self._globals.get("__package__")).rsplit(".", max(node.level - 1, 0))
+                home = ".".join(filter(None, (package[0] * bool(node.level), node.module)))
                 for it in node.names:
-                    yield node.lineno, it.asname or it.name, f"{node.module}.{it.name}"
+                    yield node.lineno, it.asname or it.name, f"{home}.{it.name}"
 
     def _uses_from(self, start: ast.Name, name: str) -> Iterator[_Use]:
         node, steps = self._run_from(start)
-        paths = {".".join((it, *steps)) for it in self._imported.get(name, ())}
-        value = self._globals.get(name)
-        while issubclass(type(value), ModuleType):
-            members = object.__getattribute__(value, "__dict__")
-            paths.add(".".join((str(members.get("__name__")), *steps)))
-            value = members.get(steps.pop(0)) if steps and is_of_program(value) else None
+        imported = [[*it.split("."), *steps] for it in self._imported.get(name, ())]
+        paths = {*map(".".join, imported), *_paths(self._globals.get(name), steps)}
+        paths.update(it for first, *rest in imported for it in _paths(sys.modules.get(first), rest))
         yield from (it for path in paths for it in self._use(node, path))
 
     def _uses_on_anything(self, start: ast.Attribute) -> Iterator[_Use]:
@@ -152,6 +151,15 @@ class _File:
         is_first = isinstance(parent, ast.Call) and parent.args[:1] == [node]
         is_target = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
         return is_target or (is_first and _callee(parent) in _WRITERS)
+
+
+def _paths(value: object, steps: list[str]) -> Iterator[str]:
+    """The names of what those attributes lead to, through the program's modules."""
+    if issubclass(type(value), ModuleType):
+        members = object.__getattribute__(value, "__dict__")
+        yield ".".join((str(members.get("__name__")), *steps))
+        if steps and is_of_program(value):
+            yield from _paths(members.get(steps[0]), steps[1:])
 
 
 def _run_by(node: ast.AST) -> list[ast.AST]:

@@ -113,7 +113,8 @@ def _entries(
         if not is_custom or it.operator in operators:
             walk = _reach.of_pass if it.is_pass else _reach.of
             reach = walk(it.value, differentiates=it.shows_in_aten)
-            is_done = it.shows_in_aten and not it.runs_again
+            runs_again = it.runs_again or (reach.has_programs_code and not it.is_pass)
+            is_done = it.shows_in_aten and not runs_again
             yield _Entry(it.title, reach if it.may_be_programs else reach.of_packages(), is_done)
         elif not it.shows_in_aten and replacements.holds_program_code(it.value):
             # A pass may yet put the operator into the graph.
@@ -122,7 +123,9 @@ def _entries(
         yield _Entry(title, _reach.of(value).of_packages())
     for title, value in replacements.patches():
         if layers.is_added(value) and replacements.is_of_an_operator(title):
-            yield _Entry(title, _reach.of(value, differentiates=True), shows_in_aten=True)
+            # Inductor may call it too, as it traces what a pattern puts into a graph.
+            reach = _reach.of(value, differentiates=True)
+            yield _Entry(title, reach, shows_in_aten=not reach.has_programs_code)
         else:
             # Most are wrappers of functions that no graph calls, such as `torch.load`.
             yield _Entry(title, _reach.roughly(value))
