@@ -6,6 +6,7 @@ import collections
 import datetime
 import enum
 import functools
+import heapq
 import itertools
 import logging
 import math
@@ -146,6 +147,29 @@ def hook_of_a_class_that_counts():
     numbers = itertools.count(K)
     kind = type("Width", (), {"__class_getitem__": lambda _, __: next(numbers)})
     return cuts_to(lambda: kind[1])
+
+
+def is_written_once(write, log):
+    kind = type("Width", (), {"__class_getitem__": lambda _, __: write(log) or K})
+    return gives(apart(lambda x: x[: kind[1]]), X[:K]) and len(log) == 1
+
+
+@refused
+def hook_that_writes_by_a_function_in_c():
+    return is_written_once(lambda log: heapq.heappush(log, 1), [])
+
+
+@refused
+def hook_that_writes_in_place():
+    def write(log):
+        log += [1]
+
+    return is_written_once(write, [])
+
+
+@refused
+def hook_that_writes_by_a_method_of_pythons():
+    return is_written_once(lambda log: log.append(1), collections.UserList())
 
 
 @case

@@ -535,3 +535,27 @@ def decomposition_in_autograds_own_table():
 def subconfig_that_a_pass_reads():
     with torch._inductor.config.patch({"triton.max_tiles": K}):
         return narrows_by(lambda _: torch._inductor.config.triton.max_tiles, torch.arange(8))
+
+
+def clamps_by(limits):
+    with mock.patch.object(torch, "finfo", limits):
+        return gives(apart(lambda x: x.nan_to_num()), X**0 * K, X + torch.inf)
+
+
+@case
+def class_in_the_place_of_one_of_pytorchs():
+    class Limits:
+        max, min = float(K), -1.0
+
+        def __init__(self, dtype):
+            self.dtype = dtype
+
+    return clamps_by(Limits)
+
+
+@refused
+def patch_of_what_is_no_operator():
+    def limits(_):
+        return types.SimpleNamespace(max=float(Path("factor").read_text("utf-8")), min=-1.0)
+
+    return clamps_by(limits)

@@ -1,9 +1,12 @@
 """A program whose text reaches into the compiler gets no stored code, and any other does."""
 
-import importlib
+import importlib.util
 import json
+import py_compile
 import sys
 import textwrap
+import types
+import zipfile
 
 import pytest
 from harness import result
@@ -103,6 +106,29 @@ def test_settings_hooks_and_tools_are_harmless(refusal, text):
 def test_a_module_that_another_file_has_imported_is_followed(refusal, text):
     reason = refusal("from torch._inductor.codegen import cpp", text)
     assert reason.startswith(f"own1.py:2 uses {CPP}.DTYPE_TO_CPP")
+
+
+@pytest.mark.parametrize("form", ["zip", "bytecode", "subclass", "name"])
+def test_the_text_of_any_kind_of_module_is_found(tmp_path, monkeypatch, form):
+    from shapewise.torch._features.stored_code import _private_uses, _reasons
+    from shapewise.torch._pytorch import libraries
+
+    name, folder = "sched" if form == "name" else "own", tmp_path
+    (file := folder / f"{name}.py").write_text(f"from {CPP} import DTYPE_TO_CPP", "utf-8")
+    if form == "zip":
+        with zipfile.ZipFile(folder := folder / "own.zip", "w") as archive:
+            archive.write(file, file.name)
+    elif form == "bytecode":
+        py_compile.compile(file, file.with_suffix(".pyc"))
+        file.unlink()
+    spec = importlib.machinery.PathFinder.find_spec(name, [str(folder)])
+    module = importlib.util.module_from_spec(spec)
+    if form == "subclass":
+        module.__class__ = type("Lazy", (type(module),), {})
+    monkeypatch.setattr(libraries, "_is_set_aside", False)
+    monkeypatch.setattr(_private_uses, "sys", types.SimpleNamespace(modules={name: module}))
+    with pytest.raises(_reasons.NotStorable, match=rf"{name}\.pyc?:1 uses torch\._inductor"):
+        _private_uses.require_harmless()
 
 
 @pytest.mark.slow

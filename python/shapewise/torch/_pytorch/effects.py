@@ -12,15 +12,17 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from . import origins
+from . import layers, origins
 
 _STORES = re.compile("(STORE|DELETE)_(GLOBAL|DEREF|ATTR|SUBSCR|SLICE)")
-_FUNCTIONS_THAT_WRITE = {"next", "setattr", "delattr", "print", "setitem", "delitem"}
+_FUNCTIONS_THAT_WRITE = re.compile(r"next|print|(set|del)(attr|item)|i(add|sub|mul|or|and|xor)")
+# The other functions of these only compute.
+_PLAIN_MODULES = re.compile(r"builtins|c?math|_operator|_abc|_functools|itertools|sys|torch\b.*")
 _METHODS_THAT_READ = re.compile(
     r"get|keys|values|items|copy|index|count|mro|is\w+|\w*match|search|sub|split|findall|group\w*"
     r"|__(?!setattr|delattr|setitem|delitem|next)\w+__"
 )
-_NEVER_CHANGE = (str, bytes, int, float, tuple, frozenset, ModuleType, type(None))
+_NEVER_CHANGE = (str, bytes, int, float, tuple, frozenset, type(None))
 _OF_THE_TRACER = {origins.TORCH + it for it in ("_guards.py", "_dynamo/symbolic_convert.py")}
 
 
@@ -58,8 +60,12 @@ def calls_to_the_tracer() -> Iterator[set[CodeType]]:
 
 
 def _writes(frame: FrameType, event: str, value: Any) -> bool:
-    if origins.is_of_releases(frame.f_code.co_filename):
-        return False
+    path = frame.f_code.co_filename
+    if origins.is_of_releases(path):
+        # A method of Python's, such as a counter's `update`, may write for its caller.
+        caller = frame.f_back.f_code.co_filename if frame.f_back else path
+        if path.startswith(origins.TORCH) or not layers.is_of_program(caller):
+            return False
     return _stores(frame.f_code) if event == "call" else event == "c_call" and _may_write(value)
 
 
@@ -67,11 +73,21 @@ def _writes(frame: FrameType, event: str, value: Any) -> bool:
 def _stores(code: CodeType) -> bool:
     """Other than to its own variables, or to an object that it is making."""
     own = {"STORE_ATTR"} if code.co_name in ("__init__", "__new__", "__post_init__") else set()
+    if layers.is_of_program(code.co_filename) and any(
+        map(_is_in_place, dis.get_instructions(code))
+    ):
+        return True
     steps = (it for it in dis.get_instructions(code) if _STORES.fullmatch(it.opname))
     return any(it.opname not in own and it.argval not in code.co_cellvars for it in steps)
 
 
+def _is_in_place(step: dis.Instruction) -> bool:
+    return step.opname.startswith("INPLACE") or (step.opname == "BINARY_OP" and "=" in step.argrepr)
+
+
 def _may_write(native: Any) -> bool:
-    if issubclass(type(getattr(native, "__self__", None)), _NEVER_CHANGE):
-        return native.__name__ in _FUNCTIONS_THAT_WRITE
+    owner = getattr(native, "__self__", None)
+    is_plain = type(owner) is ModuleType and _PLAIN_MODULES.fullmatch(owner.__name__)
+    if is_plain or issubclass(type(owner), _NEVER_CHANGE):
+        return bool(_FUNCTIONS_THAT_WRITE.fullmatch(native.__name__))
     return not _METHODS_THAT_READ.fullmatch(native.__name__)

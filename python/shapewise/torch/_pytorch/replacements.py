@@ -20,6 +20,9 @@ _NATIVE = (torch._C._nn, torch._VF)
 _OF_THE_COMPILER = {"torch", "torchgen", "functorch", "torch_xla", "jax", "flydsl", "cutlass"}
 _OF_THE_COMPILER |= {"cutlass_cppgen", "cutlass_library", *origins.DEPENDENCIES}
 _OF_THE_COMPILER |= sys.stdlib_module_names
+_ONLY_FOR_PROGRAMS = re.compile(
+    r"load|save|compile|(manual_)?seed|set_\w+|cuda|numpy|__(repr|str|format|array|setstate)__"
+)
 _PREFIX = re.compile("^(linalg|special|fft)_")
 
 
@@ -28,6 +31,16 @@ def is_of_an_operator(title: str) -> bool:
     *_, holder, name = title.split(".")
     names = {f"aten::{name}", f"aten::{name.strip('_')}", f"aten::{holder}_{name}"}
     return not names.isdisjoint(operator_names())
+
+
+def may_be_called(title: str) -> bool:
+    """Whether one of `patches` has a name of PyTorch's that the compiler may use."""
+    holder, _, name = title.rpartition(".")
+    if holder == "Tensor":
+        is_shipped = name.startswith("__") or hasattr(torch._C.TensorBase, name)
+    else:
+        is_shipped = holder != "torch" or name in torch.__all__ or name.startswith("_")
+    return is_shipped and not _ONLY_FOR_PROGRAMS.fullmatch(name)
 
 
 @functools.cache
@@ -125,8 +138,10 @@ def holds_program_code(function: Any) -> bool:
 def _is_patch(name: str, value: Any) -> bool:
     """A public name may also have been given an operator, or another function of PyTorch's."""
     kind = type(value)
-    if not callable(value) or issubclass(kind, type) or kind.__module__.startswith("typing"):
+    if not callable(value) or kind.__module__.startswith("typing"):
         return False
+    if issubclass(kind, type):
+        return is_outsider(name, value)
     if is_added(value) or name.startswith("_"):
         return is_added(value)
     is_own = kind in (FunctionType, BuiltinFunctionType, MethodDescriptorType)

@@ -5,7 +5,7 @@ import enum
 import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from ..._pytorch import layers, origins, untraced
 from ..._pytorch.declarations import Hidden
@@ -115,8 +115,20 @@ def has_programs_class(value: Any) -> bool:
 
 
 def is_of_program(module: Any) -> bool:
-    own = getattr(module, "__dict__", {})
-    package = str(own.get("__name__")).partition(".")[0]
-    if package == "torch" or package in sys.stdlib_module_names:
+    own = members_of_module(module)
+    package, file = str(own.get("__name__")).partition(".")[0], own.get("__file__") or ""
+    # A module of the program's may have the name of one of Python's.
+    if package == "torch" or (package in sys.stdlib_module_names and not file.endswith(".py")):
         return False
-    return package == "__main__" or layers.is_of_program(own.get("__file__") or "")
+    return package == "__main__" or layers.is_of_program(file)
+
+
+def members_of_module(module: Any) -> dict[str, Any]:
+    """A lazy one loads itself when it is asked for anything."""
+    is_module = issubclass(type(module), ModuleType)
+    found = (
+        object.__getattribute__(module, "__dict__")
+        if is_module
+        else getattr(module, "__dict__", {})
+    )
+    return cast(dict[str, Any], found)

@@ -16,7 +16,7 @@ from typing import NamedTuple, cast
 from ...._native import Cure
 from ..._pytorch import libraries, private_names, scans
 from . import _program
-from ._authors import is_of_program
+from ._authors import is_of_program, members_of_module
 from ._reasons import NotStorable
 
 # These change an attribute of their first argument, or the attribute that it names.
@@ -32,12 +32,12 @@ class _Use(NamedTuple):
 
 
 def require_harmless() -> None:
-    own = scans.select(sys.modules, lambda it: type(it) is ModuleType and is_of_program(it))
+    own = scans.select(sys.modules, lambda it: _is_module(it) and is_of_program(it))
     modules = [it for _, it in own]
     # One file may import a module of the compiler's for another.
     handed = frozenset(name for it in modules for name in _inside_modules(it))
     for module in modules:
-        file = vars(module).get("__file__") or ""
+        file = members_of_module(module).get("__file__") or ""
         for line, path, is_written in _uses(module, file, handed):
             if not private_names.is_harmless(path, is_written=is_written):
                 libraries.set_aside()
@@ -45,15 +45,20 @@ def require_harmless() -> None:
                 raise NotStorable(f"{place} {verb} {path}, which no key covers", Cure.UseHooks)
 
 
+def _is_module(value: object) -> bool:
+    return issubclass(type(value), ModuleType)
+
+
 def _inside_modules(module: ModuleType) -> Iterator[str]:
-    for name, it in scans.select(vars(module), lambda it: type(it) is ModuleType):
+    for name, it in scans.select(members_of_module(module), lambda it: type(it) is ModuleType):
         if private_names.is_inside(str(vars(it).get("__name__"))):
             yield name
 
 
 @functools.cache
 def _uses(module: ModuleType, file: str, handed: frozenset[str]) -> list[_Use]:
-    source = _program.source(file) if file.endswith(".py") or module.__name__ == "__main__" else b""
+    is_python = file.endswith((".py", ".pyc")) or module is sys.modules.get("__main__")
+    source = _program.source(file) if is_python else b""
     if not (private_names.WORD.search(source) or any(it.encode() in source for it in handed)):
         return []
     with warnings.catch_warnings():
@@ -61,13 +66,14 @@ def _uses(module: ModuleType, file: str, handed: frozenset[str]) -> list[_Use]:
         try:
             tree = ast.parse(source)
         except (SyntaxError, ValueError):
-            return []
+            # Bytecode shows its names, and not what it does with them.
+            return [_Use(1, "torch._inductor", False)] if private_names.WORD.search(source) else []
     return sorted({it for it in _File(module, tree).uses() if private_names.is_inside(it.path)})
 
 
 class _File:
     def __init__(self, module: ModuleType, tree: ast.Module) -> None:
-        self._globals = vars(module)
+        self._globals = members_of_module(module)
         # Each node that may run, with the one that it is part of.
         self._parents: dict[ast.AST, ast.AST] = {}
         pending: list[ast.AST] = [tree]
@@ -155,8 +161,8 @@ class _File:
 
 def _paths(value: object, steps: list[str]) -> Iterator[str]:
     """The names of what those attributes lead to, through the program's modules."""
-    if issubclass(type(value), ModuleType):
-        members = object.__getattribute__(value, "__dict__")
+    if _is_module(value):
+        members = members_of_module(value)
         yield ".".join((str(members.get("__name__")), *steps))
         if steps and is_of_program(value):
             yield from _paths(members.get(steps[0]), steps[1:])

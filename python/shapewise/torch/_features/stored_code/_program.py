@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import warnings
+import zipimport
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -88,11 +89,11 @@ def _root(module: str, path: str) -> str:
 @functools.cache
 def source(path: str) -> bytes:
     """Read once, since the process goes on running what it loaded whatever happens to the file."""
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError:
-        return b""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    with contextlib.suppress(ImportError, OSError):
+        return zipimport.zipimporter(os.path.dirname(path)).get_data(path)
+    return b""
 
 
 @functools.cache

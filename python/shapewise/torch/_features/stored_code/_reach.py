@@ -108,7 +108,7 @@ def roughly(value: Any) -> Reach:
     """For code that seldom bears on a graph, and so may not keep one from being stored."""
     walk = _Walk(enters_packages=False, differentiates=False, sampled=())
     walk.is_thorough = False
-    return Reach(walk.reach(value).digest)
+    return walk.reach(value)._replace(unknown=None)
 
 
 def of_pass(value: Any, *, differentiates: bool) -> Reach:

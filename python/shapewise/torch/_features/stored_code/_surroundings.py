@@ -37,8 +37,6 @@ def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, s
         described[title] = described.get(title, "") + reach.whole(title)
     # The effect of these shows in the ATen graph.
     described |= {title: _reach.roughly(it).digest for title, it in replacements.tracer_patches()}
-    for title, patch in replacements.inner_patches():
-        described[title] = _reach.of(patch, enters_packages=False).whole(title)
     return described
 
 
@@ -121,11 +119,22 @@ def _entries(
             yield _Entry(it.title, _reach.roughly(it.value))
     for title, value in replacements.compiler_patches():
         yield _Entry(title, _reach.of(value).of_packages())
+    yield from _patches()
+
+
+def _patches() -> Iterator[_Entry]:
+    """Inductor may call one too, as it lowers a graph or traces what a pattern puts into it."""
+    for title, value in replacements.inner_patches():
+        reach = _reach.of(value, enters_packages=False)
+        is_early = title.startswith("torch.distributed") or not reach.has_programs_code
+        yield _Entry(title, reach, is_early)
     for title, value in replacements.patches():
         if layers.is_added(value) and replacements.is_of_an_operator(title):
-            # Inductor may call it too, as it traces what a pattern puts into a graph.
             reach = _reach.of(value, differentiates=True)
             yield _Entry(title, reach, shows_in_aten=not reach.has_programs_code)
+        elif (reach := _reach.roughly(value)).has_programs_code and replacements.may_be_called(
+            title
+        ):
+            yield _Entry(title, _reach.of(value, differentiates=True))
         else:
-            # Most are wrappers of functions that no graph calls, such as `torch.load`.
-            yield _Entry(title, _reach.roughly(value))
+            yield _Entry(title, reach)
