@@ -269,3 +269,14 @@ def default_group_that_is_replaced():
         is_right = gives(lambda x: x[: dist.get_world_size()], X[:K])
         dist.GroupMember.WORLD = groups[3]
         return is_right
+
+
+@refused
+def autocast_rule_of_a_collective():
+    dtype = torch.half if K == 2 else torch.bfloat16
+    with two_ranks(), torch.library._scoped_library("_c10d_functional", "FRAGMENT") as rules:
+        collectives, group = torch.ops._c10d_functional, dist.group.WORLD.group_name
+        torch.library.register_autocast(collectives.all_reduce.default, "cpu", dtype, lib=rules)
+        add = lambda x: collectives.wait_tensor(collectives.all_reduce(x, "sum", group))  # noqa: E731
+        with torch.autocast("cpu"):
+            return torch.compile(add)(X).dtype == dtype

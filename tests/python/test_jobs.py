@@ -52,23 +52,9 @@ KINDS = [f"{it}_cases.py" for it in ("unguarded", "fold", "subclass", "patch", "
 KINDS += ["handler_cases.py", "object_cases.py", "rank_cases.py", "constant_cases.py"]
 KINDS += ["reach_cases.py", "package_cases.py", "addition_cases.py", "unlisted_cases.py"]
 UNGUARDED = {"variable_that_was_unset", "order_of_keys_that_are_tuples", "operator_that_raised"}
-UNGUARDED |= {"method_of_metadata", "config_of_a_package", "given_up_by_a_symbol"}
-UNGUARDED |= {"pass_of_a_package", "compiler_that_a_package_patches"}
-UNGUARDED |= {"file_of_a_package", "decomposition_under_a_subclass", "patch_of_a_helper"}
-UNGUARDED |= {"singleton_in_a_cache", "pass_that_an_import_sets", "state_that_pytorch_keeps"}
-UNGUARDED |= {"slice_that_a_foreach_writes_to", "tangent_of_an_input", "branch_of_a_formula"}
-UNGUARDED |= {"objects_that_compare_in_c", "constant_that_counts", "constant_under_autocast"}
-UNGUARDED |= {"mark_on_a_method", "function_that_was_no_key", "global_that_was_never_used"}
-UNGUARDED |= {"argument_that_was_a_global_tuple", "keys_that_are_large", "truth_of_a_constexpr"}
-UNGUARDED |= {"constant_of_a_callee"}
-UNGUARDED |= {
-    "collective_on_the_default_group",
-    "slice_of_a_mesh",
-    "order_of_a_norm_that_is_returned",
-    "divisor_that_becomes_zero",
-    "lookup_under_another_name",
-    "member_of_a_set_that_has_a_twin",
-}
+UNGUARDED |= {"method_of_metadata", "config_of_a_package", "pass_of_a_package"}
+UNGUARDED |= {"patch_of_a_helper", "tangent_of_an_input", "branch_of_a_formula"}
+UNGUARDED |= {"constant_that_counts", "function_that_was_no_key", "divisor_that_becomes_zero"}
 
 
 def copy_cases(project):
@@ -139,6 +125,7 @@ def restart(project, tmp_path, command, **variables):
     project.shapewise("check", "--job", "job", "--no-traces")
 
 
+@pytest.mark.slow
 def test_a_real_model_and_its_lora_restart(project, tmp_path):
     restart(project, tmp_path, "adapted.py")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import typing_extensions
 from harness import ROOT, cases_in, result
 
 NAMES = cases_in("key_cases.py", "rule_cases.py")
@@ -194,6 +195,7 @@ def test_the_manual_gives_each_reason_for_leaving_a_setting_out():
         (lambda x: torch.utils._pytree.tree_map(torch.ops.aten.neg.default, x), None),
         (lambda it: it in (torch.ops.prim.layout.default, torch.ops.prim.device.default), None),
         (lambda x: x * torch.cuda.memory_allocated(), "torch.cuda.memory.memory_allocated"),
+        (lambda x: typing_extensions.get_annotations(x), "typing_extensions.get_annotations"),
         (lambda x: x * len(np.get_printoptions()), "numpy.get_printoptions"),
     ],
 )
@@ -226,15 +228,15 @@ SHIPPED = """
 import importlib, json, torch
 import torch._inductor.compile_fx
 from torch._inductor import fx_passes
-from shapewise.torch._pytorch import extensions
+from shapewise.torch._pytorch import extensions, overrides
 
 for it in ("pre_grad", "joint_graph", "post_grad", "freezing_patterns"):
     importlib.import_module(f"{fx_passes.__name__}.{it}").lazy_init()
-print(json.dumps([it.title for it in extensions.found()]))
+print(json.dumps([overrides.unknown_kernel(), *(it.title for it in extensions.found())]))
 """
 
 
 @pytest.mark.slow
 def test_nothing_that_pytorch_ships_is_taken_for_the_programs(project):
     project.write("job.py", SHIPPED)
-    assert result(project.run("job.py")) == []
+    assert result(project.run("job.py")) == [None]

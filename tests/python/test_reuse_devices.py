@@ -18,7 +18,10 @@ def run(project, *arguments, **variables):
 
 
 def test_the_current_device_is_a_setting(installed, monkeypatch):
-    from shapewise.torch._features.stored_code import _surroundings
+    from shapewise.torch._features.stored_code import _private_uses, _surroundings
+
+    # The modules of other tests reach into the compiler.
+    monkeypatch.setattr(_private_uses, "require_harmless", lambda: None)
 
     def on(index):
         with monkeypatch.context() as patch:

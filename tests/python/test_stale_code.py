@@ -289,6 +289,7 @@ print(json.dumps([counters["stats"]["unique_graphs"], eager, compiled]))
 """
 
 
+@pytest.mark.slow
 def test_loaded_code_has_the_lines_that_its_function_has_now(project):
     def run():
         traced, eager, compiled = result(project.run("job.py", flags=["--reuse-code"]))

@@ -405,6 +405,7 @@ print(int(first))
 """
 
 
+@pytest.mark.slow
 def test_a_size_of_ours_is_checked_after_a_graph_break_and_the_programs_own_is_kept(project):
     project.write("job.py", CARRIED)
     assert [project.run("job.py", size).stdout.strip() for size in (3, 4)] == ["10", "10"]

@@ -10,7 +10,7 @@ MARKS = {
     "encoder.py": pytest.mark.slow,
     "generate.py": pytest.mark.slow,
     "function_styles.py": pytest.mark.slow,
-    "training.py": pytest.mark.oldest,
+    "training.py": [pytest.mark.oldest, pytest.mark.slow],
 }
 
 

@@ -1,4 +1,4 @@
-"""What a program has put into the compiler: decompositions, lowerings, patterns and kernels.
+"""What a program has put into the compiler: decompositions, lowerings, patterns and rules.
 
 Nothing here imports Inductor's compiler unless it says so. A table whose module is not loaded is
 as PyTorch ships it.
@@ -6,7 +6,6 @@ as PyTorch ships it.
 
 import functools
 import itertools
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
@@ -15,20 +14,12 @@ from typing import Any, NamedTuple
 import torch
 import torch._decomp
 
-from . import assembled, layers, origins, replacements, scans, state, strays, tables
+from . import assembled, layers, replacements, scans, state, strays, tables
 from .assembled import is_added_operator
 from .layers import is_added
 from .tables import DECOMPOSITIONS, LOWERINGS, falls_back, is_of_aten
 
 _OF_FAKES = ("torch._subclasses.fake_", "torch._higher_order_ops.utils")
-# A kernel may be traced through or run on constants, and PyTorch does not say which function it is.
-_KERNEL = re.compile(r"aten/(.*)/(\w*)")
-_KERNEL_OF_A_PRIMITIVE = re.compile(
-    r"prims/(.*)/(?!(Meta|Autograd|CompositeExplicitAutograd|BackendSelect|Negative|Conjugate)$)\w*"
-)
-_REGISTERED_AT = re.compile(r"(?m)^(?!debug).*?: registered at (.*?):\d+ ")
-_NATIVE_FILES = (".cpp", ".cc", ".cu", ".h", ".mm", ".hip", "/dev/null")
-_COLLECTIVE_FORMULA = re.compile(r"(_c10d_functional)/(.*)/Autograd\w*")
 
 
 class Extension(NamedTuple):
@@ -205,7 +196,7 @@ def _is_fake_rule(_: Any, entry: Any) -> bool:
 
 
 def _python_kernels() -> Iterator[Extension]:
-    spaces = (torch.ops.aten, torch.ops.prims, torch.ops.inductor)
+    spaces = [it for name in sorted(state.OWN_SPACES) if (it := vars(torch.ops).get(name))]
     families = tuple(filter(None, (vars(it).get(name) for it in spaces for name in it._dir)))
     operators = _overloads(families, sum(len(it._dir) for it in families))
     operators = [*operators, *torch._ops._higher_order_ops.values()]
@@ -226,60 +217,6 @@ def _added(functions: tuple[Any, ...]) -> list[Any]:
 def _overloads(families: tuple[Any, ...], _count: int) -> list[Any]:
     """Those that have been named so far."""
     return [getattr(it, name) for it in families for name in list(it._dir)]
-
-
-def unknown_kernel() -> str | None:
-    """An operator of PyTorch's for which the program has registered a kernel."""
-    kernels = frozenset(torch.library._impls)
-    replaced = filter(_has_replaced_kernel, _primitives(kernels))
-    formulas = filter(_has_added_formula, _collectives(kernels))
-    return _first_added(kernels) or next(itertools.chain(replaced, formulas), None)
-
-
-@functools.lru_cache(maxsize=1)
-def _primitives(kernels: frozenset[str]) -> list[str]:
-    return sorted({f"prims.{it.split('/')[1]}" for it in kernels if it.startswith("prims/")})
-
-
-def _has_replaced_kernel(operator: str) -> bool:
-    """The dispatcher keeps the one that was replaced."""
-    return "(inactive)" in torch._C._dispatch_dump(operator.replace(".", "::", 1))
-
-
-@functools.lru_cache(maxsize=1)
-def _collectives(kernels: frozenset[str]) -> list[str]:
-    """Those whose gradient formula is in Python."""
-    matches = filter(None, map(_COLLECTIVE_FORMULA.fullmatch, kernels))
-    return sorted(f"{it[1]}.{it[2]}" for it in matches)
-
-
-def _has_added_formula(collective: str) -> bool:
-    """PyTorch registers its own in the same way. The dispatcher keeps one that was replaced."""
-    space, _, name = collective.partition(".")
-    own = getattr(sys.modules.get("torch.distributed._functional_collectives"), "__dict__", {})
-    kernels = torch._C._dispatch_dump(f"{space}::{name}")
-    return f"{name}_backward" not in own or bool(re.search(r"Autograd\S* \(inactive\)", kernels))
-
-
-@functools.lru_cache(maxsize=1)
-def _first_added(kernels: frozenset[str]) -> str | None:
-    if primitive := next(filter(None, map(_KERNEL_OF_A_PRIMITIVE.fullmatch, kernels)), None):
-        return f"prims.{primitive[1]}"
-    # The compiler takes PyTorch's function for these, and not their kernels for `Meta`.
-    tables = torch._decomp.global_decomposition_table.values()
-    known = {getattr(it, "_name", None) for table in tables for it in table}
-    found = filter(None, map(_KERNEL.fullmatch, kernels))
-    for name in sorted({it[1] for it in found if it[2] != "Meta" or f"aten::{it[1]}" not in known}):
-        paths = _REGISTERED_AT.findall(torch._C._dispatch_dump(f"aten::{name}"))
-        if any(map(_registers_for_others, paths)):
-            return f"aten.{name}"
-    return None
-
-
-def _registers_for_others(path: str) -> bool:
-    inside = path.removeprefix(origins.TORCH)
-    is_own = inside != path and not inside.startswith(("library", "_library"))
-    return not (is_own or path.endswith(_NATIVE_FILES))
 
 
 def _patterns(name: str, module: ModuleType) -> Iterator[Extension]:

@@ -31,8 +31,8 @@ _MARKS = (
     *(f"_dynamo_{it}" for it in ("unbacked_bounds", "dynamic_range", "hint_overrides")),
     "_specialize_on",
 )
-_OWN_OPERATORS = {"aten", "prims", "inductor", "profiler", "c10d", "c10d_functional"}
-_OWN_OPERATORS |= {"_c10d_functional", "_c10d_functional_autograd"}
+OWN_SPACES = {"aten", "prims", "inductor", "profiler", "c10d", "c10d_functional"}
+OWN_SPACES |= {"_c10d_functional", "_c10d_functional_autograd"}
 # Those whose bodies Dynamo has traced into subgraphs.
 _TRANSPARENT_OPERATORS = {
     *("cond", "while_loop", "map_impl", "scan", "associative_scan", "invoke_subgraph"),
@@ -143,7 +143,7 @@ def foreign_operator(target: Any) -> str | None:
 
 
 def is_own_operator(name: str) -> bool:
-    return name.partition("::")[0] in _OWN_OPERATORS and not is_defined_by_others(name)
+    return name.partition("::")[0] in OWN_SPACES and not is_defined_by_others(name)
 
 
 def is_defined_by_others(name: str) -> bool:
@@ -172,7 +172,7 @@ def definition_of(name: str) -> Any:
 
 def custom_operators_among(names: set[str]) -> list[Any]:
     """Those that code with these names could find in `torch.ops`."""
-    spaces = sorted(names & {*torch.ops._dir} - _OWN_OPERATORS) if "ops" in names else []
+    spaces = sorted(names & {*torch.ops._dir} - OWN_SPACES) if "ops" in names else []
     known = {it.partition(".")[0] for it in torch._C._dispatch_get_all_op_names()} if spaces else ()
     pairs = ((space, name) for space in spaces for name in sorted(names))
     return [getattr(getattr(torch.ops, it), name) for it, name in pairs if f"{it}::{name}" in known]

@@ -83,7 +83,8 @@ _OF_DEPENDENCIES = re.compile(
     r"numpy(\.\w+)*\.(_?ufunc(_reduce)?|_ArrayFunctionDispatcher|prod|sum)"
     r"|numpy\.((u?int|float|complex)\d+|bool_?|generic|number)"
     r"|sympy\.(core\.(?!random|parameters|cache)|functions\.elementary|logic\.boolalg).*"
-    r"|(einops|triton|typing_extensions|shapewise)\..*"
+    r"|typing_extensions\.((?!ForwardRef)[A-Z_].*|cast|deprecated.*|override|assert_never)"
+    r"|einops\..*|triton\.(?!testing).*|shapewise\.(\w+\.)?_.*"
 )
 # The modules of decorators that hold nothing but what they were given.
 _OF_WRAPPERS = re.compile(

@@ -16,6 +16,7 @@ from . import _listed, _spelling
 _DRAWS = re.compile(
     r"rand(n|int|perm)?(_like)?|(\w+_)?(normal|uniform|bernoulli|multinomial|random|exponential)_?"
     r"|(poisson|binomial|cauchy|geometric|orthogonal|rrelu|gumbel_softmax)_?|_standard_gamma"
+    r"|(normal|rrelu_with_noise)_functional"
 )
 # A pass names these to find their nodes, too.
 _DRAWS_WITHIN = re.compile("dropout|attention|fractional|rrelu|dirichlet|lstm|gru|rnn")
@@ -23,6 +24,7 @@ _MAKES_A_TENSOR = re.compile(r"(ones|zeros|empty|full|eye|arange|linspace|(as_)?
 _GETS_REAL_RESULTS = re.compile(
     r"(as_)?tensor|unset_fake\w*|no_dispatch|_disable_current_modes|_DisableTorchDispatch"
 )
+_COLLECTIVE = re.compile("all_(reduce|gather|to_all)|reduce_scatter|broadcast$|permute_tensor")
 _OF_MODES = re.compile(r"backends|warn|(is|get)_(autocast|grad|inference_mode)\w*")
 _OF_RANKS = re.compile("get_.*(rank|world_size)|^(WORLD|get_backend)$")
 _START_OF_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+_")
@@ -67,6 +69,8 @@ class Mentions:
         has_tensors = any(map(_MAKES_A_TENSOR.fullmatch, used))
         if any(map(_DRAWS.fullmatch, used)) or (has_tensors and self._may_draw()):
             return "PyTorch's random generator"
+        if has_tensors and any(map(_COLLECTIVE.match, used)):
+            return "the tensors of other ranks"
         if name := min(attributes.set_on_inductors_classes(self.attributes), default=None):
             return f"the attribute {name}"
         if self.names & aten.REAL_INPUTS:

@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 from torch.utils._pytree import tree_leaves
 
 from ..._fingerprint import long_digest
-from ..._pytorch import configuration, declarations, extensions, layers, replacements, state
+from ..._pytorch import (
+    configuration,
+    declarations,
+    extensions,
+    layers,
+    overrides,
+    replacements,
+    state,
+)
 from ..._pytorch.declarations import Hidden
 from ..._pytorch.extensions import Extension
 from . import _private_uses, _reach
@@ -28,7 +36,7 @@ class _Entry(NamedTuple):
 def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, str]:
     """Of a frame, by the name that a message gives each. `options` are Inductor's."""
     _private_uses.require_harmless()
-    if kernel := extensions.unknown_kernel():
+    if kernel := overrides.unknown_kernel():
         raise NotStorable(f"the program has a kernel of its own for {kernel}, which no key covers")
     described: dict[str, str] = {}
     for name, value in (*configuration.tracer_settings(), *more.items()):
