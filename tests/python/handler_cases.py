@@ -183,6 +183,18 @@ register = getattr(opaque, "register_custom_class", None) or opaque.register_opa
 
 
 @refused
+def opaque_object_that_is_made():
+    class Noted(Opaque):
+        def __init__(self, x):
+            seen.append(x * (0 if torch.compiler.is_compiling() else K))
+
+    seen = []
+    register(Noted, typ="symbolic")
+    torch.compile(lambda x: Noted(x + 0))(X)
+    return torch.equal(seen[0], X * K)
+
+
+@refused
 def opaque_member_from_pythons_library():
     class Options(Opaque):
         def __init__(self):

@@ -15,6 +15,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from package_cases import library
 from rank_cases import two_ranks
+from subclass_cases import negates_by
 from switched import K, X, apart, case, gives, inside, operator, refused
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.distributed import tensor
@@ -559,3 +560,32 @@ def patch_of_what_is_no_operator():
         return types.SimpleNamespace(max=float(Path("factor").read_text("utf-8")), min=-1.0)
 
     return clamps_by(limits)
+
+
+def scaled_by_a_patch(kind, name):
+    def patch(self, *args, **kwargs):
+        for node in (self.module if kind is torch.fx.Interpreter else args[0]).graph.nodes:
+            if node.target is torch.mul:
+                node.args = node.args[0], K
+        return original(self, *args, **kwargs)
+
+    original = getattr(kind, name)
+    with mock.patch.object(kind, name, patch):
+        return gives(apart(lambda x: torch.mul(x, 25)), X * K)
+
+
+@refused
+def patch_of_the_default_backend():
+    return scaled_by_a_patch(torch._TorchCompileInductorWrapper, "__call__")
+
+
+@case
+def patch_of_fx():
+    return scaled_by_a_patch(torch.fx.Interpreter, "run")
+
+
+@case
+def setting_of_several_values_that_is_left_out():
+    config = torch._inductor.config
+    with config.patch({"cpp.cxx": (*config.cpp.cxx, *["absent"] * K)}):
+        return negates_by(lambda x: x.inner * torch._inductor.config.cpp.cxx.count("absent"))

@@ -25,7 +25,9 @@ def restart(function, *shapes, **options):
 def without_compiler():
     from torch._inductor.exc import InvalidCxxCompiler
     # Every build runs this. A patch of the compiler itself would be a miss.
-    return mock.patch.object(torch.fx.Interpreter, "run", side_effect=InvalidCxxCompiler())
+    return mock.patch.object(
+        torch._guards.TracingContext, "report_output_strides", side_effect=InvalidCxxCompiler()
+    )
 """
 
 UNLOADABLE = """

@@ -18,6 +18,7 @@ import torch._inductor.utils
 import torch.backends.opt_einsum
 import torch.utils.checkpoint
 from torch.nn.modules import module as nn_module
+from torch.utils._pytree import tree_flatten
 
 from ... import _log
 from . import layers
@@ -109,11 +110,13 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def named(names: Set[str]) -> Iterator[str]:
-    """The plain settings with one of the names, those that are left out of the key too."""
+    """The settings with one of the names, those that are left out of the key too."""
     for config, _ in _configs() if names else ():
         for name in sorted(it for it in config._config if it.rpartition(".")[2] in names):
-            if type(value := getattr(config, name)) in (type(None), bool, int, float, str):
-                yield f"{name} {value}"
+            value = getattr(config, name)
+            parts = sorted(value, key=str) if type(value) in (set, frozenset) else value
+            leaves, structure = tree_flatten(parts)
+            yield f"{name} {[layers.outline(it, depth=0) for it in leaves]} {structure}"
 
 
 def objects_in_tracers_settings() -> list[tuple[str, Any]]:

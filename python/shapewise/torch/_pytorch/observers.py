@@ -276,6 +276,12 @@ def _starting(trace: Trace, at: Locals, arguments: Any) -> None:
         starts.append(start)
 
 
+def _skipped(trace: Trace, at: Locals) -> None:
+    """The other code that a trace marks so is Dynamo's own, or a generator's."""
+    if at["code"].co_name == "__init__":
+        trace.refuse("makes an opaque object")
+
+
 def takes_a_name(code: CodeType) -> bool:
     parameters = code.co_varnames[: code.co_argcount]
     is_lookup = "name" in parameters and code.co_name not in ("__init__", "set_name_hint")
@@ -311,6 +317,7 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "ComputedLazyConstantVariable.create": folds.computed_lazily,
     "ConstDictVariable.install_dict_contains_guard": _sought,
     "initialize_lazy_module": lambda it, _: it.refuse("initializes a lazy module"),
+    "skip_code": _skipped,
     "call_random_fn": lambda it, _: it.refuse("draws from Python's random generator"),
     "OutputGraph.install_resume_function_global": _resumed,
     "DynamoTracerOutput.__init__": _ended,

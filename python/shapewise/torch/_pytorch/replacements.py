@@ -70,16 +70,23 @@ def has_patched_builder() -> bool:
 
 
 def inner_patches() -> Iterator[tuple[str, Any]]:
-    """The same for DTensor, the helpers of `nn.functional`, and the like."""
+    """The same for DTensor, FX, the helpers of `nn.functional`, and the like."""
     for title, module in scans.modules(scans.INNER):
         yield from _outsiders(title, module)
+    # These stand for the backend of `torch.compile`.
+    for kind in scans.classes_of(torch):
+        yield from _outside_methods("torch", kind) if "TorchCompile" in kind.__name__ else ()
 
 
 def _outsiders(title: str, module: ModuleType) -> Iterator[tuple[str, Any]]:
     yield from ((f"{title}.{k}", it) for k, it in scans.items(module, vars(module), is_outsider))
     for kind in scans.classes_of(module):
-        for name, it in scans.items(kind, vars(kind), is_outsider):
-            yield f"{title}.{kind.__name__}.{name}", it
+        yield from _outside_methods(title, kind)
+
+
+def _outside_methods(title: str, kind: type) -> Iterator[tuple[str, Any]]:
+    for name, it in scans.items(kind, vars(kind), is_outsider):
+        yield f"{title}.{kind.__name__}.{name}", it
 
 
 def is_outsider(_: str, value: Any) -> bool:

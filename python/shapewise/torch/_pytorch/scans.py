@@ -14,7 +14,8 @@ COMPILER = tuple(f"torch._{it}" for it in ("inductor", "functorch", "decomp", "r
 _INNER = """
     distributed.tensor distributed._functional_collectives distributed.device_mesh nested masked
     nn._reduction nn.modules.utils nn.grad nn.attention signal utils.checkpoint _tensor _lowrank
-    _linalg_utils _higher_order_ops _subclasses _meta_registrations _library fx.experimental
+    _linalg_utils _higher_order_ops _subclasses _meta_registrations _library fx
+    _dynamo.backends
 """
 INNER = tuple(f"torch.{it}" for it in _INNER.split())
 # By a table's address and a test: its keys and values when it was last read, and those that passed.

@@ -25,6 +25,7 @@ from ._reach import Reach
 from ._reasons import NotStorable
 
 _PLAIN = (type(None), bool, int, float, str)
+_BEFORE_INDUCTOR = ("torch.distributed", "torch._dynamo", "torch._TorchCompile")
 
 
 class _Entry(NamedTuple):
@@ -134,7 +135,7 @@ def _patches() -> Iterator[_Entry]:
     """Inductor may call one too, as it lowers a graph or traces what a pattern puts into it."""
     for title, value in replacements.inner_patches():
         reach = _reach.of(value, enters_packages=False)
-        is_early = title.startswith("torch.distributed") or not reach.has_programs_code
+        is_early = title.startswith(_BEFORE_INDUCTOR) or not reach.has_programs_code
         yield _Entry(title, reach, is_early)
     for title, value in replacements.patches():
         if layers.is_added(value) and replacements.is_of_an_operator(title):
