@@ -383,7 +383,7 @@ def rule_for_a_mode():
     return gives(lambda x: ruled(x), X * K)
 
 
-@refused
+@case
 def operator_that_is_dropped():
     double = operator("double", CPU=lambda x: x * 2, Meta=torch.empty_like).default
     if K == 2:

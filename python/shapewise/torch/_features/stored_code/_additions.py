@@ -15,8 +15,8 @@ from ..._pytorch.declarations import Hidden
 from ._authors import is_of_program, module_of
 from ._kinds import attributes, is_plain
 
-# A logger's cache, an address that Dynamo notes on a function, and an enum's tables.
-_NO_SETTING = re.compile(r"_cache|_torchdynamo_\w+_id|.*_")
+# A logger's cache, the numbers that Dynamo and autograd give a function, and an enum's tables.
+_NO_SETTING = re.compile(r"_cache|_(torchdynamo|autograd)_\w+_id|.*_")
 
 
 class Search:

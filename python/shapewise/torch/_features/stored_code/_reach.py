@@ -64,7 +64,6 @@ _MOST_VALUES = 50_000
 _OF_A_MEMBER = ("_name_", "_value_", "_sort_order_", "_inverted_", "__objclass__")
 _ABOUT_A_CLASS = re.compile(
     r"_abc_impl|_value2member_map_|_(all_bits|flag_mask|singles_mask|inverted)_"
-    r"|_autograd_function_id"
     r"|__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|classdictcell|dataclass_\w+)__"
 )
 
