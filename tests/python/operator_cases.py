@@ -2,11 +2,13 @@
 
 import functools
 import sys
+import types
 from operator import mul
 from pathlib import Path
 from unittest import mock
 
 import torch
+from subclass_cases import negates_by
 from switched import LIBRARY, K, X, apart, case, cuts_to, gives, inside, operator, raises, refused
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
@@ -618,3 +620,22 @@ def formula_of_an_operator_in_a_branch():
 @case
 def formula_that_the_sample_does_not_run():
     return has_gradient_through(lambda inner, x: inner(x if x.storage_offset() else x.detach()))
+
+
+@case
+def setting_on_an_operator():
+    (marked := operator("marked").default).count = K
+    return cuts_to(lambda: marked.count)
+
+
+@case
+def settings_on_a_function_of_the_graph():
+    settings = types.SimpleNamespace(count=K)
+    with mock.patch.object(torch.nn.functional.silu, "settings", settings, create=True):
+        return cuts_to(lambda: torch.nn.functional.silu.settings.count)
+
+
+@refused
+def body_that_a_subclass_runs_on_a_constant():
+    scale = operator("scale_for_a_subclass", CPU=lambda x: x * K, Meta=torch.empty_like)
+    return negates_by(lambda x: x.inner * scale(x.inner.new_tensor(1.0)).item())

@@ -155,6 +155,8 @@ def _rows() -> Iterator[Patch]:
 
     row = functools.partial(Patch, Feature.STORED_FRAMES, FRAMES)
     yield row(f"{VARIABLES}.functions:invoke_and_store_as_constant", "_pytorch.watcher:fold")
+    fake_mode = "torch._subclasses.fake_tensor:FakeTensorMode"
+    yield row(f"{fake_mode}._dispatch_impl", f"{KEYS}:note_body", BEFORE)
 
     row = functools.partial(Patch, Feature.FAST_START, FRAMES)
     yield row(f"{INDUCTOR}.get_compiler_config", "_pytorch.startup:get_compiler_config")

@@ -1,6 +1,7 @@
 """What Inductor goes by in an ATen graph and its inputs, and leaves out of its own key."""
 
 import enum
+import functools
 import hashlib
 import operator
 import re
@@ -13,7 +14,7 @@ import sympy
 import torch
 from torch.utils._pytree import tree_leaves
 
-from . import layers, tables
+from . import layers, replacements, tables
 
 # An operation that can tell where in its storage a tensor lies.
 _SEES_STORAGE = re.compile(
@@ -35,7 +36,7 @@ _PLACES |= {f"{it}{kind}_stack" for it in ("", "fwd_") for kind in ("nn_module",
 _FOR_MESSAGES = _PLACES | {"tensor_meta"}
 _OF_THE_COMPILER = _FOR_MESSAGES | {"val", "example_value", "eager_input_vals", "tensor_dict"}
 #: The notes that the key does not hold whole. Of the last it has the kinds of the results.
-ORIGINS = _PLACES | {"desc"}
+ORIGINS = _PLACES | {"desc", "get_stack_traces", "stack_traces", "traceback", "get_traceback"}
 _WITH_TEXT = (
     type(None),
     int,
@@ -64,6 +65,15 @@ def _named(node: Any) -> list[Any]:
     """The operators of a call. Some are the arguments of a higher-order operator."""
     kinds = torch._ops.OperatorBase, torch._ops.OpOverloadPacket
     return [it for it in (node.target, *node.args[:2]) if isinstance(it, kinds)]
+
+
+@functools.cache
+def is_factory(name: str) -> bool:
+    """Whether an operator of that name makes a tensor out of none."""
+    is_operator = (name := f"aten::{name}") in replacements.operator_names()
+    schemas = torch._C._jit_get_schemas_for_operator(name) if is_operator else ()
+    signatures = (str(it).partition("(")[2].partition("->") for it in schemas)
+    return any("Tensor" in results and "Tensor" not in given for given, _, results in signatures)
 
 
 def real_object(value: Any) -> Any:

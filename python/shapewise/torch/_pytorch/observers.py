@@ -16,9 +16,19 @@ import torch
 from torch._dynamo import source, variables
 
 from ..._native import Cure
-from . import acts, domains, folds, operands, optimizers, patching, subclasses
+from . import acts, domains, folds, operands, optimizers, patching, state, subclasses
 from .frames import Check
-from .notes import NOTHING, Glance, Locals, Trace, is_in_programs_code, is_literal, real, realized
+from .notes import (
+    NOTHING,
+    Glance,
+    Locals,
+    Trace,
+    is_in_programs_code,
+    is_literal,
+    lacks,
+    real,
+    realized,
+)
 
 # An edit of a comment changes these, and so does a move to another folder.
 _POSITIONS = {"co_filename", "co_firstlineno", "tb_lineno", "lineno", "filename", "line"}
@@ -136,8 +146,29 @@ def _ask(trace: Trace, variable: Any, name: str) -> None:
         trace.ask(value, name)
     elif variable.source is not None:
         trace.asked_of_others.setdefault(variable.source, set()).add(name)
+    if name == "__doc__" and state.is_operator(value):
+        trace.readings.append((getattr, (value, name), {}))
     if name in _POSITIONS and (type(value) is CodeType or kind.__module__.endswith(".exception")):
         trace.refuse("reads a line number or the path of a file")
+
+
+def _got_attribute(trace: Trace, at: Locals, value: Any) -> None:
+    """The tracer puts off the lookup of one that it has no variable for, and then builds none."""
+    variable, holder = at["self"], at.get("constant", NOTHING)
+    if value is None and (holder is NOTHING or lacks(holder, variable.name)):
+        return
+    if variable.source is not None:
+        trace.read[variable.source] = True
+    elif holder is NOTHING:
+        trace.refuse(f"reads the attribute {variable.name} of what it has no name for")
+    else:
+        trace.readings.append((getattr, (holder, variable.name), {}))
+
+
+def _proxied_attribute(trace: Trace, at: Locals, value: Any) -> None:
+    """That of an operator or a function goes into the graph as it is."""
+    if value is not None and not issubclass(type(value), torch.fx.Proxy):
+        _got_attribute(trace, {**at, "constant": real(at["self"].obj)}, value)
 
 
 def _asked_own(trace: Trace, at: Locals, name: Any) -> None:
@@ -337,6 +368,8 @@ _SORT = getattr(_LIST, "list_sort", _LIST.call_method).__qualname__
 # These get its result too, which is `None` if it raised.
 AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "VariableBuilder.__call__": _built,
+    "GetAttrVariable.as_python_constant": _got_attribute,
+    "GetAttrVariable.as_proxy": _proxied_attribute,
     "SideEffectsProxyDict._maybe_unwrap_key": _asked_own,
     "BuiltinVariable.call_isinstance": _tested_instance,
     "generic_issubclass": _tested_subclass,

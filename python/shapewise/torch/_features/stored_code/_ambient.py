@@ -20,12 +20,15 @@ _DRAWS = re.compile(
 )
 # A pass names these to find their nodes, too.
 _DRAWS_WITHIN = re.compile("dropout|attention|fractional|rrelu|dirichlet|lstm|gru|rnn")
-_MAKES_A_TENSOR = re.compile(r"(ones|zeros|empty|full|eye|arange|linspace|(as_)?[tT]ensor)(_\w+)?")
+# Beside ATen's factories.
+_MAKES_A_TENSOR = re.compile(r"(ones|zeros|empty|full)_\w+|(as_)?[tT]ensor|asarray|from_numpy")
 _GETS_REAL_RESULTS = re.compile(
     r"(as_)?tensor|unset_fake\w*|no_dispatch|_disable_current_modes|_DisableTorchDispatch"
 )
 _COLLECTIVE = re.compile("all_(reduce|gather|to_all)|reduce_scatter|broadcast$|permute_tensor")
-_OF_MODES = re.compile(r"backends|warn|(is|get)_(autocast|grad|inference_mode)\w*")
+_OF_MODES = re.compile(
+    r"backends|warn|(is_|get_)?(autocast|inference_mode)\w*|\w+_grad_enabled|(no|enable)_grad"
+)
 _OF_RANKS = re.compile("get_.*(rank|world_size)|^(WORLD|get_backend)$")
 _START_OF_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+_")
 
@@ -66,7 +69,7 @@ class Mentions:
     def beyond_the_graph(self) -> str | None:
         """What a pass may go by that a graph's key lacks."""
         used = self.programs | self.called
-        has_tensors = any(map(_MAKES_A_TENSOR.fullmatch, used))
+        has_tensors = any(_MAKES_A_TENSOR.fullmatch(it) or aten.is_factory(it) for it in used)
         if any(map(_DRAWS.fullmatch, used)) or (has_tensors and self._may_draw()):
             return "PyTorch's random generator"
         if has_tensors and any(map(_COLLECTIVE.match, used)):

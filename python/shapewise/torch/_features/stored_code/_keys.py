@@ -23,6 +23,7 @@ from ..._pytorch import (
     state,
     tables,
 )
+from ..._pytorch.operators import is_custom, runs_its_body
 from ..._pytorch.patching import Original
 from . import _products, _surroundings
 from ._cache import warn_of_unloadable
@@ -37,6 +38,8 @@ class Graphs:
         self.has_writer = False
         #: What `aten.groups` has found.
         self.groups: set[str] = set()
+        #: A custom operator whose body has been run on constants on the way there.
+        self.body: Any = None
         _thread.graphs.add(self)
 
 
@@ -71,6 +74,14 @@ def of_compiler(options: Mapping[str, Any]) -> dict[str, str]:
 
 def note_key(made: tuple[str, Any], /, *_: Any, **__: Any) -> None:
     _thread.key = made[0]
+
+
+def note_body(_: Any, target: Any, __: Any, args: Any, kwargs: Any) -> None:
+    """For each call on fake tensors that their cache does not answer."""
+    is_others = bool(_thread.graphs) and target.namespace not in ("aten", "prim")
+    if is_others and is_custom(target) and runs_its_body(args, kwargs):
+        for graphs in _thread.graphs:
+            graphs.body = target
 
 
 def skip_read(original: Original, key: str, /, *args: Any, **kwargs: Any) -> Any:

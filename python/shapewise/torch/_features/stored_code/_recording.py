@@ -145,6 +145,8 @@ class Recording:
         frame, trace, guards = self._frame, self.trace, traced.guards
         codes = [frame.code, *traced.codes, *trace.inlined.values()]
         _refuse_by_acts(trace, traced, codes)
+        if self._graphs.body is not None:
+            raise NotStorable(f"its compile runs {self._graphs.body} on constants")
         texts = (*self._graph, *guards.on_shapes)
         if any(str(it) in text for it in trace.addresses for text in texts):
             raise NotStorable("it keeps an answer of id() or hash()", Cure.MoveOut)
