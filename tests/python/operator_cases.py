@@ -629,6 +629,12 @@ def setting_on_an_operator():
 
 
 @case
+def setting_on_an_operator_that_is_compared():
+    (marked := operator("compared").default).count = K
+    return cuts_to(lambda: 2 if marked.count == 2 else 3)
+
+
+@case
 def settings_on_a_function_of_the_graph():
     settings = types.SimpleNamespace(count=K)
     with mock.patch.object(torch.nn.functional.silu, "settings", settings, create=True):

@@ -171,6 +171,11 @@ def _proxied_attribute(trace: Trace, at: Locals, value: Any) -> None:
         _got_attribute(trace, {**at, "constant": real(at["self"].obj)}, value)
 
 
+def _compared_attribute(trace: Trace, at: Locals, _: Any) -> None:
+    if "val" in at:
+        _got_attribute(trace, {**at, "constant": real(at["self"].obj)}, True)
+
+
 def _asked_own(trace: Trace, at: Locals, name: Any) -> None:
     if issubclass(type(name), str):
         _ask(trace, at["self"].item, str.__str__(name))
@@ -370,6 +375,7 @@ AT_END: dict[str, Callable[[Trace, Locals, Any], None]] = {
     "VariableBuilder.__call__": _built,
     "GetAttrVariable.as_python_constant": _got_attribute,
     "GetAttrVariable.as_proxy": _proxied_attribute,
+    "GetAttrVariable.tp_richcompare_impl": _compared_attribute,
     "SideEffectsProxyDict._maybe_unwrap_key": _asked_own,
     "BuiltinVariable.call_isinstance": _tested_instance,
     "generic_issubclass": _tested_subclass,
