@@ -138,12 +138,10 @@ def _patches() -> Iterator[_Entry]:
         is_early = title.startswith(_BEFORE_INDUCTOR) or not reach.has_programs_code
         yield _Entry(title, reach, is_early)
     for title, value in replacements.patches():
-        if layers.is_added(value) and replacements.is_of_an_operator(title):
-            reach = _reach.of(value, differentiates=True)
-            yield _Entry(title, reach, shows_in_aten=not reach.has_programs_code)
-        elif (reach := _reach.roughly(value)).has_programs_code and replacements.may_be_called(
-            title
-        ):
-            yield _Entry(title, _reach.of(value, differentiates=True))
+        is_own = (rough := _reach.roughly(value)).has_programs_code
+        is_operators = layers.is_added(value) and replacements.is_of_an_operator(title)
+        if is_operators or (is_own and replacements.may_be_called(title)):
+            yield _Entry(title, _reach.of(value, differentiates=True), shows_in_aten=not is_own)
         else:
-            yield _Entry(title, reach)
+            # Most are wrappers of functions that no compile calls, such as `torch.load`.
+            yield _Entry(title, rough)
