@@ -426,3 +426,50 @@ def fallback_for_an_operator_outside_aten():
     rules = {operator: fallback_handler(operator, add_to_fallback_set=False)} if K == 3 else {}
     with mock.patch.dict(lowerings, rules):
         return gives(lambda x: operator(x, 2.0, 0, 0, 9, torch.uint8), X * 2, X.byte())
+
+
+@case
+def autocast_that_a_lowering_makes():
+    def make(table):
+        multiply = table[aten.mul.Tensor]
+        return lambda x: multiply(x, 2 + (torch.autocast("cpu").fast_dtype is torch.half))
+
+    before = torch.get_autocast_dtype("cpu")
+    torch.set_autocast_dtype("cpu", torch.bfloat16 if K == 2 else torch.half)
+    with lowered(aten.log10.default, make):
+        is_right = gives(lambda x: x.log10(), X * K)
+    torch.set_autocast_dtype("cpu", before)
+    return is_right
+
+
+class Mode(enum.Enum):
+    FAST = 1
+
+    def factor(self):
+        return K
+
+
+@case
+def enum_that_a_lowering_is_given():
+    @torch.library.custom_op("cases::in_mode", mutates_args=())
+    def in_mode(x: torch.Tensor, mode: Mode) -> torch.Tensor:
+        return x.clone()
+
+    def make(table):
+        multiply = table[aten.mul.Tensor]
+        return lambda x, mode: multiply(x, mode.factor())
+
+    in_mode.register_fake(lambda x, _: torch.empty_like(x))
+    with lowered(in_mode._opoverload, make):
+        return gives(lambda x: in_mode(x, Mode.FAST), X * K, fullgraph=True)
+
+
+@case
+def patch_that_only_a_pattern_calls():
+    def expand(self, *sizes):
+        factor = int(Path("factor").read_text("utf-8")) if self.shape == (1, 4) else 1
+        return original(self, *sizes) * factor
+
+    original = torch.Tensor.expand
+    with mock.patch.object(torch.Tensor, "expand", expand):
+        return gives(lambda x: torch.full((2, 4), 1.0).cumsum(1)[0] + x, (X + 1) * K + X)

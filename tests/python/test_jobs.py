@@ -48,9 +48,11 @@ def test_no_change_is_a_hit_and_a_change_is_a_miss(project, monkeypatch, names):
         assert events <= {"verified", "carried", "unverified", "unstored"}
 
 
-KINDS = [f"{it}_cases.py" for it in ("unguarded", "fold", "subclass", "patch", "operator", "input")]
-KINDS += ["handler_cases.py", "object_cases.py", "rank_cases.py", "constant_cases.py"]
-KINDS += ["reach_cases.py", "package_cases.py", "addition_cases.py", "unlisted_cases.py"]
+SUBJECTS = """
+    unguarded fold subclass patch pass operator gradient input handler object rank constant reach
+    package addition unlisted
+"""
+KINDS = [f"{it}_cases.py" for it in SUBJECTS.split()]
 UNGUARDED = {"variable_that_was_unset", "order_of_keys_that_are_tuples", "operator_that_raised"}
 UNGUARDED |= {"method_of_metadata", "config_of_a_package", "pass_of_a_package"}
 UNGUARDED |= {"patch_of_a_helper", "tangent_of_an_input", "branch_of_a_formula"}

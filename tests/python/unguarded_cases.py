@@ -19,11 +19,13 @@ from unittest import mock
 import addition_cases  # noqa: F401
 import constant_cases  # noqa: F401
 import fold_cases  # noqa: F401
+import gradient_cases  # noqa: F401
 import handler_cases  # noqa: F401
 import input_cases  # noqa: F401
 import object_cases  # noqa: F401
 import operator_cases  # noqa: F401
 import package_cases  # noqa: F401
+import pass_cases  # noqa: F401
 import patch_cases  # noqa: F401
 import rank_cases  # noqa: F401
 import reach_cases  # noqa: F401

@@ -73,12 +73,11 @@ def _writes(frame: FrameType, event: str, value: Any) -> bool:
 def _stores(code: CodeType) -> bool:
     """Other than to its own variables, or to an object that it is making."""
     own = {"STORE_ATTR"} if code.co_name in ("__init__", "__new__", "__post_init__") else set()
-    if layers.is_of_program(code.co_filename) and any(
-        map(_is_in_place, dis.get_instructions(code))
-    ):
+    steps = [*dis.get_instructions(code)]
+    if layers.is_of_program(code.co_filename) and any(map(_is_in_place, steps)):
         return True
-    steps = (it for it in dis.get_instructions(code) if _STORES.fullmatch(it.opname))
-    return any(it.opname not in own and it.argval not in code.co_cellvars for it in steps)
+    stores = (it for it in steps if _STORES.fullmatch(it.opname))
+    return any(it.opname not in own and it.argval not in code.co_cellvars for it in stores)
 
 
 def _is_in_place(step: dis.Instruction) -> bool:

@@ -153,10 +153,13 @@ def _ask(trace: Trace, variable: Any, name: str) -> None:
 
 
 def _got_attribute(trace: Trace, at: Locals, value: Any) -> None:
-    """The tracer puts off the lookup of one that it has no variable for, and then builds none."""
     variable, holder = at["self"], at.get("constant", NOTHING)
-    if value is None and (holder is NOTHING or lacks(holder, variable.name)):
-        return
+    if value is not None or not (holder is NOTHING or lacks(holder, variable.name)):
+        _read_attribute(trace, variable, holder)
+
+
+def _read_attribute(trace: Trace, variable: Any, holder: Any) -> None:
+    """The tracer puts off the lookup of one that it has no variable for, and then builds none."""
     if variable.source is not None:
         trace.read[variable.source] = True
     elif holder is NOTHING:
@@ -168,12 +171,12 @@ def _got_attribute(trace: Trace, at: Locals, value: Any) -> None:
 def _proxied_attribute(trace: Trace, at: Locals, value: Any) -> None:
     """That of an operator or a function goes into the graph as it is."""
     if value is not None and not issubclass(type(value), torch.fx.Proxy):
-        _got_attribute(trace, {**at, "constant": real(at["self"].obj)}, value)
+        _read_attribute(trace, at["self"], real(at["self"].obj))
 
 
 def _compared_attribute(trace: Trace, at: Locals, _: Any) -> None:
     if "val" in at:
-        _got_attribute(trace, {**at, "constant": real(at["self"].obj)}, True)
+        _read_attribute(trace, at["self"], real(at["self"].obj))
 
 
 def _asked_own(trace: Trace, at: Locals, name: Any) -> None:

@@ -5,6 +5,7 @@ names are known to change nothing, or to change only what a key holds. The compi
 are mostly functions of tensors, and there a name is judged by what it stands for.
 """
 
+import functools
 import os
 import re
 import sys
@@ -69,6 +70,7 @@ def is_inside(path: str) -> bool:
     return bool(_INSIDE.fullmatch(path))
 
 
+@functools.cache
 def is_module(path: str) -> bool:
     """It need not be loaded."""
     file = os.path.join(origins.TORCH, *path.split(".")[1:])

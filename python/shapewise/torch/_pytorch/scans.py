@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from operator import is_
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from . import layers
 
@@ -49,6 +49,13 @@ def _remembered(
         selected = [it for it in list(table.items()) if is_wanted(*it)]
         _selections[key] = contents, selected
     return selected
+
+
+def members(module: Any) -> dict[str, Any]:
+    """Of anything in `sys.modules`. A lazy module loads itself when it is asked for anything."""
+    if issubclass(type(module), ModuleType):
+        return cast(dict[str, Any], object.__getattribute__(module, "__dict__"))
+    return getattr(module, "__dict__", {})
 
 
 def modules(prefix: str | tuple[str, ...]) -> list[tuple[str, ModuleType]]:

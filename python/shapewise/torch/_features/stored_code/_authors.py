@@ -5,9 +5,9 @@ import enum
 import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
-from typing import Any, cast
+from typing import Any
 
-from ..._pytorch import layers, origins, untraced
+from ..._pytorch import layers, origins, scans, untraced
 from ..._pytorch.declarations import Hidden
 from . import _listed, _outside, _parts
 from ._kinds import can_change
@@ -115,20 +115,9 @@ def has_programs_class(value: Any) -> bool:
 
 
 def is_of_program(module: Any) -> bool:
-    own = members_of_module(module)
+    own = scans.members(module)
     package, file = str(own.get("__name__")).partition(".")[0], own.get("__file__") or ""
     # A module of the program's may have the name of one of Python's.
     if package == "torch" or (package in sys.stdlib_module_names and not file.endswith(".py")):
         return False
     return package == "__main__" or layers.is_of_program(file)
-
-
-def members_of_module(module: Any) -> dict[str, Any]:
-    """A lazy one loads itself when it is asked for anything."""
-    is_module = issubclass(type(module), ModuleType)
-    found = (
-        object.__getattribute__(module, "__dict__")
-        if is_module
-        else getattr(module, "__dict__", {})
-    )
-    return cast(dict[str, Any], found)

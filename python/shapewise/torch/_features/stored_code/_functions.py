@@ -1,6 +1,8 @@
 """What a function that is not traced leads to: its globals, its closure and its imports."""
 
 import builtins
+import contextvars
+import functools
 import inspect
 import sys
 import types
@@ -15,6 +17,7 @@ from . import _additions, _listed, _outside, _parts, _spelling
 from ._ambient import Mentions
 from ._authors import KNOWN, Author, Trust, is_of_program
 from ._bytecode import code_digest, nested
+from ._kinds import CACHED, fields_of_wrapper, own, value_of
 
 _HOMES_OF_BUILTINS = ("builtins", "io", "_io", "_sitebuiltins")
 
@@ -66,6 +69,24 @@ class Functions:
                     yield from (name, self._named(code, name, it))
             else:
                 yield from _given_to(function, free, is_made)
+
+    def wrapper(self, wrapper: Any) -> Iterator[Any]:
+        kind, is_programs = type(wrapper), _additions.holds_programs_code(wrapper)
+        self._trust.require_listed(f"{kind.__module__}.{kind.__name__}")
+        # What the program's function is bound to is the program's too.
+        with self._trust.within(Author.PROGRAM if is_programs else self._trust.author):
+            yield from fields_of_wrapper(wrapper)
+            yield own(wrapper) if kind is functools.partial else None
+        if kind is contextvars.ContextVar:
+            yield from (value_of(wrapper), wrapper in contextvars.copy_context())
+        elif kind is CACHED and (is_programs or self._is_programs_cache(wrapper)):
+            # What it holds depends on the calls that came before.
+            self._trust.leaves_out(f"the cache of {getattr(wrapper, '__name__', 'a function')}")
+        elif kind is CACHED and self._trust.enters(sys.modules.get(wrapper.__module__)):
+            yield from _parts.singletons_of(wrapper)
+
+    def _is_programs_cache(self, cached: Any) -> bool:
+        return self._trust.is_within_program and type(cached.__wrapped__) is not FunctionType
 
     def _named(self, code: types.CodeType, name: str, value: Any) -> Any:
         """The program's code has been searched for the parts that it takes of a module."""
@@ -154,9 +175,9 @@ class Functions:
         for name in dict.fromkeys(name for it in nested(code) for name in _outside.globals_in(it)):
             if name in scope:
                 yield from (name, self._named(code, name, scope[name]))
-            elif name in (own := cast(Any, function).__builtins__):
+            elif name in (shared := cast(Any, function).__builtins__):
                 # Programs put settings there for all their modules to see.
-                it = own[name]
+                it = shared[name]
                 if is_programs and it is builtins.open:
                     self._trust.leaves_out("open()")
                 # An object's own hash only finds it in tables.

@@ -8,7 +8,6 @@ import ast
 import functools
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from types import ModuleType
 from typing import NamedTuple, cast
@@ -16,7 +15,7 @@ from typing import NamedTuple, cast
 from ...._native import Cure
 from ..._pytorch import libraries, private_names, scans
 from . import _program
-from ._authors import is_of_program, members_of_module
+from ._authors import is_of_program
 from ._reasons import NotStorable
 
 # These change an attribute of their first argument, or the attribute that it names.
@@ -37,7 +36,7 @@ def require_harmless() -> None:
     # One file may import a module of the compiler's for another.
     handed = frozenset(name for it in modules for name in _inside_modules(it))
     for module in modules:
-        file = members_of_module(module).get("__file__") or ""
+        file = scans.members(module).get("__file__") or ""
         for line, path, is_written in _uses(module, file, handed):
             if not private_names.is_harmless(path, is_written=is_written):
                 libraries.set_aside()
@@ -50,7 +49,7 @@ def _is_module(value: object) -> bool:
 
 
 def _inside_modules(module: ModuleType) -> Iterator[str]:
-    for name, it in scans.select(members_of_module(module), lambda it: type(it) is ModuleType):
+    for name, it in scans.select(scans.members(module), lambda it: type(it) is ModuleType):
         if private_names.is_inside(str(vars(it).get("__name__"))):
             yield name
 
@@ -61,19 +60,15 @@ def _uses(module: ModuleType, file: str, handed: frozenset[str]) -> list[_Use]:
     source = _program.source(file) if is_python else b""
     if not (private_names.WORD.search(source) or any(it.encode() in source for it in handed)):
         return []
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            tree = ast.parse(source)
-        except (SyntaxError, ValueError):
-            # Bytecode shows its names, and not what it does with them.
-            return [_Use(1, "torch._inductor", False)] if private_names.WORD.search(source) else []
+    if (tree := _program.parse(file)) is None:
+        # Bytecode shows its names, and not what it does with them.
+        return [_Use(1, "torch._inductor", False)] if private_names.WORD.search(source) else []
     return sorted({it for it in _File(module, tree).uses() if private_names.is_inside(it.path)})
 
 
 class _File:
     def __init__(self, module: ModuleType, tree: ast.Module) -> None:
-        self._globals = members_of_module(module)
+        self._globals = scans.members(module)
         # Each node that may run, with the one that it is part of.
         self._parents: dict[ast.AST, ast.AST] = {}
         pending: list[ast.AST] = [tree]
@@ -162,7 +157,7 @@ class _File:
 def _paths(value: object, steps: list[str]) -> Iterator[str]:
     """The names of what those attributes lead to, through the program's modules."""
     if _is_module(value):
-        members = members_of_module(value)
+        members = scans.members(value)
         yield ".".join((str(members.get("__name__")), *steps))
         if steps and is_of_program(value):
             yield from _paths(members.get(steps[0]), steps[1:])

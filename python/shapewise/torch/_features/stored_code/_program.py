@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ..._fingerprint import long_digest
-from ..._pytorch import origins
+from ..._pytorch import origins, scans
 
 # The host's key has the releases of the first three. `shapewise run` writes the last.
 _LEFT_OUT = {"torch", "shapewise", "triton", "sitecustomize", "__mp_main__"}
@@ -63,10 +63,8 @@ class Program(NamedTuple):
 
 
 def _attribute(module: str, name: str) -> Any:
-    """A lazy module loads itself when it is asked for anything."""
     found = sys.modules.get(module)
-    is_module = issubclass(type(found), ModuleType)
-    return object.__getattribute__(found, "__dict__").get(name) if is_module else None
+    return scans.members(found).get(name) if issubclass(type(found), ModuleType) else None
 
 
 def _file(module: str) -> str | None:
@@ -101,12 +99,18 @@ def _file_digest(path: str) -> str:
     return hashlib.blake2b(source(path), digest_size=16).hexdigest()
 
 
-@functools.cache
-def _code_digests(path: str) -> tuple[str, str]:
+def parse(path: str) -> ast.Module | None:
     with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        tree = ast.parse(source(path))
-        return long_digest([ast.dump(tree)]), " ".join(_definitions(tree.body, ""))
+        return ast.parse(source(path))
+    return None
+
+
+@functools.cache
+def _code_digests(path: str) -> tuple[str, str]:
+    with contextlib.suppress(RecursionError):
+        if tree := parse(path):
+            return long_digest([ast.dump(tree)]), " ".join(_definitions(tree.body, ""))
     return _file_digest(path), ""
 
 

@@ -6,11 +6,8 @@ process, as to a file or the environment, the description says so. So it does wh
 own code uses a part of Python or of PyTorch that is not listed.
 """
 
-import contextvars
 import enum
-import functools
 import logging
-import re
 import sys
 import types
 from collections.abc import Collection, Iterable, Iterator
@@ -24,12 +21,9 @@ from torch.utils._pytree import tree_leaves
 from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import (
-    declarations,
-    extensions,
     layers,
     ranks,
     state,
-    subclasses,
     triton_kernels,
     untraced,
 )
@@ -37,10 +31,9 @@ from ..._pytorch.declarations import Hidden
 from . import _additions, _data, _listed, _parts
 from ._ambient import Mentions
 from ._authors import KNOWN, Author, Trust, is_of_program, module_of
+from ._classes import Classes
 from ._functions import Functions
 from ._kinds import (
-    ATOMS,
-    CACHED,
     WRAPPERS,
     can_change,
     fields_of_wrapper,
@@ -55,17 +48,11 @@ from ._kinds import (
     parts_of_annotation,
     slots,
     text_of,
-    text_of_atom,
-    value_of,
 )
+from ._named_operators import NamedOperators
 from ._reasons import NotStorable
 
 _MOST_VALUES = 50_000
-_OF_A_MEMBER = ("_name_", "_value_", "_sort_order_", "_inverted_", "__objclass__")
-_ABOUT_A_CLASS = re.compile(
-    r"_abc_impl|_value2member_map_|_(all_bits|flag_mask|singles_mask|inverted)_"
-    r"|__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|classdictcell|dataclass_\w+)__"
-)
 
 
 class Reach(NamedTuple):
@@ -135,21 +122,19 @@ class _Walk:
     def __init__(
         self, enters_packages: bool, differentiates: bool, sampled: Collection[Any]
     ) -> None:
-        self._sampled = sampled
-        self._trust, self._differentiates = Trust(enters_packages), differentiates
+        self._terms = enters_packages, differentiates, sampled
+        self._trust = Trust(enters_packages)
         self.parts: list[str] = []
         # By its address, and whether the program's code has led to it: each object with its place.
         self._seen: dict[tuple[int, bool], tuple[int, Any]] = {}
         self._mentions, self._additions = Mentions(), _additions.Search()
         self._functions = Functions(self._trust, self._mentions, self._additions)
+        self._classes = Classes(self._trust, self._additions)
+        self._operators = NamedOperators(self._trust, differentiates, sampled)
         # The modules outside Python and PyTorch, each with the attributes that have been followed.
         self._modules: list[tuple[ModuleType, set[str]]] = []
         # The values that are described apart from their addresses.
         self._copies: list[Any] = []
-        # The program's rules for the operators that it has met.
-        self._rules: list[Any] = []
-        # The custom operators that it has met, other than by way of a package.
-        self._bodies: list[Any] = []
 
     def reach(self, value: Any, author: Author = Author.RELEASE) -> Reach:
         self._trust.author = author
@@ -164,7 +149,7 @@ class _Walk:
         return Reach(digest, self._trust.unknown, self._trust.has_met_program)
 
     def _another(self) -> "_Walk":
-        other = _Walk(self._trust.enters_packages, self._differentiates, self._sampled)
+        other = _Walk(*self._terms)
         other.is_thorough, other.is_within_uuid = self.is_thorough, self.is_within_uuid
         return other
 
@@ -199,8 +184,9 @@ class _Walk:
                     is_new = (id(operator), False) not in self._seen
                     is_done &= not is_new
                     self._visit_all([operator] * is_new)
-        if self._bodies and (self.has_real_tensors or self._mentions.computes_under_fake_mode()):
-            self._trust.leaves_out(Hidden.kernel(f"{self._bodies[0]} gives for real tensors"))
+        bodies = self._operators.bodies
+        if bodies and (self.has_real_tensors or self._mentions.computes_under_fake_mode()):
+            self._trust.leaves_out(Hidden.kernel(f"{bodies[0]} gives for real tensors"))
         met = [it for _, it in self._seen.values()]
         has_logger = any(issubclass(type(it), logging.Logger) for it in met)
         for what in self._mentions.unlisted(has_logger=has_logger):
@@ -246,7 +232,7 @@ class _Walk:
             (inner := self._another()).is_within_uuid = True
             yield inner.reach(value).digest if is_of_program(module_of(kind)) else repr(uuid)
             # That does not speak for the rules of the operators that it names.
-            yield from inner._rules
+            yield from inner._operators.rules
             return
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):
             self._additions.holders += [value] if kind.__dictoffset__ else []
@@ -260,14 +246,14 @@ class _Walk:
         elif issubclass(kind, ModuleType):
             yield from self._module(value)
         elif issubclass(kind, type):
-            yield from self._class(value)
+            yield from self._classes.contents(value)
         elif kind is Hidden:
             self._trust.leaves_out(value)
         elif kind in WRAPPERS:
-            yield from self._wrapper(value)
+            yield from self._functions.wrapper(value)
         elif state.is_operator(operator := state.operator_of(value) or value):
             yield str(operator)
-            yield from self._operator(operator)
+            yield from self._operators.contents(operator)
         elif is_annotation(value):
             yield str(value)
             yield from parts_of_annotation(value) if self._trust.is_within_program else ()
@@ -284,14 +270,7 @@ class _Walk:
             )
             yield None if isinstance(value.__self__, ModuleType) else value.__self__
         elif issubclass(kind, enum.Enum) or is_native_enum(kind):
-            yield from (
-                (value._name_, value._value_) if issubclass(kind, enum.Enum) else [str(value)]
-            )
-            yield from (kind.__qualname__, text_of_atom(value) if issubclass(kind, ATOMS) else None)
-            if self._trust.enters(module_of(kind)):
-                yield {name: it for name, it in own(value).items() if name not in _OF_A_MEMBER}
-                yield from (*slots(value), *(_data.of(value) if _data.is_data(value) else ()))
-                yield kind
+            yield from self._classes.member(value)
         elif ranks.is_group(value) or ranks.is_mesh(value):
             yield ranks.facts(value)
         elif issubclass(kind, torch.Tensor):
@@ -305,53 +284,6 @@ class _Walk:
         # Whatever else it is, it has the methods that the program has given its class.
         yield from (it for it in kind.__mro__ if is_of_program(module_of(it)))
 
-    def _wrapper(self, wrapper: Any) -> Iterator[Any]:
-        kind, is_programs = type(wrapper), _additions.holds_programs_code(wrapper)
-        self._trust.require_listed(f"{kind.__module__}.{kind.__name__}")
-        # What the program's function is bound to is the program's too.
-        with self._trust.within(Author.PROGRAM if is_programs else self._trust.author):
-            yield from fields_of_wrapper(wrapper)
-            yield own(wrapper) if kind is functools.partial else None
-        if kind is contextvars.ContextVar:
-            yield from (value_of(wrapper), wrapper in contextvars.copy_context())
-        elif kind is CACHED and (is_programs or self._is_programs_cache(wrapper)):
-            # What it holds depends on the calls that came before.
-            self._trust.leaves_out(f"the cache of {getattr(wrapper, '__name__', 'a function')}")
-        elif kind is CACHED and self._trust.enters(sys.modules.get(wrapper.__module__)):
-            yield from _parts.singletons_of(wrapper)
-
-    def _is_programs_cache(self, cached: Any) -> bool:
-        return self._trust.is_within_program and type(cached.__wrapped__) is not FunctionType
-
-    def _operator(self, operator: Any) -> Iterator[Any]:
-        composite = "CompositeImplicitAutograd"
-        is_sampled = not self._differentiates and state.is_custom_operator(operator)
-        is_sampled = is_sampled and all(it in self._sampled for it in state.overloads(operator))
-        # A kernel may call it in a branch that the sample has not taken.
-        has_gradient = self._differentiates or (bool(self._sampled) and not is_sampled)
-        keys = (*[composite] * (not is_sampled), *["Autograd"] * has_gradient)
-        rules = extensions.rules_of(operator) if state.is_custom_operator(operator) else []
-        if state.hides_traced_kernel(operator, keys):
-            self._trust.lacks(what := Hidden.kernel(f"a kernel of {operator} does"))
-            # A package's version stands for C++, and a decomposition for a composite kernel.
-            hidden = state.keys_with_python_kernels(operator) & {*keys}
-            if hidden - ({composite} if any(it.shows_in_aten for it in rules) else set()):
-                self._trust.leaves_out(what)
-        if state.is_custom_operator(operator) and self._trust.author is not Author.PACKAGE:
-            self._bodies.append(operator)
-        yield from (it.value for it in rules)
-        if state.is_custom_operator(operator):
-            fakes = (
-                it for one in state.overloads(operator) for it in declarations.fake_kernels(one)
-            )
-            self._rules += filter(
-                _additions.holds_programs_code, (*fakes, *(it.value for it in rules))
-            )
-            yield from (*declarations.of(operator), *declarations.formulas(operator))
-            if not any(it in self._sampled for it in state.overloads(operator)):
-                for key in declarations.unshown_kernels(operator):
-                    self._trust.lacks(Hidden.kernel(f"the {key} kernel of {operator} does"))
-
     def _module(self, module: ModuleType) -> Iterator[Any]:
         if self._trust.is_within_program and not untraced.has_only_operators(module):
             self._trust.leaves_out(f"any attribute of {module.__name__}")
@@ -359,38 +291,6 @@ class _Walk:
             yield self._trust.version_of(module.__name__, is_whole=True)
         if module.__name__.partition(".")[0] not in (*KNOWN, *sys.stdlib_module_names):
             self._modules.append((module, set()))
-
-    def _class(self, kind: type) -> Iterator[Any]:
-        yield self._trust.name_of(kind)
-        is_programs = is_of_program(module := module_of(kind))
-        yield None if is_programs else self._trust.version_of(kind.__module__)
-        yield from subclasses.sharding_rules(kind)
-        if self._trust.is_within_program or is_programs:
-            yield from sorted(
-                f"{it.__module__}.{it.__qualname__}"
-                for it in _parts.registered_with(kind)
-                if is_programs or is_of_program(module_of(it)) or _may_be_given(it)
-            )
-            if (node := state.tree_registry().get(kind)) is not None:
-                with self._trust.within(Author.RELEASE if is_programs else Author.PACKAGE):
-                    yield tuple(node)[1:] if is_programs else "a node of a tree"
-        if issubclass(kind, torch.nn.Module):
-            yield state.global_hooks()
-        if not self._trust.enters(module):
-            # PyTorch makes subclasses of the program's classes, as for a parametrization.
-            homes = ((it, module_of(it)) for it in kind.__mro__)
-            yield from (it for it, home in homes if home and self._trust.enters(home))
-            self._additions.holders += kind.__mro__ if self._trust.is_within_program else ()
-            yield from subclasses.flags_of(kind)
-        else:
-            with self._trust.within(self._trust.author_of(module)):
-                yield from (type(kind), *kind.__bases__)
-                yield from _parts.notes_on(kind) if is_programs else ()
-                for name, member in list(vars(kind).items()):
-                    if not _ABOUT_A_CLASS.fullmatch(name):
-                        is_native = type(member) is types.WrapperDescriptorType
-                        is_own = is_native and member.__objclass__ is kind
-                        yield from (name, member.__name__ if is_own else member)
 
     def _instance(self, value: Any) -> Iterator[Any]:
         kind = type(value)
@@ -425,12 +325,6 @@ class _Walk:
             yield member if self._trust.is_within_program else reach.digest
             if reach.unknown:
                 self._trust.leaves_out(reach.unknown)
-
-
-def _may_be_given(kind: type) -> bool:
-    """Whether the compiler may hand untraced code such an object. The imports of a compile register
-    other classes with Python's abstract ones."""
-    return issubclass(kind, torch.Tensor | torch.fx.Node) or kind.__module__ == "builtins"
 
 
 def _is_code_of_others(value: Any) -> bool:

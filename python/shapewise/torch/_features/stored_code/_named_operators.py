@@ -1,0 +1,49 @@
+"""What an operator leads to, when code that is not traced names it: its kernels and its rules."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from ..._pytorch import declarations, extensions, state
+from ..._pytorch.declarations import Hidden
+from . import _additions
+from ._authors import Author, Trust
+
+
+class NamedOperators:
+    """Those that one walk meets."""
+
+    def __init__(self, trust: Trust, differentiates: bool, sampled: Collection[Any]) -> None:
+        self._trust, self._differentiates, self._sampled = trust, differentiates, sampled
+        #: The program's rules for them.
+        self.rules: list[Any] = []
+        #: The custom ones that were met other than by way of a package.
+        self.bodies: list[Any] = []
+
+    def contents(self, operator: Any) -> Iterator[Any]:
+        composite = "CompositeImplicitAutograd"
+        is_sampled = not self._differentiates and state.is_custom_operator(operator)
+        is_sampled = is_sampled and all(it in self._sampled for it in state.overloads(operator))
+        # A kernel may call it in a branch that the sample has not taken.
+        has_gradient = self._differentiates or (bool(self._sampled) and not is_sampled)
+        keys = (*[composite] * (not is_sampled), *["Autograd"] * has_gradient)
+        rules = extensions.rules_of(operator) if state.is_custom_operator(operator) else []
+        if state.hides_traced_kernel(operator, keys):
+            self._trust.lacks(what := Hidden.kernel(f"a kernel of {operator} does"))
+            # A package's version stands for C++, and a decomposition for a composite kernel.
+            hidden = state.keys_with_python_kernels(operator) & {*keys}
+            if hidden - ({composite} if any(it.shows_in_aten for it in rules) else set()):
+                self._trust.leaves_out(what)
+        if state.is_custom_operator(operator) and self._trust.author is not Author.PACKAGE:
+            self.bodies.append(operator)
+        yield from (it.value for it in rules)
+        if state.is_custom_operator(operator):
+            fakes = (
+                it for one in state.overloads(operator) for it in declarations.fake_kernels(one)
+            )
+            self.rules += filter(
+                _additions.holds_programs_code, (*fakes, *(it.value for it in rules))
+            )
+            yield from (*declarations.of(operator), *declarations.formulas(operator))
+            if not any(it in self._sampled for it in state.overloads(operator)):
+                for key in declarations.unshown_kernels(operator):
+                    self._trust.lacks(Hidden.kernel(f"the {key} kernel of {operator} does"))
