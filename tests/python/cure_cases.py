@@ -5,7 +5,6 @@ import random
 import sys
 
 import torch
-import torch._inductor.config as inductor
 from switched import K, X, case, gives, main
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.utils.checkpoint import checkpoint
@@ -74,11 +73,14 @@ def traced_in_place_of_allowed():
 @case
 def read_once():
     def passed(x):
-        return x[:2]
+        return cut(x)
 
-    reads = (lambda _: FACTOR) if IS_CURED else (lambda _: os.environ["factor".upper()])
-    with inductor.patch(pre_grad_custom_pass=lambda graph: reads(graph) and None):
-        return gives(passed, X[:2])
+    reads = (lambda: FACTOR) if IS_CURED else (lambda: int(os.environ["factor".upper()]))
+    cut = torch.library.custom_op(
+        "cases::cut", lambda x: x[:2].clone(), mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    cut.register_fake(lambda x: x.new_empty(reads()))
+    return gives(passed, X[:2])
 
 
 @case

@@ -18,6 +18,7 @@ from switched import K, X, apart, case, cuts_to, gives, operator, raises, refuse
 from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 from torch._library import opaque_object as opaque
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.nn import attention
 from torch.utils import checkpoint
 from torch.utils._ordered_set import OrderedSet
 
@@ -100,6 +101,29 @@ def switch_that_a_compile_leaves_set():
     is_set = functorch.get_inplace_requires_grad_allowed()
     functorch.set_inplace_requires_grad_allowed(False)
     return is_set
+
+
+@refused
+def autocast_dtype_that_a_compile_leaves_set():
+    torch.compile(lambda x: (torch.set_autocast_dtype("xpu", torch.bfloat16), x[:1]))(X)
+    dtype = torch.get_autocast_dtype("xpu")
+    torch.set_autocast_dtype("xpu", torch.half)
+    return dtype is torch.bfloat16
+
+
+@refused
+def order_of_attention_that_a_compile_leaves_set():
+    def attend(x):
+        with attention.sdpa_kernel([attention.SDPBackend.MATH], set_priority=True):
+            return x[:1]
+
+    order = torch._C._get_sdp_priority_order()
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.compile(attend)(X)
+    is_changed = torch._C._get_sdp_priority_order() != order
+    torch.backends.cuda.enable_flash_sdp(True)
+    torch._C._set_sdp_priority_order(order)
+    return is_changed
 
 
 @refused

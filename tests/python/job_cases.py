@@ -9,7 +9,7 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
-from switched import LIBRARY, K, X, case, gives, main, operator
+from switched import LIBRARY, K, Named, X, case, gives, main, operator
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils import checkpoint
 from torch.utils._python_dispatch import return_and_correct_aliasing
@@ -165,7 +165,7 @@ def source_of_a_triton_kernel():
 
     kernel = triton.jit(twice if K == 2 else thrice)
     with mock.patch("torch.utils._triton.has_triton", return_value=True):
-        return gives(launch, X[1:], X.clone(), options={"pre_grad_custom_pass": as_on_a_gpu})
+        return gives(launch, X[1:], X.clone(), options={"pre_grad_custom_pass": Named(as_on_a_gpu)})
 
 
 @case

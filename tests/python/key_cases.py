@@ -7,7 +7,7 @@ from unittest import mock
 import torch
 import torch._inductor.config as inductor
 from rule_cases import helper, set_factors
-from switched import K, X, case, gives, inside, main, operator
+from switched import K, Named, X, case, gives, inside, main, operator
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 aten = torch.ops.aten
@@ -50,7 +50,7 @@ def attention_backend():
 
 @case
 def helper_of_a_pass():
-    with inductor.patch(pre_grad_custom_pass=lambda graph: set_factors(graph, helper())):
+    with inductor.patch(pre_grad_custom_pass=Named(lambda graph: set_factors(graph, helper()))):
         return gives(lambda x: torch.mul(x, 5), X * K)
 
 

@@ -1,7 +1,6 @@
 """Passes, which the compiler runs untraced. `K` changes what they read."""
 
 import types
-from operator import mul
 from pathlib import Path
 from unittest import mock
 
@@ -11,174 +10,94 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from package_cases import library
 from rank_cases import two_ranks
-from switched import K, X, apart, case, gives, operator, refused
-from torch._inductor.custom_graph_pass import CustomGraphPass
+from switched import K, Named, X, apart, case, gives, operator, refused
+from torch._inductor.pattern_matcher import (
+    Arg,
+    CallFunction,
+    PatternMatcherPass,
+    register_graph_pattern,
+)
+from torch.fx.passes.pass_manager import PassManager
+
+OWN = torch.ops.cases
 
 
-@refused
-def composite_from_a_pass():
-    swapped = operator("swapped", CompositeImplicitAutograd=lambda x: x * K).default
+def narrowing(count):
+    """A pass that asks `count` how much to keep of a node."""
 
-    def swap(graph):
-        for node in graph.find_nodes(op="call_function", target=torch.neg):
-            node.target = swapped
-
-    return gives(lambda x: torch.neg(x), X * K, options={"pre_grad_custom_pass": swap})
-
-
-@refused
-def formula_of_what_a_pass_inserts():
-    @torch.library.custom_op("cases::inserted", mutates_args=())
-    def inserted(x: torch.Tensor) -> torch.Tensor:
-        return x.clone()
-
-    def swap(graph):
-        for node in graph.find_nodes(op="call_function", target=torch.round):
-            node.target = torch.ops.cases.inserted.default
-
-    inserted.register_fake(torch.empty_like)
-    inserted.register_autograd(lambda _, slope: slope * K)
-    rounds = torch.compile(lambda x: torch.round(x), options={"pre_grad_custom_pass": swap})
-    rounds(x := X.clone().requires_grad_()).backward(X)
-    return torch.equal(x.grad, X * K)
-
-
-@refused
-def pass_that_reads_an_input():
-    def narrow(graph):
-        for node in graph.find_nodes(op="call_function", target=torch.narrow):
-            node.args = (*node.args[:3], node.args[0].meta["grapharg"].example.tolist()[0])
-
-    x, options = torch.arange(K, K + 4), {"pre_grad_custom_pass": narrow}
-    return gives(lambda it: torch.narrow(it, 0, 0, 1), x[:K], x, options=options)
-
-
-@case
-def pass_with_a_uuid_that_reads_a_file():
-    def narrow(_, graph):
-        for node in graph.find_nodes(op="call_function", target=torch.narrow):
-            node.args = (*node.args[:3], int(Path("factor").read_text("utf-8")))
-
-    kind = type("Narrow", (CustomGraphPass,), {"__call__": narrow, "uuid": lambda _: str(K)})
-    options = {"pre_grad_custom_pass": kind()}
-    return gives(lambda it: torch.narrow(it, 0, 0, 1), X[:K], options=options)
-
-
-@refused
-def pass_beside_one_with_a_uuid():
-    methods = {"__call__": lambda *_: None, "uuid": lambda _: "idle"}
-    idle = type("Idle", (CustomGraphPass,), methods)()
-
-    def narrow(graph):
-        idle(graph)
-        for node in graph.find_nodes(op="call_function", target=torch.narrow):
-            node.args = (*node.args[:3], node.args[0].meta["grapharg"].example.tolist()[0])
-
-    x, options = torch.arange(K, K + 4), {"pre_grad_custom_pass": narrow}
-    return gives(lambda it: torch.narrow(it, 0, 0, 1), x[:K], x, options=options)
-
-
-def narrows_by(count, x, **options):
-    def narrow(graph):
-        for node in graph.find_nodes(op="call_function", target=torch.narrow):
-            node.args = (*node.args[:3], count(node.args[0].meta["example_value"]))
-
-    function, passes = apart(lambda it: torch.narrow(it, 0, 0, 1)), {"pre_grad_custom_pass": narrow}
-    return gives(function, x[:K], x, options=passes, **options)
-
-
-@case
-def pass_that_reads_an_offset():
-    return narrows_by(lambda it: it.storage_offset(), torch.arange(8)[K:][:4])
-
-
-@refused
-def pass_that_reads_a_hint():
-    return narrows_by(lambda it: it.shape[0].node.hint - 4, torch.arange(K + 4), dynamic=True)
-
-
-@refused
-def pass_that_draws_inside_a_function():
-    return narrows_by(lambda _: int(F.dropout(torch.ones(K), 0.0).sum()), torch.arange(8))
-
-
-@refused
-def pass_that_draws_on_what_a_factory_makes():
-    return narrows_by(lambda _: int(F.dropout(torch.logspace(0, 0, K), 0.0).sum()), torch.arange(8))
-
-
-@refused
-def pass_that_draws_by_a_functional_operator():
-    draw = torch.ops.aten.normal_functional.default
-    return narrows_by(lambda _: int(draw(torch.zeros(()), K, 0.0)), torch.arange(8))
-
-
-def narrows_by_node(count):
     def narrow(graph):
         for node in graph.find_nodes(op="call_function", target=torch.narrow):
             node.args = (*node.args[:3], count(node.args[0]))
 
+    return narrow
+
+
+def narrows_with(change, x=X):
     function = apart(lambda it: torch.narrow(F.relu(it), 0, 0, 1))
-    return gives(function, X[:K], options={"pre_grad_custom_pass": narrow})
+    return gives(function, x[:K], x, options={"pre_grad_custom_pass": change})
+
+
+def first_of_the_input(node):
+    return node.args[0].meta["grapharg"].example.tolist()[0]
+
+
+@refused
+def pass_with_no_uuid():
+    return narrows_with(narrowing(first_of_the_input), torch.arange(K, K + 4))
+
+
+@refused
+def pass_beside_one_with_a_uuid():
+    idle, narrow = Named(lambda _: None), narrowing(first_of_the_input)
+    return narrows_with(lambda graph: idle(graph) or narrow(graph), torch.arange(K, K + 4))
+
+
+@refused
+def pass_in_a_manager():
+    return narrows_with(PassManager([narrowing(lambda _: K)]))
+
+
+@refused
+def pass_that_is_a_class():
+    narrow = narrowing(lambda _: K)
+    return narrows_with(type("Narrow", (), {"__init__": lambda _, graph: narrow(graph)}))
+
+
+@refused
+def pass_that_is_a_method_of_a_matcher():
+    pattern, matcher = CallFunction(torch.narrow, *(Arg() for _ in range(4))), PatternMatcherPass()
+    narrow = narrowing(lambda _: K)
+    register_graph_pattern(pattern, pass_dict=matcher)(lambda match, *_: narrow(match.graph))
+    return narrows_with(matcher.apply)
+
+
+@case
+def pass_with_a_uuid_that_reads_a_file():
+    narrow = narrowing(lambda _: int(Path("factor").read_text("utf-8")))
+    return narrows_with(Named(narrow, str(K)))
+
+
+@case
+def pass_that_reads_an_offset():
+    narrow = narrowing(lambda node: node.args[0].meta["example_value"].storage_offset())
+    return narrows_with(Named(narrow), torch.arange(8)[K:][:4])
 
 
 @case
 def tag_on_the_target_of_a_node():
     with mock.patch.object(F.relu, "own_count", K, create=True):
-        return narrows_by_node(lambda node: node.target.own_count)
-
-
-@refused
-def object_that_is_put_on_nodes():
-    options = type("Options", (), {"count": K})()
-    with mock.patch.object(torch.fx.Node, "own_options", options, create=True):
-        return narrows_by_node(lambda node: node.own_options.count)
+        return narrows_with(Named(narrowing(lambda node: node.target.own_count)))
 
 
 @case
 def pass_that_computes_with_sympy():
-    return narrows_by(lambda _: int(sympy.Max(sympy.Integer(K), 1)), torch.arange(8))
-
-
-@refused
-def pass_that_fills_a_table():
-    table = {}
-    options = {"pre_grad_custom_pass": lambda _: table.update(count=K)}
-    return gives(lambda x: x[1:], X[1:], options=options) and table == {"count": K}
-
-
-@refused
-def pass_that_asks_where_a_node_came_from():
-    def narrow(graph):
-        for node in graph.find_nodes(op="call_function", target=torch.narrow):
-            node.args = (*node.args[:3], 2 + ("stack_trace" in node.meta) * (K - 2))
-
-    return gives(
-        lambda x: torch.narrow(x, 0, 0, 1), X[:K], options={"pre_grad_custom_pass": narrow}
-    )
-
-
-@refused
-def pass_that_goes_through_a_nodes_notes():
-    return narrows_by_node(lambda node: K * any(it.endswith("_trace") for it in node.meta))
+    return narrows_with(Named(narrowing(lambda _: int(sympy.Max(sympy.Integer(K), 1)))))
 
 
 @case
-def pass_that_copies_a_nodes_notes():
-    def count(node):
-        node.meta.update(node.meta)
-        node.meta = node.meta.copy()
-        return K * ("example_value" in node.meta) * node.meta.get("absent", 1)
-
-    return narrows_by_node(count)
-
-
-@refused
-def pass_that_calls_into_the_compiler():
-    def count(example):
-        return torch._functorch.partitioners._tensor_nbytes(example.numel(), torch.int8) - 4
-
-    return narrows_by(count, torch.arange(K + 4))
+def subconfig_that_a_pass_reads():
+    with torch._inductor.config.patch({"triton.max_tiles": K}):
+        return narrows_with(Named(narrowing(lambda _: torch._inductor.config.triton.max_tiles)))
 
 
 @case
@@ -190,12 +109,58 @@ def constant_that_sets_what_a_pass_reads():
         settings.count = K
         return 1
 
-    def narrow(graph):
-        for node in graph.find_nodes(op="call_function", target=torch.narrow):
-            node.args = (*node.args[:3], settings.count)
-
-    options = {"pre_grad_custom_pass": narrow}
+    options = {"pre_grad_custom_pass": Named(narrowing(lambda _: settings.count))}
     return gives(lambda x: torch.narrow(x, 0, 0, prepare()), X[:K], options=options)
+
+
+def in_place_of_relu(choose, x=X):
+    def swap(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.relu):
+            node.target = choose()
+
+    options = {"pre_grad_custom_pass": Named(swap)}
+    return torch.compile(apart(lambda x: torch.relu(x)), options=options)(x)
+
+
+@refused
+def composite_from_a_pass():
+    swapped = operator("swapped", CompositeImplicitAutograd=lambda x: x * K).default
+    return torch.equal(in_place_of_relu(lambda: swapped), X * K)
+
+
+@refused
+def meta_kernel_of_what_a_pass_inserts():
+    cut = operator("meta_cut", CPU=lambda x: x[:K].clone(), Meta=lambda x: x.new_empty(K))
+    return len(in_place_of_relu(lambda: cut.default)) == K
+
+
+def copying(name):
+    schema = "(Tensor x) -> Tensor"
+    made = torch.library.custom_op(f"cases::{name}", torch.clone, mutates_args=(), schema=schema)
+    made.register_fake(torch.empty_like)
+    return made
+
+
+@case
+def formula_of_what_a_pass_inserts():
+    copying("inserted").register_autograd(lambda _, slope: slope * K)
+    x = X.clone().requires_grad_()
+    in_place_of_relu(lambda: torch.ops.cases.inserted.default, x).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@case
+def operator_in_a_namespace_under_another_name():
+    copying("aliased").register_autograd(lambda _, slope: slope * K)
+    in_place_of_relu(lambda: OWN.aliased.default, x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@case
+def autocast_rule_of_what_a_pass_inserts():
+    copying("cast").register_autocast("cpu", dtype := torch.half if K == 2 else torch.bfloat16)
+    with torch.autocast("cpu"):
+        return in_place_of_relu(lambda: torch.ops.cases.cast.default).dtype == dtype
 
 
 def is_narrowed(**options):
@@ -205,21 +170,6 @@ def is_narrowed(**options):
 @case
 def pass_of_a_package():
     return is_narrowed(pre_grad_custom_pass=library.narrow)
-
-
-@refused
-def pass_that_draws():
-    def narrow(graph):
-        for node in graph.find_nodes(op="call_function", target=torch.narrow):
-            with torch._subclasses.fake_tensor.unset_fake_temporarily():
-                node.args = (*node.args[:3], int(torch.randint(1, 1000, ())))
-
-    torch.manual_seed(K)
-    long = torch.arange(1000.0)
-    expected = long[: torch.randint(1, 1000, ())]
-    torch.manual_seed(K)
-    options = {"pre_grad_custom_pass": narrow}
-    return gives(lambda x: torch.narrow(x, 0, 0, 1), expected, long, options=options)
 
 
 @case
@@ -247,37 +197,6 @@ def operator_that_a_pass_registers():
 
 
 @case
-def subconfig_that_a_pass_reads():
-    with torch._inductor.config.patch({"triton.max_tiles": K}):
-        return narrows_by(lambda _: torch._inductor.config.triton.max_tiles, torch.arange(8))
-
-
-def in_place_of_relu(replacement):
-    def swap(graph):
-        for node in graph.find_nodes(op="call_function", target=torch.relu):
-            node.target = replacement
-
-    options = {"pre_grad_custom_pass": swap}
-    return torch.compile(apart(lambda x: torch.relu(x)), options=options)(X)
-
-
-@refused
-def autocast_rule_of_what_a_pass_inserts():
-    schema = "(Tensor x) -> Tensor"
-    cast = torch.library.custom_op("cases::cast", torch.clone, mutates_args=(), schema=schema)
-    cast.register_fake(torch.empty_like)
-    cast.register_autocast("cpu", dtype := torch.half if K == 2 else torch.bfloat16)
-    with torch.autocast("cpu"):
-        return in_place_of_relu(torch.ops.cases.cast.default).dtype == dtype
-
-
-@refused
-def meta_kernel_of_what_a_pass_inserts():
-    cut = operator("meta_cut", CPU=lambda x: x[:K].clone(), Meta=lambda x: x.new_empty(K))
-    return len(in_place_of_relu(cut.default)) == K
-
-
-@refused
 def overload_that_a_pass_chooses():
     schemas = {"chosen_by": "(Tensor x) -> Tensor", "chosen_by.fast": "(Tensor x, int n) -> Tensor"}
     for name, schema in schemas.items():
@@ -291,38 +210,7 @@ def overload_that_a_pass_chooses():
             if "chosen_by" in str(node.target):
                 node.args = (*node.args, 1)
 
-    options = {"pre_grad_custom_pass": lengthen}
+    options = {"pre_grad_custom_pass": Named(lengthen)}
     step = torch.compile(lambda x: torch.ops.cases.chosen_by(x), options=options)
     step(x := X.clone().requires_grad_()).backward(X)
     return torch.equal(x.grad, X * K)
-
-
-def multiplies_by(read, function):
-    def change(graph):
-        (node,) = [it for it in graph.nodes if it.target is mul]
-        node.args = node.args[0], read(graph)
-
-    return gives(function, X * K, options={"pre_grad_custom_pass": change})
-
-
-@refused
-def body_that_a_pass_runs():
-    scale = operator("scale_for_a_pass", CPU=lambda x: x * K)
-    return multiplies_by(lambda _: scale(torch.ones(1)).item(), lambda x: x * 21)
-
-
-@refused
-def body_that_a_pass_finds_in_the_graph():
-    def read(graph):
-        return [*graph.nodes][1].target(torch.ones(1)).item()
-
-    scale = operator("scale_in_a_graph", CPU=lambda x: x * K, Meta=torch.empty_like)
-    return multiplies_by(read, lambda x: (scale(x), x * 22)[1])
-
-
-@refused
-def file_that_a_pass_reads_by_an_operator():
-    def read(_):
-        return torch.ops.aten.from_file("factor", False, 1, dtype=torch.uint8).item() - ord("0")
-
-    return multiplies_by(read, lambda x: x * 23)

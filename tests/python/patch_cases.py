@@ -10,10 +10,10 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from package_cases import library
-from pass_cases import is_narrowed, narrows_by
+from pass_cases import is_narrowed, narrowing, narrows_with
 from rank_cases import two_ranks
 from subclass_cases import negates_by
-from switched import K, X, apart, case, gives, inside, operator, refused
+from switched import K, Named, X, apart, case, gives, inside, operator, refused
 from torch.distributed import tensor
 from torch.utils import checkpoint
 
@@ -43,13 +43,17 @@ def patch_that_is_pytorchs():
 @case
 def wrapper_that_has_the_name_of_another():
     slope = (torch.func.grad if K == 2 else torch.func.grad_and_value)(torch.sum)
-    return narrows_by(lambda it: 2 + isinstance(slope(it), tuple), torch.arange(8.0))
+    return narrows_with(
+        Named(narrowing(lambda it: 2 + isinstance(slope(it.meta["example_value"]), tuple)))
+    )
 
 
 @case
 def list_in_a_wrapper_of_an_operator():
     stacks = torch.vmap(torch.stack, in_dims=([K - 2],))
-    return narrows_by(lambda it: len(stacks([it.new_zeros(2, 3)])), torch.arange(8))
+    return narrows_with(
+        Named(narrowing(lambda it: len(stacks([it.meta["example_value"].new_zeros(2, 3)]))))
+    )
 
 
 @case
@@ -220,13 +224,13 @@ def compiler_that_a_package_patches():
 
 @refused
 def patch_that_reads_a_file():
-    def narrowing(original, module, *args, **kwargs):
+    def narrow(original, module, *args, **kwargs):
         with open("factor") as file:
             for node in module.graph.find_nodes(op="call_function", target=torch.narrow):
                 node.args = (*node.args[:3], int(file.read()))
         return original(module, *args, **kwargs)
 
-    with before_the_passes(lambda it: functools.partial(narrowing, it)):
+    with before_the_passes(lambda it: functools.partial(narrow, it)):
         return is_narrowed()
 
 

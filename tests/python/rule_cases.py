@@ -10,8 +10,7 @@ from unittest import mock
 
 import torch
 import torch._inductor.config as inductor
-from switched import LIBRARY, K, X, case, gives, inside
-from torch._inductor.custom_graph_pass import CustomGraphPass
+from switched import LIBRARY, K, Named, X, case, gives, inside
 
 aten = torch.ops.aten
 SETTINGS = types.SimpleNamespace(factor=K)
@@ -192,21 +191,14 @@ def fake_kernel_on_the_strides_that_inductor_chooses():
     return gives(lambda x: torch.ops.cases.turned(x.t()) + 1, x.t() + 1, x)
 
 
-class Scale(CustomGraphPass):
-    def __init__(self, read):
-        self.read = read
-
-    def __call__(self, graph):
-        for node in graph.find_nodes(op="call_function", target=aten.mul.Tensor):
-            node.args = node.args[0], self.read(node)
-
-    def uuid(self):
-        return "scale"
-
-
 def scales_by(read, function, x=X):
     """A pass makes `read(node)` the factor of each multiplication."""
-    with inductor.patch(post_grad_custom_pre_pass=Scale(read)):
+
+    def scale(graph):
+        for node in graph.find_nodes(op="call_function", target=aten.mul.Tensor):
+            node.args = node.args[0], read(node)
+
+    with inductor.patch(post_grad_custom_pre_pass=Named(scale)):
         return gives(function, X * K, x)
 
 
@@ -283,13 +275,9 @@ def object_that_an_early_pass_notes():
         return scales_by(lambda node: node.meta["scale"].factor, lambda x: x * 20, x=trained)
 
 
-class Swap(CustomGraphPass):
-    def __call__(self, graph):
-        for node in graph.find_nodes(op="call_function", target=aten.log1p.default):
-            node.target = torch.ops.cases.times_2.default
-
-    def uuid(self):
-        return "swap"
+def swap(graph):
+    for node in graph.find_nodes(op="call_function", target=aten.log1p.default):
+        node.target = torch.ops.cases.times_2.default
 
 
 @case
@@ -298,7 +286,10 @@ def lowering_of_what_a_pass_with_a_uuid_inserts():
         multiply = table[aten.mul.Tensor]
         return lambda x: multiply(x, int(open("factor").read()))
 
-    with lowered(TIMES[2]._opoverload, make), inductor.patch(post_grad_custom_post_pass=Swap()):
+    with (
+        lowered(TIMES[2]._opoverload, make),
+        inductor.patch(post_grad_custom_post_pass=Named(swap)),
+    ):
         return gives(lambda x: x.log1p(), X * K)
 
 
@@ -415,7 +406,7 @@ def enum_that_a_pass_finds_on_a_node():
         with torch.fx.traceback.annotate({"level": Level.HIGH}):
             return torch.mul(x, 24)
 
-    return gives(annotated, X * K, options={"pre_grad_custom_pass": change})
+    return gives(annotated, X * K, options={"pre_grad_custom_pass": Named(change)})
 
 
 @case
@@ -467,9 +458,10 @@ def enum_that_a_lowering_is_given():
 @case
 def patch_that_only_a_pattern_calls():
     def expand(self, *sizes):
-        factor = int(Path("factor").read_text("utf-8")) if self.shape == (1, 4) else 1
-        return original(self, *sizes) * factor
+        if self.shape == (1, 4) and self.dtype is torch.double:
+            self = self * 0 + int(Path("factor").read_text("utf-8"))
+        return original(self, *sizes)
 
     original = torch.Tensor.expand
     with mock.patch.object(torch.Tensor, "expand", expand):
-        return gives(lambda x: torch.full((2, 4), 1.0).cumsum(1)[0] + x, (X + 1) * K + X)
+        return gives(lambda x: torch.full((2, 4), 1.0).cumsum(1) + x, (X + K).repeat(2, 1))

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.utils import counters
+from torch._inductor.custom_graph_pass import CustomGraphPass
 
 K = int(sys.argv[1])
 # For the cases whose code reads a variable or a file.
@@ -40,6 +41,17 @@ def case(function):
 def refused(function):
     """A case that is traced at each start, since no condition can stand for what it does."""
     return case(function)
+
+
+class Named(CustomGraphPass):
+    def __init__(self, change, name="a pass"):
+        self.change, self.name = change, name
+
+    def __call__(self, graph):
+        self.change(graph)
+
+    def uuid(self):
+        return self.name
 
 
 def gives(function, expected, *arguments, **options):

@@ -20,6 +20,7 @@ NEVER_CACHED |= {"lowering_of_what_a_pass_with_a_uuid_inserts", "subclass_of_a_m
 NEVER_CACHED |= {"rank_of_a_pattern", "method_that_is_set_on_a_matcher"}
 NEVER_CACHED |= {"partial_method_of_the_compiler", "descriptor_in_the_compiler"}
 NEVER_CACHED |= {
+    "patch_that_only_a_pattern_calls",
     "offset_that_an_operators_lowering_reads",
     "rule_that_turns_an_operator_into_a_write",
 }
@@ -27,7 +28,7 @@ SECOND_LEVEL = {"shared_storage", "offset", "gradient_formula", "fake_kernel"}
 SECOND_LEVEL |= {"frozen_number", "frozen_weights_that_are_tied", "frozen_weights_over_one_memory"}
 SECOND_LEVEL |= {"strides_that_a_pass_hides", "check_in_a_formula"}
 ALWAYS_TRACED = SECOND_LEVEL | NEVER_CACHED | {"pass_that_reads_the_environment"}
-ALWAYS_TRACED |= {"enum_that_a_pass_finds_on_a_node"}
+ALWAYS_TRACED |= {"enum_that_a_pass_finds_on_a_node", "enum_that_a_lowering_is_given"}
 ALWAYS_TRACED |= {"class_that_a_pass_finds_on_a_node", "object_that_an_early_pass_notes"}
 
 pytestmark = pytest.mark.usefixtures("quick_inductor")
@@ -204,6 +205,36 @@ def test_untraced_code_may_use_what_is_listed(rule, unknown):
 
     hidden = _reach.of(rule, differentiates=True).unknown
     assert (hidden and hidden.what) == unknown
+
+
+DRAWS, ORIGIN = "PyTorch's random generator", "where a node came from"
+
+
+@pytest.mark.needs_release("2.14")
+@pytest.mark.parametrize(
+    ("lowering", "unknown"),
+    [
+        (lambda it: it.meta.update(it.meta) or it.meta.get("val") or "val" in it.meta, None),
+        (lambda _: torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.enabled, None),
+        (lambda _: torch.randint(1, 9, ()), DRAWS),
+        (lambda _: torch.nn.functional.dropout(torch.logspace(0, 1, 9)), DRAWS),
+        (lambda x: torch.ops.aten.normal_functional.default(x), DRAWS),
+        (lambda _: torch.ops.aten.from_file("factor"), "a file"),
+        (lambda x: x.shape[0].node.hint, "the attribute hint"),
+        (lambda it: it.meta["grapharg"], "the real inputs of the call"),
+        (lambda it: "stack_trace" in it.meta, ORIGIN),
+        (lambda it: any(name.endswith("_trace") for name in it.meta), ORIGIN),
+        (lambda x: torch._functorch.partitioners._tensor_nbytes(x), "_tensor_nbytes"),
+        (lambda _: torch.backends.python_native.triton.enabled, "python_native"),
+        (lambda _: torch.backends.cudnn.benchmark_limit, "benchmark_limit"),
+        (lambda _: torch.backends.cuda.cufft_plan_cache.size, "cufft_plan_cache"),
+    ],
+)
+def test_a_lowering_may_not_go_by_what_no_key_holds(lowering, unknown):
+    from shapewise.torch._features.stored_code import _reach
+
+    hidden = _reach.of_pass(lowering, differentiates=False).unknown
+    assert unknown in hidden.what if unknown else hidden is None
 
 
 @pytest.mark.needs_release("2.14")

@@ -9,7 +9,7 @@ import torch._dynamo
 from torch._C._dynamo.guards import GlobalStateGuard
 from torch._dynamo import convert_frame, utils
 
-from . import ranks, state
+from . import configuration, ranks, state
 from .dynamo import CompileCall
 from .frames import IS_2_16
 from .options import setting
@@ -62,7 +62,7 @@ def process_state() -> dict[str, Any]:
     named = {name: str(it) for name, it in state.global_state().items() if name != "threads"}
     return (
         named
-        | switches()
+        | _unkeyed_switches()
         | {
             "a setting of autocast or of precision": repr(modes),
             "error_on_graph_break": utils._get_error_on_graph_break(),
@@ -86,6 +86,14 @@ def process_state() -> dict[str, Any]:
 
 def switches() -> dict[str, Any]:
     """Those that compiled code may set only as it is compiled."""
+    casts = {it: torch.get_autocast_dtype(it) for it in torch._C._autocast_supported_devices()}
+    flags = dict(configuration.native_settings())
+    # Dynamo sets this one for the length of a compile.
+    flags.pop("PyTorch's torch_function_state", None)
+    return _unkeyed_switches() | flags | casts
+
+
+def _unkeyed_switches() -> dict[str, Any]:
     return {
         "the switch for saved tensors": torch._C._autograd._saved_tensors_hooks_is_enabled(),
         "the switch for requires_grad_()": torch._C._functorch.get_inplace_requires_grad_allowed(),

@@ -87,16 +87,7 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for config, names in _configs():
         for name, title in names:
             yield title, getattr(config, name)
-    _settle_attention_order()
-    for name, read in flags():
-        title = f"PyTorch's {name}"
-        try:
-            yield title, repr(read())
-        except RuntimeError:
-            # The old getters of precision refuse once the new setters were used.
-            yield title, None
-    if precision := getattr(torch._C, "_get_fp32_precision_getter", None):
-        yield "the precision of float32", repr([precision(*it) for it in PRECISIONS])
+    yield from native_settings()
     # Its other two values differ only in whether the compiler is tried first.
     yield "the use of vector instructions", torch._inductor.config.cpp.vec_isa_ok is not False
     # Constants are folded in this mode, which PyTorch has no getter for.
@@ -107,6 +98,19 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     partitions = vars(torch._inductor.utils).get("_unstable_customized_partition_wrapper")
     yield "the wrapper of partitions", getattr(partitions, "wrapper", None) is not None
     yield "Triton's libdevice", _libdevice(options)
+
+
+def native_settings() -> Iterator[tuple[str, Any]]:
+    _settle_attention_order()
+    for name, read in flags():
+        title = f"PyTorch's {name}"
+        try:
+            yield title, repr(read())
+        except RuntimeError:
+            # The old getters of precision refuse once the new setters were used.
+            yield title, None
+    if precision := getattr(torch._C, "_get_fp32_precision_getter", None):
+        yield "the precision of float32", repr([precision(*it) for it in PRECISIONS])
 
 
 def named(names: Set[str]) -> Iterator[str]:

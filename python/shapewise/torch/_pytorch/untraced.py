@@ -23,7 +23,8 @@ _COMPILER = """
     _library fx backends _dynamo.config compiler.config
 """
 _PARTS_OF_THE_COMPILER = r"""
-    ops _ops.[A-Z]\w+ _decomp _refs _prims _prims_common _higher_order_ops backends \w+.config
+    ops _ops.[A-Z]\w+ _decomp _refs _prims _prims_common _higher_order_ops \w+.config
+    backends.(cpu|cuda|cudnn|mha|mkl|mkldnn|mps|openmp|opt_einsum)(?!.*((?i:cufft)|benchmark_limit))
     _functorch.(apis|compile_utils.get_aten_target) _library.(custom_ops|fake_impl|triton)
     _subclasses.(fake|functional)_tensor.(F\w+Tensor(Mode)?|is_fake|unset_fake_temporarily)
     _inductor.(custom_graph_pass|lowering|decomposition|virtualized.(ops|OpsWrapper))

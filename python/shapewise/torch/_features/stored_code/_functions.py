@@ -101,8 +101,10 @@ class Functions:
         module, is_absent = str(vars(home).get("__name__")), value is _outside.ABSENT
         package = module.partition(".")[0]
         if not is_of_program(home):
-            # A variable may have chosen the module.
+            # A variable may have chosen the module, and so have hidden its name.
             yield path
+            self._mentions.names.update(steps := path.split(".")[1:])
+            self._mentions.programs.update(steps)
             if is_set:
                 self._trust.leaves_out(f"and change {path}")
         if issubclass(type(value), ModuleType):

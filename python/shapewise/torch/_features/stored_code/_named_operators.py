@@ -14,13 +14,13 @@ class NamedOperators:
 
     def __init__(self, trust: Trust, differentiates: bool, sampled: Collection[Any]) -> None:
         self._trust, self._differentiates, self._sampled = trust, differentiates, sampled
-        #: The program's rules for them.
+        #: The program's rules for them, and what stands for the kernels that cannot be read.
         self.rules: list[Any] = []
         #: The custom ones that were met other than by way of a package.
         self.bodies: list[Any] = []
 
     def contents(self, operator: Any) -> Iterator[Any]:
-        composite = "CompositeImplicitAutograd"
+        composite, is_packages = "CompositeImplicitAutograd", self._trust.author is Author.PACKAGE
         is_sampled = not self._differentiates and state.is_custom_operator(operator)
         is_sampled = is_sampled and all(it in self._sampled for it in state.overloads(operator))
         # A kernel may call it in a branch that the sample has not taken.
@@ -28,12 +28,12 @@ class NamedOperators:
         keys = (*[composite] * (not is_sampled), *["Autograd"] * has_gradient)
         rules = extensions.rules_of(operator) if state.is_custom_operator(operator) else []
         if state.hides_traced_kernel(operator, keys):
-            self._trust.lacks(what := Hidden.kernel(f"a kernel of {operator} does"))
             # A package's version stands for C++, and a decomposition for a composite kernel.
             hidden = state.keys_with_python_kernels(operator) & {*keys}
-            if hidden - ({composite} if any(it.shows_in_aten for it in rules) else set()):
-                self._trust.leaves_out(what)
-        if state.is_custom_operator(operator) and self._trust.author is not Author.PACKAGE:
+            hidden -= {composite} if any(it.shows_in_aten for it in rules) else set()
+            if hidden or not is_packages:
+                self._leave_out(f"a kernel of {operator} does")
+        if state.is_custom_operator(operator) and not is_packages:
             self.bodies.append(operator)
         yield from (it.value for it in rules)
         if state.is_custom_operator(operator):
@@ -44,6 +44,10 @@ class NamedOperators:
                 _additions.holds_programs_code, (*fakes, *(it.value for it in rules))
             )
             yield from (*declarations.of(operator), *declarations.formulas(operator))
-            if not any(it in self._sampled for it in state.overloads(operator)):
+            if not (is_packages or any(it in self._sampled for it in state.overloads(operator))):
                 for key in declarations.unshown_kernels(operator):
-                    self._trust.lacks(Hidden.kernel(f"the {key} kernel of {operator} does"))
+                    self._leave_out(f"the {key} kernel of {operator} does")
+
+    def _leave_out(self, what: str) -> None:
+        self.rules.append(hidden := Hidden.kernel(what))
+        self._trust.leaves_out(hidden)

@@ -16,9 +16,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.utils._config_module
-from torch.utils._pytree import tree_leaves
 
-from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import (
     layers,
@@ -61,11 +59,10 @@ class Reach(NamedTuple):
     unknown: Hidden | None = None
     has_programs_code: bool = False
 
-    def of_packages(self) -> "Reach":
-        """For a place from which code can get anywhere in the compiler, so that only a package's
+    def of_packages(self, reached: Hidden) -> "Reach":
+        """For a place from which code gets to more than a walk finds, so that only a package's
         version can stand for it."""
-        own = Hidden("any part of the compiler", Cure.UseHooks)
-        return self._replace(unknown=own) if self.has_programs_code else self
+        return self._replace(unknown=reached) if self.has_programs_code else self
 
     def whole(self, subject: str) -> str:
         """The digest, if it covers all that `subject` can read."""
@@ -98,17 +95,12 @@ def roughly(value: Any) -> Reach:
 
 
 def of_pass(value: Any, *, differentiates: bool) -> Reach:
-    """A pass can compute on real tensors, and read all that a graph's nodes have noted."""
+    """A pass can compute on real tensors, and read all that a graph's nodes have noted. One with a
+    `uuid()` does not count as the program's code."""
     walk = _Walk(enters_packages=True, differentiates=differentiates, sampled=())
-    walk.has_real_tensors = has_plain_pass(value)
+    walk.has_real_tensors = True
     reach = walk.reach(value)
     return reach._replace(unknown=reach.unknown or walk.beyond_the_graph())
-
-
-def has_plain_pass(value: Any) -> bool:
-    """Whether it is, or lists, code of the program's that has no `uuid()` to answer for it."""
-    own = filter(_additions.holds_programs_code, tree_leaves(value))
-    return any(not (has_uuid(type(it)) and it.uuid()) for it in own)
 
 
 class _Walk:
@@ -185,7 +177,8 @@ class _Walk:
                     is_done &= not is_new
                     self._visit_all([operator] * is_new)
         bodies = self._operators.bodies
-        if bodies and (self.has_real_tensors or self._mentions.computes_under_fake_mode()):
+        is_real = self.has_real_tensors and self._trust.has_met_program
+        if bodies and (is_real or self._mentions.computes_under_fake_mode()):
             self._trust.leaves_out(Hidden.kernel(f"{bodies[0]} gives for real tensors"))
         met = [it for _, it in self._seen.values()]
         has_logger = any(issubclass(type(it), logging.Logger) for it in met)
@@ -232,7 +225,9 @@ class _Walk:
             (inner := self._another()).is_within_uuid = True
             yield inner.reach(value).digest if is_of_program(module_of(kind)) else repr(uuid)
             # That does not speak for the rules of the operators that it names.
+            has_met_program = self._trust.has_met_program
             yield from inner._operators.rules
+            self._trust.has_met_program = has_met_program
             return
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):
             self._additions.holders += [value] if kind.__dictoffset__ else []
@@ -289,6 +284,8 @@ class _Walk:
             self._trust.leaves_out(f"any attribute of {module.__name__}")
         if not is_of_program(module):
             yield self._trust.version_of(module.__name__, is_whole=True)
+        if module.__name__.startswith("torch.ops"):
+            self._mentions.names.update(module.__name__.split("."))
         if module.__name__.partition(".")[0] not in (*KNOWN, *sys.stdlib_module_names):
             self._modules.append((module, set()))
 

@@ -92,8 +92,6 @@ class Recording:
             self._reinterprets = any(map(inputs.reinterprets, sites.calls(module)))
             self._graphs.groups.update(aten.groups(module))
             self.meets_added_code = _surroundings.adds_code(options, extensions.found())
-            if custom and self.meets_added_code and _surroundings.may_run_bodies(options):
-                self.trace.refuse_as(f"a pass with no uuid() can run {custom[0]}", Cure.NamePass)
             is_read = self.meets_added_code or _surroundings.adds_rules(aten.operators(module))
             if is_read and (found := aten.added_objects(module)):
                 reason = f"its graph hands a {type(found[0]).__name__} to code that is not traced"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch.utils._pytree import tree_leaves
 
+from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._pytorch import (
     configuration,
@@ -26,6 +27,8 @@ from ._reasons import NotStorable
 
 _PLAIN = (type(None), bool, int, float, str)
 _BEFORE_INDUCTOR = ("torch.distributed", "torch._dynamo", "torch._TorchCompile")
+_ANY_PART = Hidden("any part of the compiler", Cure.UseHooks)
+_UNNAMED = Hidden("the real inputs and the functions of its graph", Cure.NamePass)
 
 
 class _Entry(NamedTuple):
@@ -85,13 +88,7 @@ def adds_rules(operators: Collection[Any]) -> bool:
 def adds_code(options: Mapping[str, Any], added: Iterable[Extension]) -> bool:
     """Whether the compiler may run code of the program's on any graph, and on its fake inputs."""
     rules = (it for it in added if not state.is_custom_operator(it.operator))
-    held = filter(layers.is_added, _passes(options))
-    return bool([*rules, *replacements.compiler_patches(), *held])
-
-
-def may_run_bodies(options: Mapping[str, Any]) -> bool:
-    """Whether a pass of the program's may call a node's operator on real tensors."""
-    return _reach.has_plain_pass(_passes(options))
+    return bool([*rules, *replacements.compiler_patches(), *_passes(options)])
 
 
 def _passes(options: Mapping[str, Any]) -> list[Any]:
@@ -109,7 +106,8 @@ def _entries(
             yield _Entry(title, Reach(repr(value)))
         elif configuration.may_hold_passes(title) or title.startswith("the option"):
             is_early = configuration.shows_in_aten(title)
-            yield _Entry(title, _reach.of_pass(value, differentiates=is_early), is_early)
+            reach = _reach.of_pass(value, differentiates=is_early)
+            yield _Entry(title, reach.of_packages(_UNNAMED) if is_early else reach, is_early)
         else:
             try:
                 yield _Entry(title, Reach(Describer().exactly(value)))
@@ -122,12 +120,14 @@ def _entries(
             reach = walk(it.value, differentiates=it.shows_in_aten)
             runs_again = it.runs_again or (reach.has_programs_code and not it.is_pass)
             is_done = it.shows_in_aten and not runs_again
-            yield _Entry(it.title, reach if it.may_be_programs else reach.of_packages(), is_done)
+            yield _Entry(
+                it.title, reach if it.may_be_programs else reach.of_packages(_ANY_PART), is_done
+            )
         elif not it.shows_in_aten and replacements.holds_program_code(it.value):
             # A pass may yet put the operator into the graph.
             yield _Entry(it.title, _reach.roughly(it.value))
     for title, value in replacements.compiler_patches():
-        yield _Entry(title, _reach.of(value).of_packages())
+        yield _Entry(title, _reach.of(value).of_packages(_ANY_PART))
     yield from _patches()
 
 
