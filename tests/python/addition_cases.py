@@ -133,8 +133,8 @@ def size_on_a_module_of_the_compilers():
 
 @case
 def function_on_a_module_of_the_compilers():
-    with mock.patch.object(torch.backends, "own_factor", lambda: K, create=True):
-        return negates_by(lambda x: x.inner * torch.backends.own_factor())
+    with mock.patch.object(torch.backends.mha, "own_factor", lambda: K, create=True):
+        return negates_by(lambda x: x.inner * torch.backends.mha.own_factor())
 
 
 @case

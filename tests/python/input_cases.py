@@ -279,3 +279,10 @@ def casts_that_the_end_of_a_block_drops():
         return (X[None] @ weight).tolist() == [(X * 2).tolist()]
     finally:
         torch.set_autocast_enabled("cpu", False)
+
+
+@case
+def offset_of_an_array_that_is_viewed_as_wider():
+    count = torch.compile(lambda x: torch.ones(x.numpy().view("int32").shape))
+    shorts = torch.arange(16, dtype=torch.int16)[K:][:8]
+    return raises(RuntimeError, lambda: count(shorts)) == (K == 3)

@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 from subclass_cases import negates_by
 from switched import LIBRARY, K, X, apart, case, cuts_to, gives, inside, operator, raises, refused
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 
@@ -273,7 +274,7 @@ def rule_for_a_mode():
             return args[0] * K
 
     ruled.register_fake(torch.empty_like)
-    ruled.register_torch_dispatch(torch._subclasses.functional_tensor.FunctionalTensorMode, rule)
+    ruled.register_torch_dispatch(FunctionalTensorMode, rule)
     return gives(lambda x: ruled(x), X * K)
 
 
@@ -370,3 +371,38 @@ def conjugate_operand():
     kernel = lambda x: x[: K if x.is_conj() else 1]  # noqa: E731
     cut, x = operator("conjugated", CompositeImplicitAutograd=kernel), X * 1j
     return gives(lambda x: cut(x.conj()), x[:K].conj(), x)
+
+
+def in_a_table(name, choose):
+    """An operator that copies, unless the table and the key that are chosen make it triple."""
+    copy = operator(name, CPU=torch.clone, Meta=torch.empty_like)
+    rules = inside("_inductor.decomposition")
+    table, key = choose(rules.decompositions, copy)
+    with mock.patch.dict(table, {key: lambda x: x * 3}):
+        rules.fast_random_decomps.cache_clear()
+        is_right = gives(apart(lambda x: copy(x)), X if K == 2 else X * 3)
+    rules.fast_random_decomps.cache_clear()
+    return is_right
+
+
+@case
+def table_of_a_decomposition():
+    idle = inside("_decomp").decomposition_table
+    return in_a_table("tabled", lambda table, it: (idle if K == 2 else table, it.default))
+
+
+@case
+def key_of_a_decomposition():
+    return in_a_table("keyed", lambda table, it: (table, it if K == 2 else it.default))
+
+
+@case
+def mode_of_a_rule():
+    def triple(mode, function, kinds, args, kwargs):
+        with mode:
+            return args[0] * 3
+
+    copy = operator("for_a_mode", CPU=torch.clone, Meta=torch.empty_like)
+    modes = torch.utils._python_dispatch.BaseTorchDispatchMode, FunctionalTensorMode
+    torch.library.register_torch_dispatch(copy.default, modes[K - 2], triple, lib=LIBRARY)
+    return gives(lambda x: copy(x), X if K == 2 else X * 3)

@@ -50,12 +50,12 @@ def of(target: Any) -> Iterator[Any]:
         yield from (str(it._schema), sorted(map(str, it.tags)), str(effect))
         yield list(entry.symm_mem_args.get() or ()) if hasattr(entry, "symm_mem_args") else None
         # `triton_op` is such a rule.
-        yield list(entry.torch_dispatch_rules._data.values())
+        yield state.by_name(entry.torch_dispatch_rules._data)
         yield state.python_kernels(it)
         yield [x in torch.fx.node._side_effectful_functions for x in (it, it.overloadpacket)]
         definition = state.definition_of(it.name())
         if definition is not None:
-            yield from (list(definition._torch_dispatch_fns.values()), definition._vmap_fn)
+            yield from (state.by_name(definition._torch_dispatch_fns), definition._vmap_fn)
             yield _casts(definition)
         if is_added_operator(it):
             yield from _listings(it)
@@ -164,7 +164,7 @@ def _listings(operator: Any) -> Iterator[Any]:
         for name, table in scans.items(module, vars(module), _is_table):
             for key in (operator, operator.overloadpacket):
                 if any(it is key for it in table) if type(table) is list else key in table:
-                    found[name] = table[key] if issubclass(type(table), dict) else None
+                    found[name, str(key)] = table[key] if issubclass(type(table), dict) else None
     yield from sorted(found.items())
 
 

@@ -5,7 +5,6 @@ as PyTorch ships it.
 """
 
 import functools
-import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
@@ -34,6 +33,12 @@ class Extension(NamedTuple):
     # Whether Inductor runs it too, as it does a decomposition on what a pattern puts into a graph.
     runs_again: bool = False
     is_lowering: bool = False
+    # What it is registered in or under, where there is a choice.
+    place: str = ""
+
+    @property
+    def entry(self) -> tuple[str, str, Any]:
+        return self.title, self.place, self.value
 
     @property
     def may_be_programs(self) -> bool:
@@ -41,15 +46,14 @@ class Extension(NamedTuple):
         return self.is_lowering or (self.shows_in_aten and not self.is_pass)
 
     @classmethod
-    def decomposition(cls, operator: Any, function: Any, link: str = "of") -> "Extension":
-        return cls(
-            f"the decomposition {link} {operator}", function, operator, True, runs_again=True
-        )
+    def decomposition(cls, place: str, operator: Any, function: Any) -> "Extension":
+        title = f"the decomposition of {operator}"
+        return cls(title, function, operator, True, runs_again=True, place=place)
 
     @classmethod
-    def lowering(cls, operator: Any, function: Any) -> "Extension":
+    def lowering(cls, place: str, operator: Any, function: Any) -> "Extension":
         title = f"the lowering of {operator}"
-        return cls(title, function, operator, False, is_pass=True, is_lowering=True)
+        return cls(title, function, operator, False, is_pass=True, is_lowering=True, place=place)
 
 
 def found() -> Iterator[Extension]:
@@ -64,15 +68,15 @@ def found() -> Iterator[Extension]:
 
 
 def _for_operators() -> Iterator[Extension]:
-    for table in torch._decomp.global_decomposition_table.values():
+    for place, table in torch._decomp.global_decomposition_table.items():
         # Every start reads these, so their closures are left to Inductor's copy.
         for operator, it in scans.items(table, table, _is_added_decomposition):
-            yield Extension.decomposition(operator, it)
+            yield Extension.decomposition(place, operator, it)
     for name, make in ((DECOMPOSITIONS, Extension.decomposition), (LOWERINGS, Extension.lowering)):
-        for table in tables.loaded(name):
-            yield from itertools.starmap(make, scans.items(table, table, _is_added_rule))
+        for place, table in tables.loaded(name).items():
+            yield from (make(place, *it) for it in scans.items(table, table, _is_added_rule))
     for operator, it in tables.outdated_decompositions():
-        yield Extension.decomposition(operator, it, "in use for")
+        yield Extension.decomposition("the copy in use", operator, it)
     yield from _autograds_decompositions()
     yield from _layout_constraints()
     yield from _no_ops()
@@ -85,9 +89,10 @@ def _for_operators() -> Iterator[Extension]:
 def _autograds_decompositions() -> Iterator[Extension]:
     own = getattr(sys.modules.get("torch._functorch.aot_autograd"), "__dict__", {})
     # PyTorch ships the first of these empty.
-    found = [*own.get("aot_autograd_decompositions", {}).items()]
-    found += (it for it in own.get("rng_decompositions", {}).items() if is_added(it[1]))
-    return itertools.starmap(Extension.decomposition, found)
+    for entry in list(own.get("aot_autograd_decompositions", {}).items()):
+        yield Extension.decomposition("AOTAutograd", *entry)
+    for entry in [it for it in own.get("rng_decompositions", {}).items() if is_added(it[1])]:
+        yield Extension.decomposition("random numbers", *entry)
 
 
 def _is_added_decomposition(operator: Any, function: Any) -> bool:
@@ -156,7 +161,7 @@ def _generators() -> Iterator[Extension]:
     common = getattr(sys.modules.get("torch._inductor.codegen.common"), "__dict__", {})
     for device, generator in list(common.get("device_codegens", {}).items()):
         parts = [*vars(generator).values(), common.get("custom_backend_passes", {}).get(device)]
-        if added := [it for it in parts if is_added(it)]:
+        if added := [it for it in enumerate(parts) if is_added(it[1])]:
             yield Extension(f"Inductor's backend for {device}", added, None, False)
     handlers = getattr(sys.modules.get("torch._inductor.virtualized"), "threadlocal", None)
     if is_added(choices := getattr(handlers, "__torchinductor_choices", None)):
@@ -200,12 +205,14 @@ def _python_kernels() -> Iterator[Extension]:
     families = tuple(filter(None, (vars(it).get(name) for it in spaces for name in it._dir)))
     operators = _overloads(families, sum(len(it._dir) for it in families))
     operators = [*operators, *torch._ops._higher_order_ops.values()]
-    kernels = [kernel for it in operators for kernel in state.python_kernels(it)]
-    for kernel in _added(tuple(kernels)):
-        for operator in (it for it in operators if kernel in state.python_kernels(it)):
-            # A higher-order operator of a package's is in no stored frame.
-            if not state.foreign_operator(operator):
-                yield Extension(f"a Python kernel of {operator}", kernel, operator, True)
+    kernels = (
+        it for one in operators for table in state.kernel_tables(one) for it in table.values()
+    )
+    added = _added(tuple(kernels))
+    # A higher-order operator of a package's is in no stored frame.
+    for operator in (it for it in operators if added and not state.foreign_operator(it)):
+        for place, kernel in (it for it in state.python_kernels(operator) if it[1] in added):
+            yield Extension(f"a Python kernel of {operator}", kernel, operator, True, place=place)
 
 
 @functools.lru_cache(maxsize=1)

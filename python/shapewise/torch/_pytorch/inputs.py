@@ -40,7 +40,8 @@ class Needs(NamedTuple):
 
 def reinterprets(node: Any) -> bool:
     """Whether it views a tensor as one of another dtype, which only some offsets allow."""
-    has_dtype = any(type(it) is torch.dtype for it in (*node.args, *node.kwargs.values()))
+    # NumPy's dtypes are texts.
+    has_dtype = any(type(it) in (torch.dtype, str) for it in (*node.args, *node.kwargs.values()))
     return ("view" if has_dtype else "view_as_complex") in str(node.target)
 
 

@@ -4,7 +4,7 @@ import copyreg
 import functools
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -231,10 +231,18 @@ def keys_with_python_kernels(operator: Any) -> set[str]:
     return {key or "CompositeImplicitAutograd" for name, _, key in kernels if name in names}
 
 
-def python_kernels(operator: Any) -> list[Any]:
+def kernel_tables(operator: Any) -> tuple[dict[Any, Any], ...]:
     """What `py_impl` has registered, for a key, a mode or a transform."""
-    tables = (operator.py_kernels, operator.python_key_table, operator.functorch_table)
-    return [it for table in tables for it in table.values()]
+    return operator.py_kernels, operator.python_key_table, operator.functorch_table
+
+
+def python_kernels(operator: Any) -> list[tuple[str, Any]]:
+    return [it for table in kernel_tables(operator) for it in by_name(table)]
+
+
+def by_name(rules: Mapping[Any, Any]) -> list[tuple[str, Any]]:
+    """Each with the text of the key or the class that it is registered under."""
+    return [(str(key).replace("__mp_main__", "__main__"), it) for key, it in rules.items()]
 
 
 def has_kernel(operator: Any, key: str) -> bool:

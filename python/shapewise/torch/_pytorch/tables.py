@@ -77,16 +77,16 @@ def outdated_decompositions() -> Iterator[tuple[Any, Any]]:
             yield operator, copy.get(operator)
 
 
-def loaded(module: str) -> list[dict[Any, Any]]:
+def loaded(module: str) -> dict[str, dict[Any, Any]]:
     """Its tables, or none if it has not been imported."""
     found = getattr(sys.modules.get(module), "__dict__", {})
-    return [found[name] for name in _NAMES[module] if name in found]
+    return {name: found[name] for name in _NAMES[module] if name in found}
 
 
 def with_rules() -> list[Any]:
     """Those of the loaded modules, and the one of the lowerings' layouts."""
     layouts = getattr(sys.modules.get(LOWERINGS), "_maybe_layout_constraints", None)
-    return [layouts, *(table for module in _NAMES for table in loaded(module))]
+    return [layouts, *(table for module in _NAMES for table in loaded(module).values())]
 
 
 def current() -> tuple[Table, ...]:

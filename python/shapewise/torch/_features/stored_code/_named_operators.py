@@ -35,14 +35,13 @@ class NamedOperators:
                 self._leave_out(f"a kernel of {operator} does")
         if state.is_custom_operator(operator) and not is_packages:
             self.bodies.append(operator)
-        yield from (it.value for it in rules)
+        yield from (it.entry for it in rules)
         if state.is_custom_operator(operator):
             fakes = (
                 it for one in state.overloads(operator) for it in declarations.fake_kernels(one)
             )
-            self.rules += filter(
-                _additions.holds_programs_code, (*fakes, *(it.value for it in rules))
-            )
+            self.rules += filter(_additions.holds_programs_code, fakes)
+            self.rules += (it.entry for it in rules if _additions.holds_programs_code(it.value))
             yield from (*declarations.of(operator), *declarations.formulas(operator))
             if not (is_packages or any(it in self._sampled for it in state.overloads(operator))):
                 for key in declarations.unshown_kernels(operator):

@@ -48,7 +48,7 @@ def _digest(call: operators.Call, may_move: bool) -> str:
     asked = [*watcher.kernels.values(), *formulas] if is_asked else []
     lines.append(_reach.of(asked, differentiates=True).digest)
     for operator in dict.fromkeys(reached):
-        own = (it.value for it in extensions.rules_of(operator) if _is_for(it.operator, operator))
+        own = (it.entry for it in extensions.rules_of(operator) if _is_for(it.operator, operator))
         unasked = () if is_asked else formulas
         rules = [*declarations.of(operator), *own, *unasked]
         reach = _reach.of(rules, differentiates=True, sampled=reached)

@@ -117,7 +117,7 @@ def _entries(
         is_custom = state.is_operator(it.operator) and state.foreign_operator(it.operator)
         if not is_custom or it.operator in operators:
             walk = _reach.of_pass if it.is_pass else _reach.of
-            reach = walk(it.value, differentiates=it.shows_in_aten)
+            reach = walk(it.entry, differentiates=it.shows_in_aten)
             runs_again = it.runs_again or (reach.has_programs_code and not it.is_pass)
             is_done = it.shows_in_aten and not runs_again
             yield _Entry(
@@ -125,7 +125,7 @@ def _entries(
             )
         elif not it.shows_in_aten and replacements.holds_program_code(it.value):
             # A pass may yet put the operator into the graph.
-            yield _Entry(it.title, _reach.roughly(it.value))
+            yield _Entry(it.title, _reach.roughly(it.entry))
     for title, value in replacements.compiler_patches():
         yield _Entry(title, _reach.of(value).of_packages(_ANY_PART))
     yield from _patches()
