@@ -1,5 +1,6 @@
 """Passes, which the compiler runs untraced. `K` changes what they read."""
 
+import functools
 import types
 from pathlib import Path
 from unittest import mock
@@ -75,6 +76,12 @@ def pass_that_is_a_method_of_a_matcher():
 def pass_with_a_uuid_that_reads_a_file():
     narrow = narrowing(lambda _: int(Path("factor").read_text("utf-8")))
     return narrows_with(Named(narrow, str(K)))
+
+
+@refused
+def pass_that_holds_a_long_chain():
+    chain = functools.reduce(lambda rest, _: [rest], range(5000), [])
+    return narrows_with(Named(narrowing(lambda _: K * len(chain)), str(K)))
 
 
 @case

@@ -280,3 +280,20 @@ def autocast_rule_of_a_collective():
         add = lambda x: collectives.wait_tensor(collectives.all_reduce(x, "sum", group))  # noqa: E731
         with torch.autocast("cpu"):
             return torch.compile(add)(X).dtype == dtype
+
+
+class Scaled(tensor.Partial):
+    def _reduce_value(self, local, *_):
+        return local * K
+
+
+@refused
+def placement_that_only_the_backward_pass_runs():
+    def local(x):
+        spread = tensor.DTensor.from_local(x, mesh, [tensor.Replicate()])
+        return spread.to_local(grad_placements=placements) * 2
+
+    with two_ranks() as mesh:
+        placements, x = (Scaled(),), X.clone().requires_grad_()
+        torch.compile(local)(x).backward(X)
+        return torch.equal(x.grad, X * 2 * K)

@@ -8,6 +8,7 @@ own code uses a part of Python or of PyTorch that is not listed.
 
 import enum
 import logging
+import secrets
 import sys
 import types
 from collections.abc import Collection, Iterable, Iterator
@@ -129,12 +130,16 @@ class _Walk:
         self._copies: list[Any] = []
 
     def reach(self, value: Any, author: Author = Author.RELEASE) -> Reach:
-        self._trust.author = author
         try:
-            self.visit(value)
-            self.finish()
+            return self._reach(value, author)
         except RecursionError:
-            return Reach("", Hidden("objects that are nested too deeply"))
+            # Not every caller asks what is unknown, so the digest must fit nothing.
+            return Reach(secrets.token_hex(16), Hidden("objects that are nested too deeply"))
+
+    def _reach(self, value: Any, author: Author = Author.RELEASE) -> Reach:
+        self._trust.author = author
+        self.visit(value)
+        self.finish()
         # What is stored where nothing was left out does not fit where something is.
         is_whole = self._trust.unknown is None
         digest = long_digest([*self.parts, str(is_whole)])
@@ -223,7 +228,7 @@ class _Walk:
         if not self.is_within_uuid and has_uuid(kind) and (uuid := value.uuid()):
             # Such a pass says for itself what else it depends on, so nothing in it is refused.
             (inner := self._another()).is_within_uuid = True
-            yield inner.reach(value).digest if is_of_program(module_of(kind)) else repr(uuid)
+            yield inner._reach(value).digest if is_of_program(module_of(kind)) else repr(uuid)
             # That does not speak for the rules of the operators that it names.
             has_met_program = self._trust.has_met_program
             yield from inner._operators.rules
@@ -316,7 +321,7 @@ class _Walk:
 
     def _unordered(self, members: Iterable[Any]) -> Iterator[Any]:
         """The order of such a set differs between processes."""
-        reaches = ((self._another().reach(it, self._trust.author), it) for it in members)
+        reaches = ((self._another()._reach(it, self._trust.author), it) for it in members)
         for reach, member in sorted(reaches, key=lambda it: it[0].digest):
             # Only this walk can tell a member from a like object that it meets elsewhere.
             yield member if self._trust.is_within_program else reach.digest

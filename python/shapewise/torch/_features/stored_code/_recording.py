@@ -93,10 +93,12 @@ class Recording:
             self._graphs.groups.update(aten.groups(module))
             self.meets_added_code = _surroundings.adds_code(options, extensions.found())
             is_read = self.meets_added_code or _surroundings.adds_rules(aten.operators(module))
-            if is_read and (found := aten.added_objects(module)):
+            self._take_untraced(module)
+            found = aten.added_objects(module) if is_read else []
+            found += aten.added_arguments(module) if self._untraced else []
+            if found:
                 reason = f"its graph hands a {type(found[0]).__name__} to code that is not traced"
                 self.trace.refuse_as(reason, Cure.MoveOut)
-            self._take_untraced(module)
             self._graph += _checker.storage_lines(module, self._writes)
 
     def _take_untraced(self, module: Any) -> None:
