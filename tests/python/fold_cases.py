@@ -388,6 +388,17 @@ def later_layer_of_a_region():
     return gives(lambda x: model(x), model(X))
 
 
+@refused
+def dynamic_size_by_which_a_region_is_reused():
+    @torch.compiler.nested_compile_region
+    def region(x, layer):
+        return x * 2 if len(layer.weight) == 2 else x * 3
+
+    first, second = (types.SimpleNamespace(weight=torch.ones(it)) for it in (2, K))
+    torch._dynamo.mark_dynamic(second.weight, 0)
+    return gives(lambda x: (second.weight + 1, region(region(x, first), second))[1], X * 2 * K)
+
+
 @case
 def abstract_class_that_a_tree_map_goes_by():
     judge = abc.ABCMeta("Judge", (), {})

@@ -1,12 +1,15 @@
 """Tensor subclasses, whose code the compiler runs untraced. Each case changes one by `K`."""
 
 import dataclasses
+import enum
 import sys
 import types
 from unittest import mock
 
 import torch
 from switched import K, X, apart, case, gives, operator, refused
+from torch._library.opaque_object import MemberType, register_opaque_type
+from torch._opaque_base import OpaqueBase
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
 SETTINGS = types.SimpleNamespace(factor=K)
@@ -170,3 +173,61 @@ def metadata_that_is_the_default():
     default = Recipe()
     recipe = default if K == 3 else Recipe()
     return negates_by(lambda x: x.inner * (2 + (x.recipe is default)), recipe)
+
+
+class Scheme(enum.Enum):
+    PLAIN = 1
+
+    def factor(self):
+        return K
+
+
+class Scale(OpaqueBase):
+    def __init__(self):
+        self.size = K
+
+    def factor(self):
+        return self.size
+
+
+register_opaque_type(Scale, typ="reference", members={"factor": MemberType.USE_REAL})
+
+
+class Taking(Wrapper):
+    def times(self, scale):
+        return self.inner * scale.factor()
+
+    def through(self, function):
+        return function(self.inner)
+
+
+@refused
+def enum_that_a_method_is_given():
+    return gives(lambda x: x.times(Scheme.PLAIN), X * K, Taking(X))
+
+
+@refused
+def opaque_input_that_a_method_is_given():
+    return gives(lambda x, scale: x.times(scale), X * K, Taking(X), Scale())
+
+
+@refused
+def operator_that_a_method_is_given():
+    scaled = operator("given_to_a_method", CompositeImplicitAutograd=lambda x: x * K).default
+    return gives(lambda x: x.through(scaled), X * K, Taking(X))
+
+
+class Holding(Wrapper):
+    rule = staticmethod(lambda x: x.inner * x.recipe.factor())
+
+    def __tensor_flatten__(self):
+        return ["inner", "recipe"], None
+
+    @staticmethod
+    def __tensor_unflatten__(parts, *_):
+        return Holding(parts["inner"], parts["recipe"])
+
+
+@refused
+def opaque_object_inside_a_tensor():
+    return gives(lambda x: x.neg(), X * K, Holding(X, Scale()))

@@ -14,7 +14,7 @@ import sympy
 import torch
 from torch.utils._pytree import tree_leaves
 
-from . import layers, replacements, state, tables
+from . import layers, replacements, state, subclasses, tables
 
 # An operation that can tell where in its storage a tensor lies.
 _SEES_STORAGE = re.compile(
@@ -146,18 +146,31 @@ def side_notes(module: Any) -> Iterator[str]:
 def added_objects(module: Any) -> list[Any]:
     """Those in its nodes' notes and among its calls' arguments that are more than their text."""
     found = tree_leaves([(it.args, it.kwargs) for it in _nodes(module)], _has_added_class)
+    found += filter(_has_added_class, map(real_object, _opaque_values(module)))
     for node in _nodes(module):
         notes = (it for name, it in node.meta.items() if name not in _OF_THE_COMPILER)
         found += (it for note in notes for it in layers.held(note))
     return [it for it in map(real_object, found) if _is_more_than_text(it)]
 
 
-def added_arguments(module: Any) -> list[Any]:
-    """Those that PyTorch's functions are given, and whose methods these may call, as `DTensor` does
-    a placement's."""
-    calls = (it for it in _nodes(module) if not any(map(state.is_custom_operator, _named(it))))
-    found = map(real_object, tree_leaves([(it.args, it.kwargs) for it in calls]))
-    return [it for it in found if _has_added_class(it) and not isinstance(it, _WITH_TEXT)]
+def given_to_subclasses(module: Any) -> Iterator[Any]:
+    """The objects of others that a subclass's code may find among the arguments of a call, as
+    `DTensor` finds a placement, or inside its own tensors."""
+    arguments = tree_leaves([(it.args, it.kwargs) for it in _nodes(module)])
+    for it in map(real_object, (*arguments, *_opaque_values(module))):
+        yield from [it] if state.is_custom_operator(it) or _has_added_class(it) else ()
+
+
+def _opaque_values(module: Any) -> Iterator[Any]:
+    """Those that its nodes stand for, and those that their tensors wrap."""
+    values = tree_leaves(
+        [it.meta.get("val", it.meta.get("example_value")) for it in _nodes(module)]
+    )
+    for it in values:
+        if subclasses.is_wrapper(it):
+            values += (getattr(it, name) for name in it.__tensor_flatten__()[0])
+        elif not isinstance(it, (torch.Tensor, *_WITH_TEXT)):
+            yield it
 
 
 def _has_added_class(value: Any) -> bool:

@@ -223,7 +223,8 @@ def _matched_region(trace: Trace, at: Locals, _: Any) -> None:
     for origin, _, _, guard in at["condition"].guards if "guard" in at else ():
         if (moved := origin.clone(at["replacement_fn"])) != origin:
             trace.read[moved] = True
-            trace.implied.append((moved, Check.of(guard)))
+            trace.implied.append((moved, check := Check.of(guard)))
+            trace.implied += [(origin, check)] if check.kind == "TENSOR_MATCH" else []
         if guard is at["guard"]:
             break
 

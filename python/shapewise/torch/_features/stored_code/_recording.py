@@ -12,6 +12,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ...._native import Cure
 from ..._model import sites
@@ -95,7 +96,8 @@ class Recording:
             is_read = self.meets_added_code or _surroundings.adds_rules(aten.operators(module))
             self._take_untraced(module)
             found = aten.added_objects(module) if is_read else []
-            found += aten.added_arguments(module) if self._untraced else []
+            given = aten.given_to_subclasses(module) if self._untraced else ()
+            found += (it for it in given if has_programs_class(it) or not isinstance(it, enum.Enum))
             if found:
                 reason = f"its graph hands a {type(found[0]).__name__} to code that is not traced"
                 self.trace.refuse_as(reason, Cure.MoveOut)
@@ -321,6 +323,8 @@ def _imply_guards(
         if check.kind == "TENSOR_MATCH" and source not in guards.layouts:
             # Its sizes count too.
             check = frames.Check("EQUALS_MATCH", {})
+        elif check.kind == "TENSOR_MATCH" and None in tree_leaves(guards.layouts[source]):
+            raise NotStorable(f"a nested region is reused by the dynamic size of {source.name}")
         known = guards.implied.setdefault(source, [])
         known += [] if check in known else [check]
 
