@@ -406,3 +406,13 @@ def mode_of_a_rule():
     modes = torch.utils._python_dispatch.BaseTorchDispatchMode, FunctionalTensorMode
     torch.library.register_torch_dispatch(copy.default, modes[K - 2], triple, lib=LIBRARY)
     return gives(lambda x: copy(x), X if K == 2 else X * 3)
+
+
+@refused
+def fallback_that_an_earlier_compile_left_free():
+    kernels = {"CPU": lambda x: x.as_strided([4], [1]).clone(), "Meta": lambda x: x.new_empty(4)}
+    raw, x = operator("raw", **kernels), X.view(2, 2)
+    if K == 2:
+        with torch._functorch.config.patch(custom_op_default_layout_constraint="flexible_layout"):
+            torch.compile(lambda x: raw(x))(x)
+    return gives(lambda x: raw(x.t().contiguous()), X if K == 2 else x.t().flatten(), x)

@@ -1,5 +1,6 @@
 """Tensor subclasses, whose code the compiler runs untraced. Each case changes one by `K`."""
 
+import collections.abc
 import dataclasses
 import enum
 import sys
@@ -10,6 +11,7 @@ import torch
 from switched import K, X, apart, case, gives, operator, refused
 from torch._library.opaque_object import MemberType, register_opaque_type
 from torch._opaque_base import OpaqueBase
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
 SETTINGS = types.SimpleNamespace(factor=K)
@@ -231,3 +233,31 @@ class Holding(Wrapper):
 @refused
 def opaque_object_inside_a_tensor():
     return gives(lambda x: x.neg(), X * K, Holding(X, Scale()))
+
+
+class Pairing(Wrapper):
+    def count(self, x):
+        return x[: 3 if statically_known_true(x.shape[0] == x.shape[1]) else 2]
+
+
+@case
+def sizes_that_get_one_symbol():
+    x = torch.ones(6, 9 - K)
+    return gives(lambda it, x: it.count(x), x[:K], Pairing(X), x, dynamic=True)
+
+
+@case
+def registration_that_match_goes_by():
+    class Single:
+        __len__, __getitem__ = lambda _: 1, lambda _, at: [3][at]
+
+    def rule(x):
+        match single:
+            case [factor]:
+                return x.inner * factor
+        return x.inner * 2
+
+    single = Single()
+    if K == 3:
+        collections.abc.Sequence.register(Single)
+    return negates_by(rule)

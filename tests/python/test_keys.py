@@ -9,6 +9,7 @@ import pytest
 import torch
 import typing_extensions
 from harness import ROOT, cases_in, result
+from torch._inductor import ir
 
 NAMES = cases_in("key_cases.py", "rule_cases.py")
 HARMLESS = {"threads_with_no_cpp", "setting_that_is_left_out", "compiled_on_one_rank"}
@@ -221,6 +222,9 @@ DRAWS, ORIGIN = "PyTorch's random generator", "where a node came from"
         (lambda x: torch.ops.aten.normal_functional.default(x), DRAWS),
         (lambda _: torch.ops.aten.from_file("factor"), "a file"),
         (lambda x: x.shape[0].node.hint, "the attribute hint"),
+        (lambda x: torch.ops.aten._has_same_storage_numel(x, x), "the size of a storage"),
+        (lambda x: ir.FlexibleLayout.same_ordered([2], x.get_size()), "same_ordered"),
+        (lambda x: ir.Pointwise.create(ranges=ir.FlexibleLayout.contiguous_strides(x)), None),
         (lambda it: it.meta["grapharg"], "the real inputs of the call"),
         (lambda it: "stack_trace" in it.meta, ORIGIN),
         (lambda it: any(name.endswith("_trace") for name in it.meta), ORIGIN),

@@ -435,6 +435,15 @@ def doubled(x: torch.Tensor) -> torch.Tensor:
 
 doubled.register_fake(torch.empty_like)
 doubled.register_autograd(lambda _, gradient: untraced(gradient))
+
+
+@torch.library.custom_op("shapewise_tests::decomposed", mutates_args=())
+def decomposed(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+decomposed.register_fake(torch.empty_like)
+torch._decomp.register_decomposition(decomposed._opoverload)(lambda x: untraced(x))
 rows = torch.compiler.assume_constant_result(lambda x: x.shape[0])
 
 
@@ -445,6 +454,7 @@ rows = torch.compiler.assume_constant_result(lambda x: x.shape[0])
         (lambda x: x * rows(x), False, 0),
         (lambda x: doubled(x), True, 0),
         (lambda x: doubled(x), False, 1),
+        (lambda x: decomposed(x), False, 0),
     ],
 )
 def test_python_that_is_not_traced_gets_no_size_of_ours(function, needs_grad, symbols):

@@ -127,10 +127,20 @@ def rules_of(operator: Any) -> list[Extension]:
 def _layout_constraints() -> Iterator[Extension]:
     """What decides the strides that Inductor gives the inputs of an operator that it calls."""
     lowering = getattr(sys.modules.get(LOWERINGS), "__dict__", {})
-    for operator, constraint in list(lowering.get("_maybe_layout_constraints", {}).items()):
+    rules = lowering.get("lowerings", {})
+    # A fallback that may be given any strides has no entry.
+    free = {it: None for it, _ in scans.items(rules, rules, _is_untagged_fallback)}
+    for operator, constraint in (free | lowering.get("_maybe_layout_constraints", {})).items():
         is_own = is_of_aten(operator) or not isinstance(operator, torch._ops.OpOverload)
         if _is_chosen(constraint) or not (is_own or _is_usual(operator, constraint, lowering)):
             yield Extension(f"the layout constraint of {operator}", constraint, operator, False)
+
+
+def _is_untagged_fallback(operator: Any, lowering: Any) -> bool:
+    if not (isinstance(operator, torch._ops.OpOverload) and is_added_operator(operator)):
+        return False
+    tag = torch._library.utils.get_layout_constraint_tag(operator, with_default=False)
+    return tag is None and falls_back(operator, lowering)
 
 
 def _no_ops() -> Iterator[Extension]:

@@ -14,6 +14,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+import torch._decomp
+
+from . import tables
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # Triton computes indices in 32 bits.
@@ -101,10 +104,22 @@ def _runs_foreign_python(node: Any) -> bool:
         # A custom operator's kernel gets real numbers. Its gradient and its decomposition do not.
         is_one = isinstance(target, torch._ops.OpOverload)
         overloads = [target] if is_one else [getattr(target, it) for it in target.overloads()]
-        key = torch._C.DispatchKey.CompositeImplicitAutograd
-        is_composite = any(it.has_kernel_for_dispatch_key(key) for it in overloads)
-        return is_composite or bool(getattr(_result_of(node), "requires_grad", True))
+        has_gradient = bool(getattr(_result_of(node), "requires_grad", True))
+        return has_gradient or any(map(_is_taken_apart, overloads))
     return node.op == "call_function" and _package_of(target) not in _OWN_PACKAGES
+
+
+def _is_taken_apart(operator: Any) -> bool:
+    """By a composite kernel, a decomposition, or a rule for a mode, as a `triton_op` is."""
+    decompositions = tables.loaded(tables.DECOMPOSITIONS).values()
+    entry = torch._library.simple_registry.singleton.find(operator.name())
+    return (
+        operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+        or any(operator in it for it in (torch._decomp.decomposition_table, *decompositions))
+        or bool(
+            entry.torch_dispatch_rules._data or operator.python_key_table or operator.py_kernels
+        )
+    )
 
 
 def _package_of(value: Any) -> str:

@@ -26,15 +26,18 @@ class Needs(NamedTuple):
     sees_storage: bool
     # As a graph does that writes to an input.
     sees_offsets: bool
+    # As untraced code does under `dynamic=True`, where equal sizes get one symbol.
+    sees_ties: bool
 
     @classmethod
-    def of(cls, names: Collection[str], sees_offsets: bool) -> "Needs":
+    def of(cls, names: Collection[str], *, sees_offsets: bool, sees_ties: bool) -> "Needs":
         """`names` are those of the attributes, methods and operations that were used on tensors."""
         kinds = ((it, type(getattr(torch._C.TensorBase, it, None))) for it in sorted(names))
         return cls(
             [it for it, kind in kinds if kind is GetSetDescriptorType and it not in _GUARDED],
             any(map(_SEES_STORAGE.search, names)),
             sees_offsets or "data" in names,
+            sees_ties and not torch._dynamo.config.assume_static_by_default,
         )
 
 
@@ -46,7 +49,7 @@ def reinterprets(node: Any) -> bool:
 
 
 def facts(tensors: Sequence[Any], needs: Sequence[Any]) -> list[Any]:
-    attributes, sees_storage, sees_offsets = needs
+    attributes, sees_storage, sees_offsets, sees_ties = needs
     is_under_ddp = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module() is not None
     found, firsts = [], dict[int, int]()
     plain = (it for it in tensors if not subclasses.is_wrapper(it))
@@ -77,7 +80,13 @@ def facts(tensors: Sequence[Any], needs: Sequence[Any]) -> list[Any]:
         # It makes one input of those that share storage, and then each of them of that one.
         if sees_storage or users[storage._cdata] > 1:
             own += [offset, storage.nbytes(), base is not None and _layout(base)]
-    return found
+    return [*found, _ties(tensors)] if sees_ties else found
+
+
+def _ties(tensors: Sequence[Any]) -> list[int]:
+    numbers = (it for one in tensors for it in (*one.shape, *one.stride(), one.storage_offset()))
+    firsts: dict[int, int] = {}
+    return [firsts.setdefault(it, len(firsts)) for it in numbers]
 
 
 def _kind_of_view(tensor: Any, base: Any, sees_storage: bool) -> list[Any]:

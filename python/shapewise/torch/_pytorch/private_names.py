@@ -62,6 +62,7 @@ _LISTED = re.compile(
     rf"torch\.({'|'.join((_TABLES + _HOOKS).split())}|_inductor\.({_OF_INDUCTOR}))"
 )
 _INNARDS = re.compile("__(dict|globals|closure|code|(kw)?defaults|wrapped)__")
+_CACHED: Any = type(functools.cache(len))
 _WRITABLE = {*configuration.MODULES, "torch._inductor.metrics"}
 _CHANGES_STATE = re.compile(r"_*((un|de)?register|(un)?set_(?!fake)|activate|patch|install|add_).*")
 
@@ -107,6 +108,9 @@ def _steps(parts: list[str]) -> Iterator[tuple[str, Any]]:
 def _computes(name: str, value: Any) -> bool:
     if type(value) is ModuleType:
         return not value.__name__.startswith("torch._inductor")
+    if type(value) is _CACHED and not value.__wrapped__.__code__.co_argcount:
+        # It hands out a table.
+        return False
     members = value if type(value) in (tuple, frozenset) else [value]
     is_code = (
         callable(it) or hasattr(type(it), "__get__") or layers.is_shown(it) for it in members

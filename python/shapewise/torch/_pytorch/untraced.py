@@ -28,7 +28,7 @@ _PARTS_OF_THE_COMPILER = r"""
     _functorch.(apis|compile_utils.get_aten_target) _library.(custom_ops|fake_impl|triton)
     _subclasses.(fake|functional)_tensor.(F\w+Tensor(Mode)?|is_fake|unset_fake_temporarily)
     _inductor.(custom_graph_pass|lowering|decomposition|virtualized.(ops|OpsWrapper))
-    _inductor.ir.(Pointwise|Reduction|Loops|TensorBox|FixedLayout|FlexibleLayout)
+    _inductor.ir.(Pointwise|Reduction|Loops|TensorBox|F(ixed|lexible)Layout)(?=(.create|.contiguous_strides)?$)
     fx.(Node|Graph|GraphModule|node|graph|graph_module|immutable_collections|subgraph_rewriter)
     fx.(proxy|_symbolic_trace|interpreter|operator_schemas)
     fx.experimental.symbolic_shapes.(statically_known_|guard_|sym_|is_concrete_|has_free_)\w+

@@ -61,6 +61,8 @@ class Mentions:
             yield f"the attribute {name}"
         if "from_file" in used:
             yield "a file"
+        if "_has_same_storage_numel" in used:
+            yield "the size of a storage"
         if any(map(aten.HINTS.fullmatch, self.looked_up)):
             yield "the example of a dynamic size"
         if self._may_draw() and any(map(untraced.LEAVES_FAKE_MODE.fullmatch, used)):

@@ -24,6 +24,8 @@ from ._kinds import has_slots, is_plain
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
 _NATIVE_METHODS = {BuiltinFunctionType, types.MethodWrapperType, types.WrapperDescriptorType}
 _NATIVE_METHODS |= {types.MethodDescriptorType, types.ClassMethodDescriptorType}
+# The flags by which `match` takes an object for a sequence or a mapping, as `ABC.register` can ask.
+_MATCHED_AS = 1 << 5 | 1 << 6
 # The names that Python 3.14 has for two instructions.
 _OLDER_NAMES = {"LOAD_SMALL_INT": "LOAD_CONST", "[]": "BINARY_SUBSCR"}
 _ADDITION = re.compile(
@@ -71,7 +73,7 @@ def notes_on(kind: type) -> Iterator[Any]:
         # A union of flags gets an entry when it is first made.
         by_value = kind._value2member_map_.items()
         yield [(key, it._name_) for key, it in by_value if it._name_ in kind._member_map_]
-    yield kind.__name__
+    yield from (kind.__name__, kind.__flags__ & _MATCHED_AS)
     # `dataclasses.replace` goes by these.
     for field in vars(kind).get("__dataclass_fields__", {}).values():
         yield from (field.name, field.init, repr(field._field_type))

@@ -91,8 +91,13 @@ class _File:
                 yield from self._uses_from(node, node.id)
             elif isinstance(node, ast.Attribute):
                 yield from self._uses_on_anything(node)
-            elif isinstance(node, ast.Constant) and type(node.value) is str:
-                is_key = isinstance(parent, ast.Dict) and node in parent.keys
+            elif (
+                isinstance(node, ast.Constant)
+                and type(node.value) is str
+                and private_names.is_inside(node.value)
+            ):
+                # Such a table gives each module's logger a level.
+                is_key = node in getattr(parent, "keys", ()) and private_names.is_module(node.value)
                 is_idle = is_key or isinstance(parent, ast.Compare | ast.Expr)
                 if not (is_idle or _callee(parent) in _ABOUT_A_NAME):
                     yield _Use(node.lineno, node.value, self._is_written(node))

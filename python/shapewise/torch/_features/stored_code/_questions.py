@@ -21,7 +21,7 @@ from ._authors import has_programs_class
 from ._describe import Describer
 from ._reasons import NotStorable
 
-_OTHER_INPUTS = "an input has another history, or lies elsewhere in its storage"
+_OTHER_INPUTS = "an input has another history or place in its storage, or other sizes are equal"
 _OTHER_RANKS = "the rank or the process groups have changed"
 _OTHER_METADATA = "the metadata of an input shares other objects with the code of its class"
 _NAMED = (type, FunctionType, MethodType, ModuleType, tuple, list, dict)

@@ -189,9 +189,10 @@ class Recording:
         used = self._operations.union(*trace.asked_of_tensors.values())
         untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
         may_write = self._writes or self._graphs.has_writer
-        is_seen = may_write or self.meets_added_code or bool(untraced or trace.handed_on)
+        has_code = self.meets_added_code or bool(untraced or trace.handed_on or self._calls)
+        is_seen = may_write or has_code
         is_seen |= self._reinterprets or trace.may_have_caught_an_operation()
-        needs = inputs.Needs.of(used, sees_offsets=is_seen)
+        needs = inputs.Needs.of(used, sees_offsets=is_seen, sees_ties=has_code)
         questions = _questions.record(
             trace,
             facts.describer,
