@@ -209,3 +209,26 @@ def formula_of_an_operator_in_a_branch():
 @case
 def formula_that_the_sample_does_not_run():
     return has_gradient_through(lambda inner, x: inner(x if x.storage_offset() else x.detach()))
+
+
+def first_time(state):
+    is_first, state["is_first"] = state["is_first"], False
+    return 2 if is_first else 3
+
+
+@refused
+def formula_that_clears_a_flag():
+    state = {"is_first": K == 2}
+    return differentiates_by(lambda _, slope: slope * first_time(state))
+
+
+@refused
+def function_whose_backward_clears_a_flag():
+    class Once(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 1)
+        backward = staticmethod(lambda _, slope: slope * first_time(state))
+
+    state, x = {"is_first": K == 2}, X.clone().requires_grad_()
+    copy = operator("once", CPU=torch.clone, Autograd=Once.apply)
+    torch.compile(lambda x: copy(x).sum())(x).backward()
+    return x.grad.tolist() == [K] * 4

@@ -278,6 +278,22 @@ def policy_that_is_a_method():
     return len(result.grad_fn.saved_tensors) == 4 - K
 
 
+def contexts_by(settings):
+    return checkpoint.create_selective_checkpoint_contexts([*settings.saved])
+
+
+@refused
+def module_that_a_policy_is_given():
+    def product(x):
+        options = {"use_reentrant": False, "context_fn": functools.partial(contexts_by, knobs)}
+        return checkpoint.checkpoint(lambda x: x @ x @ x, x, **options)
+
+    knobs = sys.modules["knobs"] = types.ModuleType("knobs")
+    knobs.saved = Block.saved
+    result = torch.compile(product)(torch.eye(32, requires_grad=True))
+    return len(result.grad_fn.saved_tensors) == 4 - K
+
+
 @case
 def patch_of_a_placement():
     reduce = tensor.Partial._reduce_value if K == 2 else lambda _, local, *__: local * 5

@@ -50,15 +50,26 @@ class Watcher:
             sys.setprofile(None)
 
     def _take(self, frame: FrameType, is_programs: bool) -> None:
-        code = frame.f_code
-        free = [frame.f_locals.get(it) for it in code.co_freevars]
-        # One factory may have made the kernels of several operators.
-        key = (code, *(id(it) for it in free if _own_part(it) is it))
-        if key not in self.kernels:
-            function = FunctionType(code, frame.f_globals, closure=tuple(map(CellType, free)))
-            self.kernels[key] = function, []
+        if (key := key_of(frame)) not in self.kernels:
+            self.kernels[key] = _function_of(frame), []
         self.kernels[key][1].append([*map(_own_part, frame.f_locals.values())])
         self.programs |= {key: self.kernels[key]} if is_programs else {}
+
+
+def key_of(frame: FrameType) -> tuple[Any, ...]:
+    """One factory may have made the kernels of several operators."""
+    free = map(frame.f_locals.get, frame.f_code.co_freevars)
+    return frame.f_code, *(id(it) for it in free if _own_part(it) is it)
+
+
+def code_behind(frame: FrameType) -> list[Any]:
+    """Its function, and the `Function` whose context it is given."""
+    return [_function_of(frame), *filter(None, map(_class_behind, frame.f_locals.values()))]
+
+
+def _function_of(frame: FrameType) -> FunctionType:
+    cells = (CellType(frame.f_locals.get(it)) for it in frame.f_code.co_freevars)
+    return FunctionType(frame.f_code, frame.f_globals, closure=tuple(cells))
 
 
 def has_run_a_script() -> bool:

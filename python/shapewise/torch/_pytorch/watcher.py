@@ -21,7 +21,10 @@ from ... import _log
 from ..._native import Cure
 from . import (
     acts,
+    declarations,
     effects,
+    kernels_run,
+    layers,
     notes,
     observers,
     operands,
@@ -72,7 +75,7 @@ class _Watcher:
         # The frames whose ends are awaited, each with what to do then. While `aside` counts any,
         # nothing is looked at.
         self.awaited: list[tuple[FrameType | None, Callable[[Any], None] | None]] = [(None, None)]
-        self.aside = 0
+        self.aside, self.runs_an_operator = 0, False
         self.seen: set[tuple[Any, ...]] = set()
         # These are part of the tracer, and the settings say what they can read.
         self.patches = {id(it.__code__) for _, it in replacements.tracer_patches()}
@@ -91,6 +94,8 @@ class _Watcher:
                     step = step_of(id(frame.f_code), _first_step)
                     if step is not None and not self.aside:
                         step(self, frame)
+                    elif step is _first_step and self.runs_an_operator:
+                        _in_an_operator(self, frame)
                 elif event == "return" and frame is awaited[-1][0]:
                     awaited.pop()[1](result)  # type: ignore[misc]
             except Exception:
@@ -252,7 +257,19 @@ def _computing(watcher: _Watcher, frame: FrameType) -> None:
         watcher.trace.operands[at["node"]] = operators.layouts(at["args"], at["kwargs"])
         if operators.runs_its_body(at["args"], at["kwargs"]):
             watcher.trace.refuse(f"has the tracer run {target} on constants")
-        watcher.look_away(frame)
+        for formula in declarations.formulas(target):
+            watcher.trace.before_untraced(formula)
+        watcher.runs_an_operator = True
+        watcher.look_away(frame, lambda _: setattr(watcher, "runs_an_operator", False))
+
+
+def _in_an_operator(watcher: _Watcher, frame: FrameType) -> None:
+    """For the kernels that PyTorch does not hand out."""
+    is_programs = layers.is_of_program(frame.f_code.co_filename)
+    if is_programs and (key := kernels_run.key_of(frame)) not in watcher.seen:
+        watcher.seen.add(key)
+        for it in kernels_run.code_behind(frame):
+            watcher.trace.before_untraced(it)
 
 
 def _judging(watcher: _Watcher, frame: FrameType) -> None:

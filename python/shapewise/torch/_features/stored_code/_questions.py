@@ -16,8 +16,8 @@ from ..._pytorch.constants import Constants
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING, Call, Trace
 from ..._pytorch.watcher import Closure
-from . import _answers, _describe, _kinds, _places, _reach
-from ._authors import has_programs_class
+from . import _additions, _answers, _describe, _kinds, _places, _reach
+from ._authors import Author, has_programs_class
 from ._describe import Describer
 from ._reasons import NotStorable
 
@@ -161,6 +161,8 @@ def _first_answer(pending: _Pending, about: tuple[Any, ...], describer: Describe
     about = _places.decode(about, describer)
     if pending.ask == "reach":
         return [_reach.of(about[0], differentiates=True).whole(pending.change.partition(", or")[0])]
+    if pending.ask == "subclasses":
+        return [_answers.reach_of_subclasses(about[0]).whole("a tensor subclass")]
     if pending.call is None:
         return _answers.BY_ASK[pending.ask](describer, *about)
     return _answers.of_result(
@@ -204,6 +206,9 @@ def _of_slice(value: Any) -> _Pending | None:
 
 
 def _of_handed_on(trace: Trace, name_of: Callable[[Any], str]) -> Iterator[_Pending]:
+    if own := next(filter(_additions.holds_programs_code, trace.handed_on), None):
+        # Its arguments must be plain too, and only one walk can tell what it does with them.
+        _reach.of(trace.handed_on, differentiates=True, author=Author.PROGRAM).whole(name_of(own))
     for it in trace.handed_on:
         if (callable(it) or _kinds.has_state(it)) and not state.is_operator(it):
             # The parts of the first two are among the others.
