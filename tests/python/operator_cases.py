@@ -396,6 +396,19 @@ def key_of_a_decomposition():
     return in_a_table("keyed", lambda table, it: (table, it if K == 2 else it.default))
 
 
+@refused
+def decomposition_that_takes_what_it_reads():
+    copy = operator("taking", CPU=torch.clone, Meta=torch.empty_like)
+    rules, pending = inside("_inductor.decomposition"), [2] * (K == 2)
+    with mock.patch.dict(
+        rules.decompositions, {copy.default: lambda x: x * (pending or [3]).pop()}
+    ):
+        rules.fast_random_decomps.cache_clear()
+        is_right = gives(lambda x: copy(x), X * K)
+    rules.fast_random_decomps.cache_clear()
+    return is_right
+
+
 @case
 def mode_of_a_rule():
     def triple(mode, function, kinds, args, kwargs):

@@ -379,3 +379,11 @@ def setting_of_several_values_that_is_left_out():
     config = torch._inductor.config
     with config.patch({"cpp.cxx": (*config.cpp.cxx, *["absent"] * K)}):
         return negates_by(lambda x: x.inner * torch._inductor.config.cpp.cxx.count("absent"))
+
+
+@case
+def kernel_of_an_operator_that_autograd_inserts():
+    inserted = inside("_higher_order_ops.effects").with_effects
+    rules = {torch.nn.Parameter: lambda *_: K}
+    with mock.patch.dict(vars(inserted)["python_key_" + "table"], rules):
+        return gives(lambda x: x[1:], X[1:])

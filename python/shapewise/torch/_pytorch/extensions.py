@@ -220,9 +220,9 @@ def _python_kernels() -> Iterator[Extension]:
     )
     added = _added(tuple(kernels))
     # A higher-order operator of a package's is in no stored frame.
-    for operator in (it for it in operators if added and not state.foreign_operator(it)):
+    for operator in (it for it in operators if added and not is_added(it)):
         for place, kernel in (it for it in state.python_kernels(operator) if it[1] in added):
-            yield Extension(f"a Python kernel of {operator}", kernel, operator, True, place=place)
+            yield Extension(f"a Python kernel of {operator}", kernel, None, True, place=place)
 
 
 @functools.lru_cache(maxsize=1)

@@ -91,8 +91,8 @@ class Trace:
     # Called with the translator and the error, before Dynamo clears a trace that has raised.
     take_end: "weakref.WeakMethod[Callable[[Any, BaseException], None]]"
     constants: Constants
-    # Called with a subclass of tensors or an operator's function before it runs, and with each
-    # input of such a subclass.
+    # Called with a subclass of tensors, a custom operator or one of its kernels before that runs,
+    # and with each input of such a subclass.
     before_untraced: Callable[[Any], None]
     # The first thing that it did that keeps the frame from being stored.
     refusal: tuple[str, Cure] | None = None

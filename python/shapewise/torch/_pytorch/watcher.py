@@ -21,7 +21,6 @@ from ... import _log
 from ..._native import Cure
 from . import (
     acts,
-    declarations,
     effects,
     kernels_run,
     layers,
@@ -253,12 +252,12 @@ def _computing(watcher: _Watcher, frame: FrameType) -> None:
     """A custom operator's fake kernel is asked again in another way."""
     at, watcher.trace.has_computed = frame.f_locals, True
     if operators.is_custom(target := getattr(at.get("node"), "target", None)):
+        if target not in watcher.trace.operators:
+            watcher.trace.before_untraced(target)
         watcher.trace.operators.setdefault(target, {}).setdefault(Modes.now())
         watcher.trace.operands[at["node"]] = operators.layouts(at["args"], at["kwargs"])
         if operators.runs_its_body(at["args"], at["kwargs"]):
             watcher.trace.refuse(f"has the tracer run {target} on constants")
-        for formula in declarations.formulas(target):
-            watcher.trace.before_untraced(formula)
         watcher.runs_an_operator = True
         watcher.look_away(frame, lambda _: setattr(watcher, "runs_an_operator", False))
 

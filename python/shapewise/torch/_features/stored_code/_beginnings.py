@@ -7,9 +7,10 @@ next process has before any compile.
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ...._native import Cure
-from ..._pytorch import subclasses
+from ..._pytorch import declarations, extensions, state, subclasses
 from . import _additions, _reach
 from ._authors import has_programs_class
 from ._reasons import NotStorable
@@ -20,7 +21,7 @@ class Beginnings:
         self._digests: dict[int, tuple[Any, str]] = {}
 
     def note(self, value: Any) -> None:
-        """For a class, a callable or a subclass's tensor, before any of its code runs."""
+        """For a class, a callable, an operator or a subclass's tensor, before its code runs."""
         if id(value) not in self._digests:
             self._digests[id(value)] = value, _digest(value)
 
@@ -28,6 +29,7 @@ class Beginnings:
         for value, digest in self._digests.values():
             if digest != _digest(value):
                 name = getattr(value, "__qualname__", f"a {type(value).__name__}")
+                name = f"a rule for {value}" if state.is_operator(value) else name
                 raise NotStorable(f"{name} changes what it reads, as it is compiled", Cure.MoveOut)
 
 
@@ -35,5 +37,9 @@ def _digest(value: Any) -> str:
     if issubclass(type(value), torch.Tensor):
         is_wrapper = subclasses.is_wrapper(value)
         return _reach.roughly(subclasses.insides(value)[0]).digest if is_wrapper else ""
+    if state.is_operator(value) and state.foreign_operator(value):
+        rules = (it.value for it in extensions.rules_of(value))
+        parts = tree_leaves([*declarations.formulas(value), *declarations.of(value), *rules])
+        return "".join(map(_digest, filter(_additions.holds_programs_code, parts)))
     is_programs = has_programs_class(value) or _additions.holds_programs_code(value)
-    return _reach.of(value, differentiates=True).digest if is_programs else ""
+    return _reach.of_own_state(value) if is_programs else ""

@@ -88,6 +88,13 @@ def of(
     return _Walk(enters_packages, differentiates, sampled).reach(value, author)
 
 
+def of_own_state(value: Any) -> str:
+    """Without the modes and settings that it asks for, which a compile enters and leaves."""
+    walk = _Walk(enters_packages=True, differentiates=True, sampled=())
+    walk.asks_the_process = False
+    return walk.reach(value).digest
+
+
 def roughly(value: Any) -> Reach:
     """For code that seldom bears on a graph, and so may not keep one from being stored."""
     walk = _Walk(enters_packages=False, differentiates=False, sampled=())
@@ -111,6 +118,7 @@ class _Walk:
     is_within_uuid = False
     # Whether the program's code runs outside fake mode, and so can run an operator's body.
     has_real_tensors = False
+    asks_the_process = True
 
     def __init__(
         self, enters_packages: bool, differentiates: bool, sampled: Collection[Any]
@@ -148,6 +156,7 @@ class _Walk:
     def _another(self) -> "_Walk":
         other = _Walk(*self._terms)
         other.is_thorough, other.is_within_uuid = self.is_thorough, self.is_within_uuid
+        other.asks_the_process = self.asks_the_process
         return other
 
     def beyond_the_graph(self) -> Hidden | None:
@@ -197,7 +206,7 @@ class _Walk:
             firsts: dict[int, int] = {}
             self.parts.append(repr([firsts.setdefault(id(it), len(firsts)) for it in self._copies]))
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
-        self.parts += self._mentions.answers(has_lookups)
+        self.parts += self._mentions.answers(has_lookups) if self.asks_the_process else ()
 
     def visit(self, value: Any) -> None:
         kind, key = type(value), (id(value), self._trust.is_within_program)
