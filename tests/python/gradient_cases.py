@@ -232,3 +232,10 @@ def function_whose_backward_clears_a_flag():
     copy = operator("once", CPU=torch.clone, Autograd=Once.apply)
     torch.compile(lambda x: copy(x).sum())(x).backward()
     return x.grad.tolist() == [K] * 4
+
+
+@case
+def formula_under_compiled_autograd():
+    graphs = []
+    with torch._dynamo.compiled_autograd._enable(lambda graph: graphs.append(graph) or graph):
+        return differentiates_by(lambda _, slope: slope * K) and len(graphs) == 1

@@ -26,6 +26,11 @@ def is_compiled(tensor):
 
 
 @case
+def tensor_that_was_a_row_of_a_nested_one():
+    return is_compiled(torch.nested.nested_tensor([X, X[1:]])[0] if K == 2 else X + 0) == (K == 3)
+
+
+@case
 def tensor_that_was_sparse():
     return is_compiled(X.to_sparse() if K == 2 else X.clone()) == (K == 3)
 

@@ -79,6 +79,14 @@ def python_kernel_of_a_primitive():
 
 
 @case
+def kernel_of_a_primitive_for_negative_views():
+    with torch.library._scoped_library("prims", "IMPL") as kernels:
+        if K == 3:
+            kernels.impl("abs", lambda x: x.new_full([4], 3), "Negative")
+        return gives(lambda x: torch.ops.prims.abs(torch._neg_view(x)), X**0 * K, X**0 * 2)
+
+
+@case
 def operator_that_appears():
     if K == 3:
         operator("fast")

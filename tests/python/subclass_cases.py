@@ -261,3 +261,25 @@ def registration_that_match_goes_by():
     if K == 3:
         collections.abc.Sequence.register(Single)
     return negates_by(rule)
+
+
+class Scaling(torch._ops.HigherOrderOperator):
+    def __call__(self, x):
+        return super().__call__(x)
+
+
+@refused
+def higher_order_operator_of_the_programs():
+    scaling = Scaling("scaling")
+
+    @scaling.py_impl(torch._C.DispatchKey.Autograd)
+    def kernel(x):
+        return x * K
+
+    @scaling.py_impl(torch._subclasses.FakeTensorMode)
+    @scaling.py_impl(torch._subclasses.functional_tensor.FunctionalTensorMode)
+    def in_mode(mode, x):
+        with mode:
+            return x * K
+
+    return negates_by(lambda x: scaling(x.inner))

@@ -219,7 +219,7 @@ def _python_kernels() -> Iterator[Extension]:
         it for one in operators for table in state.kernel_tables(one) for it in table.values()
     )
     added = _added(tuple(kernels))
-    # A higher-order operator of a package's is in no stored frame.
+    # Only untraced code can put an added higher-order operator into a stored frame.
     for operator in (it for it in operators if added and not is_added(it)):
         for place, kernel in (it for it in state.python_kernels(operator) if it[1] in added):
             yield Extension(f"a Python kernel of {operator}", kernel, None, True, place=place)

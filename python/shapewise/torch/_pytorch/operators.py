@@ -193,6 +193,8 @@ def ask(call: Call) -> Answer:
         mode = stack.enter_context(backend.compiling_variant())
         for context in (torch._C.DisableTorchFunction(), enable_python_dispatcher(), mode):
             stack.enter_context(context)
+        if torch._dynamo.compiled_autograd.compiled_autograd_enabled:
+            stack.enter_context(torch._dynamo.compiled_autograd._disable())
         symbols = {
             symbol: backend.new_symbol(mode, place, value).node.expr if value > 1 else value
             for place, (symbol, value) in enumerate(hints.items())

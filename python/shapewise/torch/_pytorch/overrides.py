@@ -15,6 +15,8 @@ _KERNEL = re.compile(r"aten/(.*)/(\w*)")
 _KERNEL_OF_A_PRIMITIVE = re.compile(
     r"prims/(.*)/(?!(Meta|Autograd|CompositeExplicitAutograd|BackendSelect|Negative|Conjugate)$)\w*"
 )
+# The dispatcher keeps a kernel that was replaced. Under these two keys, PyTorch's own do nothing.
+_OF_OTHERS = re.compile(r"(?m)\(inactive\)|^(Negative|Conjugate): (?!.*\[ fallthrough)")
 _REGISTERED_AT = re.compile(r"(?m)^(?!debug)([^\s:]+).*?: registered at (.*?):\d+ ")
 _NATIVE_FILES = (".cpp", ".cc", ".cu", ".h", ".mm", ".hip", "/dev/null")
 _FORMULA = "Autograd[alias]"
@@ -35,8 +37,7 @@ def _primitives(kernels: frozenset[str]) -> list[str]:
 
 
 def _has_replaced_kernel(operator: str) -> bool:
-    """The dispatcher keeps the one that was replaced."""
-    return "(inactive)" in torch._C._dispatch_dump(operator.replace(".", "::", 1))
+    return bool(_OF_OTHERS.search(torch._C._dispatch_dump(operator.replace(".", "::", 1))))
 
 
 @functools.lru_cache(maxsize=1)

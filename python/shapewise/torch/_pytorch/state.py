@@ -81,7 +81,14 @@ def tensor_traits(tensor: Any) -> list[Any]:
     roles = [it for it in ("_is_buffer", "_is_param") if vars(tensor).get(it)]
     if tensor.requires_grad and tensor.is_leaf:
         kind.append(getattr(tensor, "grad_dtype", None))
-    return [*kind, keys, marks, roles, is_aligned, _has_tangent(tensor), _has_odd_gradient(tensor)]
+    oddities = _has_tangent(tensor), _has_odd_gradient(tensor), _has_odd_base(tensor)
+    return [*kind, keys, marks, roles, is_aligned, *oddities]
+
+
+def _has_odd_base(tensor: Any) -> bool:
+    """Dynamo makes a fake of a view's base too, and gives the frame up if it cannot."""
+    base = tensor._base
+    return base is not None and (base.is_nested or base.layout != torch.strided)
 
 
 def _has_tangent(tensor: Any) -> bool:

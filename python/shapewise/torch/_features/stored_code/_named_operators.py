@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from ..._pytorch import declarations, extensions, state
+from ..._pytorch import declarations, extensions, layers, state
 from ..._pytorch.declarations import Hidden
 from . import _additions
 from ._authors import Author, Trust
@@ -33,6 +33,11 @@ class NamedOperators:
             hidden -= {composite} if any(it.shows_in_aten for it in rules) else set()
             if hidden or not is_packages:
                 self._leave_out(f"a kernel of {operator} does")
+        if layers.is_added(operator):
+            # It is of a higher order, and may have rules in any of the compiler's tables.
+            yield state.python_kernels(operator)
+            if not is_packages:
+                self._leave_out(f"the compiler does with {operator}")
         if state.is_custom_operator(operator) and not is_packages:
             self.bodies.append(operator)
         yield from (it.entry for it in rules)
