@@ -291,3 +291,12 @@ def offset_of_an_array_that_is_viewed_as_wider():
     count = torch.compile(lambda x: torch.ones(x.numpy().view("int32").shape))
     shorts = torch.arange(16, dtype=torch.int16)[K:][:8]
     return raises(RuntimeError, lambda: count(shorts)) == (K == 3)
+
+
+@refused
+def view_that_has_left_its_base():
+    base = torch.zeros(8)
+    view = base[:4] if K == 2 else torch.zeros(8)[:4]
+    base.data = torch.ones(8)
+    torch.compile(lambda base, view: base.add_(1)[:4] + view)(base, view)
+    return base.tolist() == [2] * 8 and view.tolist() == [0] * 4

@@ -142,6 +142,20 @@ def decomposition_that_is_a_method_of_a_module():
 
 
 @case
+def decomposition_that_is_a_static_method():
+    with decomposed(aten.i0.default, staticmethod(lambda x: x * K)):
+        return gives(lambda x: x.i0(), X * K)
+
+
+@case
+def decomposition_that_has_a_namesake():
+    rule = torch._refs.diagonal if K == 2 else torch._refs.linalg.diagonal
+    x = torch.arange(8.0).view(2, 2, 2)
+    with decomposed(aten.tanh.default, rule):
+        return gives(lambda x: x.tanh().sum(), rule(x).sum(), x)
+
+
+@case
 def decomposition_that_is_given_a_list():
     with decomposed(aten.sinh.default, functools.partial(torch.roll, shifts=[K])):
         return gives(lambda x: x.sinh(), X.roll(K))

@@ -8,7 +8,7 @@ import types
 from unittest import mock
 
 import torch
-from switched import K, X, apart, case, gives, operator, refused
+from switched import K, X, apart, case, gives, operator, raises, refused
 from torch._library.opaque_object import MemberType, register_opaque_type
 from torch._opaque_base import OpaqueBase
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -283,3 +283,20 @@ def higher_order_operator_of_the_programs():
             return x * K
 
     return negates_by(lambda x: scaling(x.inner))
+
+
+@case
+def object_in_a_wrapper_of_pytorchs():
+    class Context:
+        def __init__(self):
+            self.is_refusing = K == 3
+
+        def __enter__(self):
+            if self.is_refusing:
+                raise ValueError
+
+        def __exit__(self, *_):
+            pass
+
+    wrapped = torch.utils._contextlib.context_decorator(Context(), lambda: None)
+    return negates_by(lambda x: x.inner * (2 + raises(ValueError, wrapped)))

@@ -25,7 +25,8 @@ _SHOWN = (type(None), bool, int, float, str, torch.dtype)
 _OPERATORS = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 _SHOWN_TOO = (enum.Enum, *_OPERATORS)
 # The entries of tables that are no more than their fields.
-_OF_FIELDS = ("InplaceableOp", "_SingleDimStrategyInfo", "RuntimeSchemaInfo")
+_OF_FIELDS = {"InplaceableOp", "_SingleDimStrategyInfo", "RuntimeSchemaInfo"}
+_OF_FIELDS |= {"elementwise_type_promotion_wrapper"}
 # Inductor's own wrappers lie this deep around a lowering or a pattern's handler.
 _DEPTH = 5
 
@@ -36,6 +37,8 @@ def of(function: Any) -> Iterator[Any]:
         yield function
         if type(function) is functools.partial:
             function = function.func
+        elif type(function) is staticmethod:
+            function = function.__func__
         elif type(function) in _WRAPPERS and hasattr(function, "__wrapped__"):
             function = function.__wrapped__
         else:
@@ -52,12 +55,20 @@ def is_added(function: Any) -> bool:
         if type(layer) is FunctionType:
             if is_added_file(layer.__code__.co_filename):
                 return True
+        elif type(layer) is MethodType and _is_programs(layer.__func__):
+            return True
         else:
             owner = layer.__self__ if type(layer) is MethodType else layer
             kind = owner if issubclass(type(owner), type) else type(owner)
             if kind.__module__.partition(".")[0] not in ("torch", "builtins", "functools"):
                 return True
     return False
+
+
+def _is_programs(function: Any) -> bool:
+    """PyTorch makes some of its own methods with `exec`."""
+    path = function.__code__.co_filename if type(function) is FunctionType else "<native>"
+    return not path.startswith("<") and is_of_program(path)
 
 
 def has_added_method(kind: type, names: tuple[str, ...]) -> bool:
@@ -86,7 +97,8 @@ def outline(function: Any, depth: int = _DEPTH) -> str:
     keywords = [*function.keywords] if type(function) is functools.partial else ""
     # Inductor's `ops` makes a function for any name that it is asked.
     name = getattr(function, "__qualname__", None)
-    return f"{name if type(name) is str else type(function).__name__}{keywords}{parts}"
+    home = function.__module__ if type(function) is FunctionType else ""
+    return f"{home} {name if type(name) is str else type(function).__name__}{keywords}{parts}"
 
 
 def is_shown(value: Any) -> bool:

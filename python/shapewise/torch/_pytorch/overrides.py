@@ -26,9 +26,9 @@ _OF_A_DEFINITION = {_FORMULA, "CompositeExplicitAutograd[alias]", "ADInplaceOrVi
 def unknown_kernel() -> str | None:
     """An operator of PyTorch's for which the program has registered a kernel."""
     kernels = frozenset(torch.library._impls)
-    replaced = filter(_has_replaced_kernel, _primitives(kernels))
+    primitives = filter(_has_others_kernel, _primitives(kernels))
     others = filter(_has_added_kernel, _of_other_spaces(kernels))
-    return _first_added(kernels) or next(itertools.chain(replaced, others), None)
+    return _first_added(kernels) or next(itertools.chain(primitives, others), None)
 
 
 @functools.lru_cache(maxsize=1)
@@ -36,7 +36,7 @@ def _primitives(kernels: frozenset[str]) -> list[str]:
     return sorted({f"prims.{it.split('/')[1]}" for it in kernels if it.startswith("prims/")})
 
 
-def _has_replaced_kernel(operator: str) -> bool:
+def _has_others_kernel(operator: str) -> bool:
     return bool(_OF_OTHERS.search(torch._C._dispatch_dump(operator.replace(".", "::", 1))))
 
 

@@ -87,8 +87,18 @@ def tensor_traits(tensor: Any) -> list[Any]:
 
 def _has_odd_base(tensor: Any) -> bool:
     """Dynamo makes a fake of a view's base too, and gives the frame up if it cannot."""
-    base = tensor._base
-    return base is not None and (base.is_nested or base.layout != torch.strided)
+    if (base := tensor._base) is None:
+        return False
+    is_dense = base.layout == torch.strided and not base.is_nested
+    return not is_dense or _has_odd_gradient(base) or has_left_its_base(tensor)
+
+
+def has_left_its_base(tensor: Any) -> bool:
+    """As after `.data` is set. The compiler still takes the two for aliases."""
+    is_plain = type(tensor) is torch.Tensor and torch._C._has_storage(tensor)
+    base = tensor._base if is_plain else None
+    is_stored = base is not None and torch._C._has_storage(base)
+    return is_stored and not torch._C._is_alias_of(tensor, base)
 
 
 def _has_tangent(tensor: Any) -> bool:
@@ -102,7 +112,11 @@ def _has_tangent(tensor: Any) -> bool:
 def _has_odd_gradient(tensor: Any) -> bool:
     """The same."""
     gradient = tensor.grad if tensor.is_leaf or tensor.retains_grad else None
-    return gradient is not None and gradient.dtype != tensor.dtype
+    if gradient is None:
+        return False
+    return gradient.dtype != tensor.dtype or not (
+        tensor.is_nested or gradient.shape == tensor.shape
+    )
 
 
 def skips_data() -> bool:

@@ -119,7 +119,7 @@ class StoredCode(Steps):
 
     def plan(self, graph: Graph, module: Any) -> None:
         if self._saver is not None:
-            self._saver.recording.take_graph(module, self.this.options)
+            self._saver.recording.graph.take(module, self.this.options)
 
     @contextlib.contextmanager
     def building(self, graph: Graph) -> Iterator[None]:
@@ -193,7 +193,7 @@ class StoredCode(Steps):
     def _require_same_settings(self, saver: "Saver") -> None:
         """A pass may write to what it can reach, and a load would not. A frame that imports a
         module has a question about the settings instead."""
-        may_differ = saver.recording.meets_added_code and not saver.recording.imports
+        may_differ = saver.recording.graph.meets_added_code and not saver.recording.imports
         if may_differ and (now := self._read_settings()) != self._settings:
             change = changed_setting(self._settings, now)
             raise NotStorable(f"{change} while it was being compiled", Cure.MoveOut)

@@ -327,6 +327,8 @@ class Facts:
     def _tensor(self, tensor: Any, layout: dict[str, Any]) -> str:
         if tensor.layout != torch.strided or tensor.is_nested:
             raise NotStorable("it takes a tensor that is not dense")
+        if state.has_left_its_base(tensor):
+            raise NotStorable("it takes a view that no longer shares its base's storage")
         pairs = [
             *zip(tensor.shape, layout["size"], strict=False),
             *zip(tensor.stride(), layout["stride"], strict=False),

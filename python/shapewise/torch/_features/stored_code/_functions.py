@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 from ..._pytorch import layers, origins, state, untraced
 from . import _additions, _listed, _outside, _parts, _spelling
 from ._ambient import Mentions
-from ._authors import KNOWN, Author, Trust, is_of_program
+from ._authors import KNOWN, Author, Trust, has_programs_class, is_of_program
 from ._bytecode import code_digest, nested
 from ._kinds import CACHED, fields_of_wrapper, own, value_of
 
@@ -208,5 +208,5 @@ def _given_to(function: FunctionType, free: dict[str, Any], is_made: bool) -> It
         if is_given and type(it) is list and all(map(state.is_operator, it)):
             # A lowering's wrapper lists the operators that it is for.
             yield [*map(str, it)]
-        elif is_given or callable(it) or _parts.is_constant(it):
+        elif is_given or callable(it) or _parts.is_constant(it) or has_programs_class(it):
             yield it

@@ -7,7 +7,7 @@ import functools
 import re
 import sys
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -15,31 +15,24 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ...._native import Cure
-from ..._model import sites
 from ..._model.compilation import Compilation
 from ..._pytorch import (
-    aten,
-    backend,
     circumstances,
-    extensions,
     frames,
-    inputs,
     operands,
-    operators,
     sources,
     subclasses,
     watcher,
-    writes,
 )
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.modes import Modes, unseen
 from ..._pytorch.notes import NOTHING, Glance, Trace, lacks
-from . import _bytecode, _checker, _conditions, _keys, _kinds, _questions, _reasons, _surroundings
-from ._authors import has_programs_class
+from . import _bytecode, _checker, _conditions, _kinds, _questions, _reasons
 from ._beginnings import Beginnings
 from ._bytecode import Names
 from ._conditions import Condition, Conditions, Facts
+from ._graph_facts import GraphFacts
 from ._reasons import NotStorable
 
 _SHOWS_AN_ADDRESS = re.compile(r" at 0x[0-9a-f]{6}")
@@ -64,14 +57,7 @@ class Recording:
         )
         self.trace.cells, self._switches = tuple(frame.closure or ()), circumstances.switches()
         constants.rewind()
-        self._graph: list[str] = []
-        self._operations: set[str] = set()
-        self._writes, self._graphs = False, _keys.Graphs()
-        #: Whether the compiler may run a pass or the like on the graph.
-        self.meets_added_code = False
-        self._reinterprets = False
-        self._untraced: list[Any] = []
-        self._calls: list[operators.Call] | NotStorable = []
+        self.graph = GraphFacts(self.trace, self._beginnings)
 
     def watching(self) -> contextlib.AbstractContextManager[None]:
         return watcher.watching(self.trace)
@@ -79,67 +65,8 @@ class Recording:
     def paused(self) -> contextlib.AbstractContextManager[None]:
         return watcher.paused()
 
-    def take_graph(self, module: Any, options: Mapping[str, Any]) -> None:
-        """Must come before the backend, which consumes the graph."""
-        with watcher.paused():
-            self._graph = list(sites.lines(module))
-            self._operations = {sites.name(it.target) for it in sites.calls(module)}
-            held = map(backend.example, module.graph.find_nodes(op="get_attr"))
-            tensors = [it for it in (*sites.examples(module), *held) if torch.is_tensor(it)]
-            self._writes = writes.may_write(module, tensors)
-            # Its gradient formula may write.
-            custom = [it.target for it in sites.calls(module) if operators.is_custom(it.target)]
-            self._writes |= bool(custom)
-            self._reinterprets = any(map(inputs.reinterprets, sites.calls(module)))
-            self._graphs.groups.update(aten.groups(module))
-            self.meets_added_code = _surroundings.adds_code(options, extensions.found())
-            is_read = self.meets_added_code or _surroundings.adds_rules(aten.operators(module))
-            self._take_untraced(module)
-            found = aten.added_objects(module) if is_read else []
-            given = aten.given_to_subclasses(module) if self._untraced else ()
-            found += (it for it in given if has_programs_class(it) or not isinstance(it, enum.Enum))
-            if found:
-                reason = f"its graph hands a {type(found[0]).__name__} to code that is not traced"
-                self.trace.refuse_as(reason, Cure.MoveOut)
-            self._graph += _checker.storage_lines(module, self._writes)
-
-    def _take_untraced(self, module: Any) -> None:
-        nodes = [node for graph in sites.graphs(module) for node in graph.nodes]
-        self._untraced = [*subclasses.classes_of(map(backend.example, nodes))]
-        self.trace.handed_on = frames.handed_on(module)
-        given = subclasses.code_of(sites.examples(module))
-        for it in (*self._untraced, *given, *self.trace.handed_on):
-            self._beginnings.note(it)
-        if any(getattr(backend.example(it), "is_nested", False) for it in nodes):
-            # A table of the process's says which tensors of offsets stand for one size.
-            self.trace.refuse_as("it makes a nested tensor", Cure.MoveOut)
-        # Stored code makes its results and gradients with a pickle of their metadata.
-        results = map(backend.example, module.graph.output_node().all_input_nodes)
-        trained = (it for it in sites.examples(module) if getattr(it, "requires_grad", False))
-        if kind := next(subclasses.shared_metadata([*results, *trained]), None):
-            reason = f"loading would copy the {kind.__name__} in the metadata of its result"
-            self.trace.refuse_as(reason, Cure.MoveOut)
-        try:
-            self._calls = operators.calls_in(nodes, self.trace.operators, self.trace.operands)
-        except operators.Unknowable as reason:
-            self._calls = NotStorable(str(reason))
-
-    def operator_calls(self) -> list[operators.Call]:
-        if isinstance(self._calls, NotStorable):
-            raise NotStorable(str(self._calls))
-        made = {it.name for it in self._calls}
-        others = (str(it) for it in self.trace.operators if str(it) not in made)
-        return [*self._calls, *(operators.Call(it, None) for it in others)]
-
-    def has_autocast_block(self) -> bool:
-        return any("_exit_autocast" in it for it in self._operations)
-
-    def may_move_calls(self) -> bool:
-        """Whether code that is not traced may call another overload of a custom operator."""
-        return self.meets_added_code or any(map(has_programs_class, self._untraced))
-
     def outline(self, this: Compilation, traced: frames.Traced, code: CodeType) -> _checker.Outline:
-        return _checker.Outline.of(this, traced, code, self._graph, self.trace.resumes)
+        return _checker.Outline.of(this, traced, code, self.graph.lines, self.trace.resumes)
 
     @unseen()
     def conditions(self, traced: frames.Traced) -> tuple[Conditions, Facts]:
@@ -147,9 +74,9 @@ class Recording:
         frame, trace, guards = self._frame, self.trace, traced.guards
         codes = [frame.code, *traced.codes, *trace.inlined.values()]
         _refuse_by_acts(trace, traced, codes)
-        if self._graphs.body is not None:
-            raise NotStorable(f"its compile runs {self._graphs.body} on constants")
-        texts = (*self._graph, *guards.on_shapes)
+        if self.graph.lowered.body is not None:
+            raise NotStorable(f"its compile runs {self.graph.lowered.body} on constants")
+        texts = (*self.graph.lines, *guards.on_shapes)
         if any(str(it) in text for it in trace.addresses for text in texts):
             raise NotStorable("it keeps an answer of id() or hash()", Cure.MoveOut)
         values = sources.Values(frame, frame.globals)
@@ -186,13 +113,8 @@ class Recording:
             for name in trace.asked_of_others[source] - {*dir(type(found[source]))}:
                 trace.ask(found[source], name)
         given = [it for source, it in found.items() if source in guards.layouts]
-        used = self._operations.union(*trace.asked_of_tensors.values())
-        untraced = [*self._untraced, *subclasses.code_of(given), *trace.kernels()]
-        may_write = self._writes or self._graphs.has_writer
-        has_code = self.meets_added_code or bool(untraced or trace.handed_on or self._calls)
-        is_seen = may_write or has_code
-        is_seen |= self._reinterprets or trace.may_have_caught_an_operation()
-        needs = inputs.Needs.of(used, sees_offsets=is_seen, sees_ties=has_code)
+        untraced = [*self.graph.subclasses, *subclasses.code_of(given), *trace.kernels()]
+        needs = self.graph.needs(has_untraced=bool(untraced))
         questions = _questions.record(
             trace,
             facts.describer,
@@ -201,9 +123,9 @@ class Recording:
             list({id(it): it for it in untraced}.values()),
             functools.partial(_name_of, facts.places),
         )
-        if self._graph and (self.imports or _questions.has_constants(questions)):
+        if self.graph.lines and (self.imports or _questions.has_constants(questions)):
             questions.append(_questions.of_settings())
-        if groups := self._graphs.groups:
+        if groups := self.graph.lowered.groups:
             questions.append(_questions.of_groups(facts.describer, sorted(groups)))
         _account_for_code(frame, codes, facts)
         others = traced.installed - {traced.builtins_name, *trace.resumes}

@@ -176,7 +176,7 @@ class Saver:
                 for source, starts in trace.optimizers.items()
             ],
             conditions,
-            _operators.record(recording.operator_calls(), recording.may_move_calls()),
+            _operators.record(recording.graph.operator_calls(), recording.graph.may_move_calls()),
             this.graph.site if this.graph else None,
             this.graph.hint if this.graph else None,
             dict(zip(tensors, marks, strict=True)),
@@ -188,7 +188,7 @@ class Saver:
             Lines.of(frame.code),
             marked,
             is_caller_guarded,
-            caches.used_since(self._uses) + [caches.CASTS] * recording.has_autocast_block(),
+            caches.used_since(self._uses) + [caches.CASTS] * recording.graph.has_autocast_block(),
         )
         added = [traced.builtins_name, *conditions.held]
         if isinstance(outcome, Compiled):
