@@ -43,6 +43,25 @@ def gradient_of_another_dtype():
     return is_compiled(weight) == (K == 2)
 
 
+def with_a_gradient():
+    weight = X.clone().requires_grad_()
+    weight.grad = X.clone()
+    weight.grad.data = X[:2].clone() if K == 3 else X.clone()
+    return weight
+
+
+@case
+def gradient_of_another_shape():
+    weight = with_a_gradient()
+    return raises(RuntimeError, lambda: torch.compile(lambda x: x[1:])(weight)) == (K == 3)
+
+
+@case
+def gradient_of_a_base():
+    view = with_a_gradient()[1:]
+    return raises(RuntimeError, lambda: torch.compile(lambda x: x[1:])(view)) == (K == 3)
+
+
 @refused
 def offsets_that_stand_for_one_size():
     from torch.nested._internal.nested_tensor import _tensor_symint_registry as sizes

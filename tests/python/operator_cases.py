@@ -8,7 +8,20 @@ from unittest import mock
 
 import torch
 from subclass_cases import negates_by
-from switched import LIBRARY, K, X, apart, case, cuts_to, gives, inside, operator, raises, refused
+from switched import (
+    LIBRARY,
+    K,
+    X,
+    apart,
+    case,
+    cuts_to,
+    decomposed,
+    gives,
+    inside,
+    operator,
+    raises,
+    refused,
+)
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
@@ -384,13 +397,9 @@ def conjugate_operand():
 def in_a_table(name, choose):
     """An operator that copies, unless the table and the key that are chosen make it triple."""
     copy = operator(name, CPU=torch.clone, Meta=torch.empty_like)
-    rules = inside("_inductor.decomposition")
-    table, key = choose(rules.decompositions, copy)
-    with mock.patch.dict(table, {key: lambda x: x * 3}):
-        rules.fast_random_decomps.cache_clear()
-        is_right = gives(apart(lambda x: copy(x)), X if K == 2 else X * 3)
-    rules.fast_random_decomps.cache_clear()
-    return is_right
+    table, key = choose(inside("_inductor.decomposition").decompositions, copy)
+    with decomposed(key, lambda x: x * 3, table):
+        return gives(apart(lambda x: copy(x)), X if K == 2 else X * 3)
 
 
 @case
@@ -407,14 +416,9 @@ def key_of_a_decomposition():
 @refused
 def decomposition_that_takes_what_it_reads():
     copy = operator("taking", CPU=torch.clone, Meta=torch.empty_like)
-    rules, pending = inside("_inductor.decomposition"), [2] * (K == 2)
-    with mock.patch.dict(
-        rules.decompositions, {copy.default: lambda x: x * (pending or [3]).pop()}
-    ):
-        rules.fast_random_decomps.cache_clear()
-        is_right = gives(lambda x: copy(x), X * K)
-    rules.fast_random_decomps.cache_clear()
-    return is_right
+    pending = [2] * (K == 2)
+    with decomposed(copy.default, lambda x: x * (pending or [3]).pop()):
+        return gives(lambda x: copy(x), X * K)
 
 
 @case

@@ -249,18 +249,41 @@ def field_that_a_copy_leaves_out():
     return negates_by(lambda x: x.inner * dataclasses.replace(made).a)
 
 
-@case
-def counter_that_may_lack_its_entry():
-    counts = {"calls": 0} if K == 2 else {}
-
+def counting_in(counts):
     def rule(x):
         try:
-            counts["calls"] += 1
-        except KeyError:
+            counts[0] += 1
+        except (LookupError, TypeError):
             return x.inner * 3
         return x.inner * 2
 
-    return negates_by(rule)
+    return rule
+
+
+@case
+def counter_that_may_lack_its_entry():
+    return negates_by(counting_in({0: 0} if K == 2 else {}))
+
+
+@case
+def list_of_counts_that_may_be_empty():
+    return negates_by(counting_in([0] * (K == 2)))
+
+
+@case
+def counter_that_has_no_factory():
+    return negates_by(counting_in(collections.defaultdict(None, {0: 0} if K == 2 else {})))
+
+
+@case
+def count_that_may_be_no_number():
+    return negates_by(counting_in({0: 0 if K == 2 else None}))
+
+
+@refused
+def attribute_that_is_named_as_an_enums():
+    settings = type("Settings", (), {"_all_bits_": K})
+    return negates_by(lambda x: x.inner * settings._all_bits_)
 
 
 @case

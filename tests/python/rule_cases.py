@@ -10,7 +10,7 @@ from unittest import mock
 
 import torch
 import torch._inductor.config as inductor
-from switched import LIBRARY, K, Named, X, case, gives, inside
+from switched import LIBRARY, K, Named, X, case, decomposed, gives, inside
 
 aten = torch.ops.aten
 SETTINGS = types.SimpleNamespace(factor=K)
@@ -24,16 +24,6 @@ def set_factors(graph, factor):
 
 def helper():
     return SETTINGS.factor
-
-
-@contextlib.contextmanager
-def decomposed(operator, function):
-    from torch._inductor import decomposition
-
-    with mock.patch.dict(decomposition.decompositions, {operator: function}):
-        decomposition.fast_random_decomps.cache_clear()
-        yield
-    decomposition.fast_random_decomps.cache_clear()
 
 
 @case
@@ -145,6 +135,23 @@ def decomposition_that_is_a_method_of_a_module():
 def decomposition_that_is_a_static_method():
     with decomposed(aten.i0.default, staticmethod(lambda x: x * K)):
         return gives(lambda x: x.i0(), X * K)
+
+
+@case
+def decomposition_that_is_bound_to_a_class_of_pytorchs():
+    with decomposed(aten.erfc.default, types.MethodType(lambda _, x: x * K, torch.Tensor)):
+        return gives(lambda x: x.erfc(), X * K)
+
+
+@case
+def promotion_that_a_decomposition_is_wrapped_in():
+    common = inside("_prims_common")
+    kind = common.ELEMENTWISE_TYPE_PROMOTION_KIND["DEFAULT" if K == 2 else "ALWAYS_BOOL"]
+    promote = common.wrappers.elementwise_type_promotion_wrapper(
+        type_promoting_args=("a",), type_promotion_kind=kind
+    )
+    with decomposed(aten.asinh.default, promote(torch._refs.ravel)):
+        return gives(lambda x: x.asinh().float() + 0, X if K == 2 else X.sign())
 
 
 @case

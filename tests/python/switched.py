@@ -4,11 +4,13 @@ It prints, for each, whether the result is what a host with empty caches gives, 
 traced, and how many graphs Inductor built.
 """
 
+import contextlib
 import importlib
 import json
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch._dynamo.symbolic_convert import InstructionTranslator
@@ -70,6 +72,15 @@ def operator(name, schema="(Tensor x) -> Tensor", **kernels):
 def inside(name):
     """A module of PyTorch's, by a name that the program's text does not show."""
     return importlib.import_module(f"torch.{name}")
+
+
+@contextlib.contextmanager
+def decomposed(operator, function, table=None):
+    rules = inside("_inductor.decomposition")
+    with mock.patch.dict(rules.decompositions if table is None else table, {operator: function}):
+        rules.fast_random_decomps.cache_clear()
+        yield
+    rules.fast_random_decomps.cache_clear()
 
 
 def apart(function):

@@ -1,7 +1,10 @@
 """The keys of stored code hold all that bears on it, whether or not a file shows the change."""
 
+import importlib
 import re
 import shutil
+import subprocess
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -239,6 +242,40 @@ def test_a_lowering_may_not_go_by_what_no_key_holds(lowering, unknown):
 
     hidden = _reach.of_pass(lowering, differentiates=False).unknown
     assert unknown in hidden.what if unknown else hidden is None
+
+
+EXTENSION = """
+#include <Python.h>
+static PyObject *size(PyObject *, PyObject *) { return PyLong_FromLong(64); }
+static PyMethodDef methods[] = {{"size", size, METH_NOARGS}, {}};
+static PyType_Slot slots[] = {{Py_tp_methods, methods}, {}};
+static PyType_Spec tile = {"tiles.Tile", 0, 0, Py_TPFLAGS_DEFAULT, slots};
+static PyModuleDef tiles = {PyModuleDef_HEAD_INIT, "tiles", nullptr, -1, methods};
+PyMODINIT_FUNC PyInit_tiles() {
+    PyObject *module = PyModule_Create(&tiles);
+    PyModule_AddObject(module, "Tile", PyType_FromSpec(&tile));
+    return module;
+}
+"""
+
+
+@pytest.mark.needs_release("2.14")
+def test_native_code_beside_the_script_is_not_plain(tmp_path, monkeypatch):
+    from shapewise.torch._features.stored_code import _reach
+
+    (tmp_path / "tiles.cpp").write_text(EXTENSION)
+    headers = "-I" + sysconfig.get_path("include")
+    command = ["g++", "-shared", "-fPIC", headers, "tiles.cpp", "-o", "tiles.so"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    tiles = importlib.import_module("tiles")
+
+    def unknown(used):
+        return _reach.of(lambda: used).unknown
+
+    for it in (tiles.size, tiles.Tile, tiles.Tile(), tiles.Tile.size, tiles.Tile().size):
+        assert re.search("native code|a Tile", unknown(it).what)
+    assert unknown(len) is None
 
 
 @pytest.mark.needs_release("2.14")

@@ -145,7 +145,7 @@ def side_notes(module: Any) -> Iterator[str]:
 
 def added_objects(module: Any) -> list[Any]:
     """Those in its nodes' notes and among its calls' arguments that are more than their text."""
-    found = tree_leaves([(it.args, it.kwargs) for it in _nodes(module)], _has_added_class)
+    found = tree_leaves(_arguments(module), _has_added_class)
     found += filter(_has_added_class, map(real_object, _opaque_values(module)))
     for node in _nodes(module):
         notes = (it for name, it in node.meta.items() if name not in _OF_THE_COMPILER)
@@ -156,9 +156,12 @@ def added_objects(module: Any) -> list[Any]:
 def given_to_subclasses(module: Any) -> Iterator[Any]:
     """The objects of others that a subclass's code may find among the arguments of a call, as
     `DTensor` finds a placement, or inside its own tensors."""
-    arguments = tree_leaves([(it.args, it.kwargs) for it in _nodes(module)])
-    for it in map(real_object, (*arguments, *_opaque_values(module))):
+    for it in map(real_object, (*tree_leaves(_arguments(module)), *_opaque_values(module))):
         yield from [it] if state.is_custom_operator(it) or _has_added_class(it) else ()
+
+
+def _arguments(module: Any) -> list[Any]:
+    return [(it.args, it.kwargs) for it in _nodes(module)]
 
 
 def _opaque_values(module: Any) -> Iterator[Any]:

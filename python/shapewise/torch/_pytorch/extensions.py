@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 import torch._decomp
 
-from . import assembled, layers, replacements, scans, state, strays, tables
+from . import assembled, declarations, layers, replacements, scans, state, strays, tables
 from .assembled import is_added_operator
 from .layers import is_added
 from .tables import DECOMPOSITIONS, LOWERINGS, falls_back, is_of_aten
@@ -122,6 +122,12 @@ def rules_of(operator: Any) -> list[Extension]:
     family = getattr(operator, "overloadpacket", operator)
     rules = _for_operators()
     return [it for it in rules if getattr(it.operator, "overloadpacket", it.operator) is family]
+
+
+def all_of(operator: Any) -> list[Any]:
+    """Whatever the compiler may run or read for a custom operator, other than its kernels."""
+    entries = (it.entry for it in rules_of(operator))
+    return [*entries, *declarations.of(operator), *declarations.formulas(operator)]
 
 
 def _layout_constraints() -> Iterator[Extension]:

@@ -16,7 +16,8 @@ from . import origins
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _PYTHON = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _INSTALLED = {"site-packages", "dist-packages"}
-_WRAPPERS = (FunctionType, type(functools.cache(len)))
+CACHED: Any = type(functools.cache(len))
+_WRAPPERS = (FunctionType, CACHED)
 _INNER: dict[type, str] = {staticmethod: "__func__", classmethod: "__func__", property: "fget"}
 _INNER |= dict.fromkeys(
     (functools.cached_property, functools.partialmethod, functools.singledispatchmethod), "func"
@@ -55,7 +56,7 @@ def is_added(function: Any) -> bool:
         if type(layer) is FunctionType:
             if is_added_file(layer.__code__.co_filename):
                 return True
-        elif type(layer) is MethodType and _is_programs(layer.__func__):
+        elif type(layer) is MethodType and _is_programs_method(layer.__func__):
             return True
         else:
             owner = layer.__self__ if type(layer) is MethodType else layer
@@ -65,10 +66,17 @@ def is_added(function: Any) -> bool:
     return False
 
 
-def _is_programs(function: Any) -> bool:
-    """PyTorch makes some of its own methods with `exec`."""
-    path = function.__code__.co_filename if type(function) is FunctionType else "<native>"
-    return not path.startswith("<") and is_of_program(path)
+def is_programs_function(value: Any) -> bool:
+    """The compiler's modules import functions from other packages, and generate some."""
+    if type(value) is not FunctionType:
+        return False
+    is_generated = str(value.__globals__.get("__name__")).startswith("torch.")
+    return not is_generated and is_of_program(value.__code__.co_filename)
+
+
+def _is_programs_method(function: Any) -> bool:
+    """Inductor makes those of `ops` with `exec`, in no module."""
+    return is_programs_function(function) and "__name__" in function.__globals__
 
 
 def has_added_method(kind: type, names: tuple[str, ...]) -> bool:

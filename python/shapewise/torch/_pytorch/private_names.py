@@ -62,7 +62,6 @@ _LISTED = re.compile(
     rf"torch\.({'|'.join((_TABLES + _HOOKS).split())}|_inductor\.({_OF_INDUCTOR}))"
 )
 _INNARDS = re.compile("__(dict|globals|closure|code|(kw)?defaults|wrapped)__")
-_CACHED: Any = type(functools.cache(len))
 _WRITABLE = {*configuration.MODULES, "torch._inductor.metrics"}
 _CHANGES_STATE = re.compile(r"_*((un|de)?register|(un)?set_(?!fake)|activate|patch|install|add_).*")
 
@@ -108,7 +107,7 @@ def _steps(parts: list[str]) -> Iterator[tuple[str, Any]]:
 def _computes(name: str, value: Any) -> bool:
     if type(value) is ModuleType:
         return not value.__name__.startswith("torch._inductor")
-    if type(value) is _CACHED and not value.__wrapped__.__code__.co_argcount:
+    if type(value) is layers.CACHED and not value.__wrapped__.__code__.co_argcount:
         # It hands out a table.
         return False
     members = value if type(value) in (tuple, frozenset) else [value]

@@ -121,7 +121,8 @@ def is_outsider(_: str, value: Any) -> bool:
 def tracer_patches() -> Iterator[tuple[str, FunctionType]]:
     """The same for Dynamo's functions and methods, which programs wrap to count or time traces."""
     for title, module in scans.modules(_TRACER):
-        yield from ((f"{title}.{k}", it) for k, it in scans.select(vars(module), _is_programs))
+        own = scans.select(vars(module), layers.is_programs_function)
+        yield from ((f"{title}.{name}", it) for name, it in own)
         for kind in scans.classes_of(module):
             for name, it in vars(kind).items():
                 if type(it) in (staticmethod, classmethod):
@@ -139,7 +140,8 @@ def _is_foreign(method: FunctionType) -> bool:
 
 
 def holds_program_code(function: Any) -> bool:
-    return any(map(_is_programs, (*layers.of(function), *scans.added_within(function))))
+    parts = (*layers.of(function), *scans.added_within(function))
+    return any(map(layers.is_programs_function, parts))
 
 
 def _is_patch(name: str, value: Any) -> bool:
@@ -153,11 +155,3 @@ def _is_patch(name: str, value: Any) -> bool:
         return is_added(value)
     is_own = kind in (FunctionType, BuiltinFunctionType, MethodDescriptorType)
     return not (is_own and _PREFIX.sub("", value.__name__) == name)
-
-
-def _is_programs(value: Any) -> bool:
-    """The compiler's modules import functions from other packages, and generate some."""
-    if type(value) is not FunctionType:
-        return False
-    is_generated = str(value.__globals__.get("__name__")).startswith("torch.")
-    return not is_generated and layers.is_of_program(value.__code__.co_filename)

@@ -17,7 +17,7 @@ from . import layers, replacements, scans
 _DEPTH = 6
 _SEQUENCES = (list, tuple, collections.deque)
 _SETS = (set, frozenset, OrderedSet)
-_CODE = (FunctionType, MethodType, functools.partial, type, type(functools.cache(len)))
+_CODE = (FunctionType, MethodType, functools.partial, type, layers.CACHED)
 _INDUCTOR = "torch._inductor."
 # The classes that keep what earlier compiles have built.
 _KEEPS_CODE = re.compile("Cache|Compile|Bundler")

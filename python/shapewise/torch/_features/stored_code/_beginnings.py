@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ...._native import Cure
-from ..._pytorch import declarations, extensions, state, subclasses
+from ..._pytorch import extensions, state, subclasses
 from . import _additions, _reach
 from ._authors import has_programs_class
 from ._reasons import NotStorable
@@ -38,8 +38,7 @@ def _digest(value: Any) -> str:
         is_wrapper = subclasses.is_wrapper(value)
         return _reach.roughly(subclasses.insides(value)[0]).digest if is_wrapper else ""
     if state.is_operator(value) and state.foreign_operator(value):
-        rules = (it.value for it in extensions.rules_of(value))
-        parts = tree_leaves([*declarations.formulas(value), *declarations.of(value), *rules])
+        parts = tree_leaves(extensions.all_of(value))
         return "".join(map(_digest, filter(_additions.holds_programs_code, parts)))
     is_programs = has_programs_class(value) or _additions.holds_programs_code(value)
     return _reach.of_own_state(value) if is_programs else ""

@@ -15,9 +15,10 @@ from ._kinds import ATOMS, own, slots, text_of_atom
 
 _OF_A_MEMBER = ("_name_", "_value_", "_sort_order_", "_inverted_", "__objclass__")
 _ABOUT_A_CLASS = re.compile(
-    r"_abc_impl|_value2member_map_|_(all_bits|flag_mask|singles_mask|inverted)_"
+    r"_abc_impl"
     r"|__(dict|weakref|doc|module|annotat\w+|slotnames|firstlineno|classdictcell|dataclass_\w+)__"
 )
+_ABOUT_AN_ENUM = re.compile(r"_value2member_map_|_(all_bits|flag_mask|singles_mask|inverted)_")
 
 
 class Classes:
@@ -30,6 +31,8 @@ class Classes:
         yield self._trust.name_of(kind)
         is_programs = is_of_program(module := module_of(kind))
         yield None if is_programs else self._trust.version_of(kind.__module__)
+        if is_programs and _parts.has_native_code(kind):
+            self._trust.leaves_out(f"the native code of {kind.__name__}")
         yield from subclasses.sharding_rules(kind)
         if self._trust.is_within_program or is_programs:
             yield from sorted(
@@ -53,7 +56,8 @@ class Classes:
                 yield from (type(kind), *kind.__bases__)
                 yield from _parts.notes_on(kind) if is_programs else ()
                 for name, member in list(vars(kind).items()):
-                    if not _ABOUT_A_CLASS.fullmatch(name):
+                    is_noted = issubclass(kind, enum.Enum) and _ABOUT_AN_ENUM.fullmatch(name)
+                    if not (is_noted or _ABOUT_A_CLASS.fullmatch(name)):
                         is_native = type(member) is types.WrapperDescriptorType
                         is_own = is_native and member.__objclass__ is kind
                         yield from (name, member.__name__ if is_own else member)

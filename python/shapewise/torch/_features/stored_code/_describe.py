@@ -33,7 +33,6 @@ from ..._pytorch import layers, ranks, state, triton_kernels
 from ._bytecode import Names, code_digest, comes_with_releases, nested, new_globals, odd_builtins
 from ._kinds import (
     ATOMS,
-    CACHED,
     COLLECTIONS,
     attributes,
     behind,
@@ -362,7 +361,7 @@ def _refuse_cached(kind: type, name: str, member: Any) -> None:
     """For a method that the tracer runs in place of tracing it."""
     function = member.__func__ if type(member) in (staticmethod, classmethod) else member
     found = list(layers.of(function))
-    if any(type(it) is CACHED for it in found) and layers.is_added(found[-1]):
+    if any(type(it) is layers.CACHED for it in found) and layers.is_added(found[-1]):
         reason = f"{kind.__name__}.{name} has a cache, which hides its calls"
         raise NotStorable(reason, Cure.MoveOut)
 

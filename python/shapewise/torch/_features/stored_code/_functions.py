@@ -17,7 +17,7 @@ from . import _additions, _listed, _outside, _parts, _spelling
 from ._ambient import Mentions
 from ._authors import KNOWN, Author, Trust, has_programs_class, is_of_program
 from ._bytecode import code_digest, nested
-from ._kinds import CACHED, fields_of_wrapper, own, value_of
+from ._kinds import fields_of_wrapper, own, value_of
 
 _HOMES_OF_BUILTINS = ("builtins", "io", "_io", "_sitebuiltins")
 
@@ -70,6 +70,14 @@ class Functions:
             else:
                 yield from _given_to(function, free, is_made)
 
+    def native(self, function: types.BuiltinFunctionType) -> Iterator[Any]:
+        owner, home = function.__self__, function.__module__ or "builtins"
+        yield from (self._trust.version_of(home), self._trust.name_of(function))
+        is_free = isinstance(owner, ModuleType)
+        if is_of_program(owner if is_free else sys.modules.get(home)):
+            self._trust.leaves_out(f"the native code of {function.__name__}")
+        yield None if is_free else owner
+
     def wrapper(self, wrapper: Any) -> Iterator[Any]:
         kind, is_programs = type(wrapper), _additions.holds_programs_code(wrapper)
         self._trust.require_listed(f"{kind.__module__}.{kind.__name__}")
@@ -79,10 +87,10 @@ class Functions:
             yield own(wrapper) if kind is functools.partial else None
         if kind is contextvars.ContextVar:
             yield from (value_of(wrapper), wrapper in contextvars.copy_context())
-        elif kind is CACHED and (is_programs or self._is_programs_cache(wrapper)):
+        elif kind is layers.CACHED and (is_programs or self._is_programs_cache(wrapper)):
             # What it holds depends on the calls that came before.
             self._trust.leaves_out(f"the cache of {getattr(wrapper, '__name__', 'a function')}")
-        elif kind is CACHED and self._trust.enters(sys.modules.get(wrapper.__module__)):
+        elif kind is layers.CACHED and self._trust.enters(sys.modules.get(wrapper.__module__)):
             yield from _parts.singletons_of(wrapper)
 
     def _is_programs_cache(self, cached: Any) -> bool:

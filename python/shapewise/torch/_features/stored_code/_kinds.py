@@ -31,7 +31,6 @@ COLLECTIONS: tuple[type, ...] = (tuple, list, collections.deque, _KEYS, OrderedS
 # An object of these is no more than its attributes.
 _ONLY_HOLD = (object, types.SimpleNamespace, threading.local)
 _PICKLING = ("__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__", "__getattr__")
-CACHED = type(functools.cache(len))
 # Each is no more than these attributes.
 WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -41,7 +40,7 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
     functools.partialmethod: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
-    CACHED: ("__wrapped__",),
+    layers.CACHED: ("__wrapped__",),
     slice: ("start", "stop", "step"),
     re.Pattern: ("pattern", "flags"),
     re.Match: ("re", "string", "regs", "pos", "endpos"),

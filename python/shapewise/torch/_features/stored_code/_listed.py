@@ -50,7 +50,8 @@ _SPECIAL = re.compile(
 )
 # Any other special name, and those that lead to a frame, a cache or the insides of an object.
 _BEYOND_A_VALUE = re.compile(
-    r"__.+__|_\w+_map_|_member_\w+_|(gi|cr|ag|tb)_\w+|cache_(info|parameters)|format(_map)?|mapping|mro|_abc_\w+"
+    r"__.+__|_\w+_(map|mask|bits)_|_member_\w+_|_inverted_|(gi|cr|ag|tb)_\w+|mapping|mro|_abc_\w+"
+    r"|cache_(info|parameters)|format(_map)?"
 )
 _OF_A_LOG_LINE = {"name", "debug", "info", "warning", "error", "exception", "critical", "log"}
 

@@ -40,14 +40,13 @@ class NamedOperators:
                 self._leave_out(f"the compiler does with {operator}")
         if state.is_custom_operator(operator) and not is_packages:
             self.bodies.append(operator)
-        yield from (it.entry for it in rules)
         if state.is_custom_operator(operator):
             fakes = (
                 it for one in state.overloads(operator) for it in declarations.fake_kernels(one)
             )
             self.rules += filter(_additions.holds_programs_code, fakes)
             self.rules += (it.entry for it in rules if _additions.holds_programs_code(it.value))
-            yield from (*declarations.of(operator), *declarations.formulas(operator))
+            yield from extensions.all_of(operator)
             if not (is_packages or any(it in self._sampled for it in state.overloads(operator))):
                 for key in declarations.unshown_kernels(operator):
                     self._leave_out(f"the {key} kernel of {operator} does")

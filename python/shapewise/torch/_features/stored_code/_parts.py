@@ -19,7 +19,7 @@ import torch
 
 from ..._pytorch import layers, origins
 from ._bytecode import nested
-from ._kinds import has_slots, is_plain
+from ._kinds import can_change, has_slots, is_plain
 
 _SINKS = (list, set, int, dict, collections.deque, collections.Counter, collections.defaultdict)
 _NATIVE_METHODS = {BuiltinFunctionType, types.MethodWrapperType, types.WrapperDescriptorType}
@@ -28,10 +28,8 @@ _NATIVE_METHODS |= {types.MethodDescriptorType, types.ClassMethodDescriptorType}
 _MATCHED_AS = 1 << 5 | 1 << 6
 # The names that Python 3.14 has for two instructions.
 _OLDER_NAMES = {"LOAD_SMALL_INT": "LOAD_CONST", "[]": "BINARY_SUBSCR"}
-_ADDITION = re.compile(
-    r"@ ((append|add|extend)(?! __)|LOAD_CONST \+= @"
-    r"|LOAD_CONST BINARY_SUBSCR LOAD_CONST \+= STORE_SUBSCR) "
-)
+_ADDITION = re.compile(r"@ ((append|add|extend)(?! __)|LOAD_CONST \+= @) ")
+_ADDITION_TO_AN_ENTRY = re.compile(r"@ LOAD_CONST BINARY_SUBSCR LOAD_CONST \+= STORE_SUBSCR ")
 
 
 def free_variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
@@ -58,6 +56,14 @@ def is_under_its_name(value: Any) -> bool:
 
 def is_native_method(value: Any) -> bool:
     return type(value).__name__.endswith("_descriptor")
+
+
+def has_native_code(kind: type) -> bool:
+    """Whether an extension has made it. Python gives any class a `__dict__` and a `__weakref__`."""
+    members = (it for name, it in vars(kind).items() if name not in ("__dict__", "__weakref__"))
+    native = (it for it in members if type(it) in (*_NATIVE_METHODS, types.GetSetDescriptorType))
+    owners = (getattr(it, "__objclass__", None) or it.__self__ for it in native)
+    return not can_change(kind) or any(it is kind for it in owners)
 
 
 def is_method_of_others(value: Any) -> bool:
@@ -108,11 +114,22 @@ def as_read(code: types.CodeType, name: str, value: Any) -> Any:
     """A log or a counter that the code only adds to has no bearing on what the code does."""
     if type(value) not in _SINKS:
         return value
-    uses = _ADDITION.sub("", "".join(_uses(it, name) for it in nested(code)))
-    if "@" in uses:
+    rest = _ADDITION.sub("", "".join(_uses(it, name) for it in nested(code)))
+    rest, entries_added_to = _ADDITION_TO_AN_ENTRY.subn("", rest)
+    if "@" in rest:
         return value
-    # Adding to an entry fails if there is none.
-    return type(value), [*value] if type(value) is dict else getattr(value, "default_factory", None)
+    return _as_counts(value) if entries_added_to else type(value)
+
+
+def _as_counts(table: Any) -> Any:
+    """Adding to an entry fails if there is none, and runs the code of one that is no number."""
+    if (kind := type(table)) in (int, set):
+        return kind
+    is_dict = issubclass(kind, dict)
+    if not all(type(it) in (int, float) for it in (table.values() if is_dict else table)):
+        return table
+    factory = int if kind is collections.Counter else getattr(table, "default_factory", None)
+    return kind, factory or ([*table] if is_dict else len(table))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -76,6 +76,7 @@ def record(
     """`unsourced` are the objects that the tracer read with no guard, each with whether it may
     have made that object itself. `untraced` are those whose code the compiler runs. Any of them
     that no source leads to was made by another."""
+    _require_plain(trace.handed_on, name_of)
     goes_by_hashes = trace.goes_by_hashes or any(it[1:] for it in trace.iterated)
     unguarded = (it for it in trace.held() if not (it.source and sources.has_value(it.source)))
     own = [it for it in tensors[0] if subclasses.is_wrapper(it) and has_programs_class(it)]
@@ -205,10 +206,13 @@ def _of_slice(value: Any) -> _Pending | None:
     return _Pending("groups", (real.group_name,), _OTHER_RANKS) if is_group else None
 
 
+def _require_plain(handed_on: list[Any], name_of: Callable[[Any], str]) -> None:
+    """A policy and its arguments, since only one walk can tell what it does with them."""
+    if own := next(filter(_additions.holds_programs_code, handed_on), None):
+        _reach.of(handed_on, differentiates=True, author=Author.PROGRAM).whole(name_of(own))
+
+
 def _of_handed_on(trace: Trace, name_of: Callable[[Any], str]) -> Iterator[_Pending]:
-    if own := next(filter(_additions.holds_programs_code, trace.handed_on), None):
-        # Its arguments must be plain too, and only one walk can tell what it does with them.
-        _reach.of(trace.handed_on, differentiates=True, author=Author.PROGRAM).whole(name_of(own))
     for it in trace.handed_on:
         if (callable(it) or _kinds.has_state(it)) and not state.is_operator(it):
             # The parts of the first two are among the others.

@@ -85,53 +85,52 @@ def of(
     settings and tables that it reads. `differentiates` is for code that runs before autograd, so
     that the gradients of the operators that it names are compiled in. `sampled` are the operators
     whose kernels the caller has run, and `author` is that of the code which is handed the value."""
-    return _Walk(enters_packages, differentiates, sampled).reach(value, author)
+    return _Walk(_Terms(enters_packages, differentiates, sampled)).reach(value, author)
 
 
 def of_own_state(value: Any) -> str:
     """Without the modes and settings that it asks for, which a compile enters and leaves."""
-    walk = _Walk(enters_packages=True, differentiates=True, sampled=())
-    walk.asks_the_process = False
-    return walk.reach(value).digest
+    return _Walk(_Terms(differentiates=True, asks_the_process=False)).reach(value).digest
 
 
 def roughly(value: Any) -> Reach:
     """For code that seldom bears on a graph, and so may not keep one from being stored."""
-    walk = _Walk(enters_packages=False, differentiates=False, sampled=())
-    walk.is_thorough = False
+    walk = _Walk(_Terms(enters_packages=False, is_thorough=False))
     return walk.reach(value)._replace(unknown=None)
 
 
 def of_pass(value: Any, *, differentiates: bool) -> Reach:
     """A pass can compute on real tensors, and read all that a graph's nodes have noted. One with a
     `uuid()` does not count as the program's code."""
-    walk = _Walk(enters_packages=True, differentiates=differentiates, sampled=())
-    walk.has_real_tensors = True
+    walk = _Walk(_Terms(differentiates=differentiates, has_real_tensors=True))
     reach = walk.reach(value)
     return reach._replace(unknown=reach.unknown or walk.beyond_the_graph())
 
 
-class _Walk:
-    # Whether it looks for what the program has put on objects that its code does not name.
-    is_thorough = True
+class _Terms(NamedTuple):
+    enters_packages: bool = True
+    differentiates: bool = False
+    sampled: Collection[Any] = ()
+    # Whether the walk looks for what the program has put on objects that its code does not name.
+    is_thorough: bool = True
     # Whether it has started at a pass that has a `uuid()`.
-    is_within_uuid = False
+    is_within_uuid: bool = False
     # Whether the program's code runs outside fake mode, and so can run an operator's body.
-    has_real_tensors = False
-    asks_the_process = True
+    has_real_tensors: bool = False
+    asks_the_process: bool = True
 
-    def __init__(
-        self, enters_packages: bool, differentiates: bool, sampled: Collection[Any]
-    ) -> None:
-        self._terms = enters_packages, differentiates, sampled
-        self._trust = Trust(enters_packages)
+
+class _Walk:
+    def __init__(self, terms: _Terms) -> None:
+        self._terms = terms
+        self._trust = Trust(terms.enters_packages)
         self.parts: list[str] = []
         # By its address, and whether the program's code has led to it: each object with its place.
         self._seen: dict[tuple[int, bool], tuple[int, Any]] = {}
         self._mentions, self._additions = Mentions(), _additions.Search()
         self._functions = Functions(self._trust, self._mentions, self._additions)
         self._classes = Classes(self._trust, self._additions)
-        self._operators = NamedOperators(self._trust, differentiates, sampled)
+        self._operators = NamedOperators(self._trust, terms.differentiates, terms.sampled)
         # The modules outside Python and PyTorch, each with the attributes that have been followed.
         self._modules: list[tuple[ModuleType, set[str]]] = []
         # The values that are described apart from their addresses.
@@ -153,11 +152,8 @@ class _Walk:
         digest = long_digest([*self.parts, str(is_whole)])
         return Reach(digest, self._trust.unknown, self._trust.has_met_program)
 
-    def _another(self) -> "_Walk":
-        other = _Walk(*self._terms)
-        other.is_thorough, other.is_within_uuid = self.is_thorough, self.is_within_uuid
-        other.asks_the_process = self.asks_the_process
-        return other
+    def _another(self, **changes: Any) -> "_Walk":
+        return _Walk(self._terms._replace(has_real_tensors=False, **changes))
 
     def beyond_the_graph(self) -> Hidden | None:
         what = self._mentions.beyond_the_graph()
@@ -180,7 +176,8 @@ class _Walk:
                         with self._trust.within(author):
                             self._visit_all([name, value])
             self._trust.author = Author.RELEASE
-            for name, value in self._additions.unseen(self._mentions.looked_up, self.is_thorough):
+            looked_up = self._mentions.looked_up
+            for name, value in self._additions.unseen(looked_up, self._terms.is_thorough):
                 is_done = False
                 with self._trust.within(Author.PROGRAM):
                     self._visit_all([name, value])
@@ -191,7 +188,7 @@ class _Walk:
                     is_done &= not is_new
                     self._visit_all([operator] * is_new)
         bodies = self._operators.bodies
-        is_real = self.has_real_tensors and self._trust.has_met_program
+        is_real = self._terms.has_real_tensors and self._trust.has_met_program
         if bodies and (is_real or self._mentions.computes_under_fake_mode()):
             self._trust.leaves_out(Hidden.kernel(f"{bodies[0]} gives for real tensors"))
         met = [it for _, it in self._seen.values()]
@@ -206,7 +203,7 @@ class _Walk:
             firsts: dict[int, int] = {}
             self.parts.append(repr([firsts.setdefault(id(it), len(firsts)) for it in self._copies]))
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
-        self.parts += self._mentions.answers(has_lookups) if self.asks_the_process else ()
+        self.parts += self._mentions.answers(has_lookups) if self._terms.asks_the_process else ()
 
     def visit(self, value: Any) -> None:
         kind, key = type(value), (id(value), self._trust.is_within_program)
@@ -234,9 +231,9 @@ class _Walk:
 
     def _contents(self, value: Any) -> Iterator[Any]:
         kind = type(value)
-        if not self.is_within_uuid and has_uuid(kind) and (uuid := value.uuid()):
+        if not self._terms.is_within_uuid and has_uuid(kind) and (uuid := value.uuid()):
             # Such a pass says for itself what else it depends on, so nothing in it is refused.
-            (inner := self._another()).is_within_uuid = True
+            inner = self._another(is_within_uuid=True)
             yield inner._reach(value).digest if is_of_program(module_of(kind)) else repr(uuid)
             # That does not speak for the rules of the operators that it names.
             has_met_program = self._trust.has_met_program
@@ -273,11 +270,7 @@ class _Walk:
             added = own(value).keys() - vars(logging.root).keys() - {"manager"}
             yield from (value.name, {name: own(value)[name] for name in sorted(added)})
         elif kind is types.BuiltinFunctionType:
-            yield from (
-                self._trust.version_of(value.__module__ or "builtins"),
-                self._trust.name_of(value),
-            )
-            yield None if isinstance(value.__self__, ModuleType) else value.__self__
+            yield from self._functions.native(value)
         elif issubclass(kind, enum.Enum) or is_native_enum(kind):
             yield from self._classes.member(value)
         elif ranks.is_group(value) or ranks.is_mesh(value):
@@ -321,7 +314,8 @@ class _Walk:
             self._trust.leaves_out(f"a {kind.__name__}")
         elif not (has_slots(kind) or kind.__dictoffset__ or own(value) or kind is object):
             if kind.__name__.endswith("_descriptor"):
-                yield value.__qualname__
+                owner = getattr(value, "__objclass__", object)
+                yield from (value.__qualname__, *[owner] * is_of_program(module_of(owner)))
             else:
                 self._trust.lacks(f"a {kind.__name__}")
         is_pythons = package in sys.stdlib_module_names and not is_of_program(module_of(kind))
