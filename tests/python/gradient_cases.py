@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from unittest import mock
 
 import torch
 from switched import LIBRARY, K, X, apart, case, gives, operator, refused
@@ -239,3 +240,26 @@ def formula_under_compiled_autograd():
     graphs = []
     with torch._dynamo.compiled_autograd._enable(lambda graph: graphs.append(graph) or graph):
         return differentiates_by(lambda _, slope: slope * K) and len(graphs) == 1
+
+
+@case
+def flop_formula_that_decides_what_is_recomputed():
+    from torch.utils.flop_counter import flop_registry, register_flop_formula
+
+    calls = []
+
+    def costing(name, flops):
+        body, fake = lambda x: calls.append(name) or x * 2, torch.empty_like
+        made = torch.library.custom_op(f"cases::{name}", body, mutates_args=(), schema=schema)
+        made.register_fake(fake)
+        made.register_autograd(lambda _, slope: slope * 2)
+        register_flop_formula(getattr(torch.ops.cases, name))(lambda *_, **__: flops)
+        return made
+
+    schema = "(Tensor x) -> Tensor"
+    settings = {"activation_memory_budget": 0.55, "is_non_builtin_to_include": True}
+    with mock.patch.dict(flop_registry), torch._functorch.config.patch(settings):
+        first, second = costing("first", 10 if K == 2 else 10**9), costing("second", 10**5)
+        step = torch.compile(lambda x: (first(x.repeat(64)) * second(x.repeat(64))).sum())
+        step(torch.ones(64, requires_grad=True)).backward()
+    return calls[2:] == ["first" if K == 2 else "second"]

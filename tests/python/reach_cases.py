@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import operator
 import os
 import types
 import warnings
@@ -247,6 +248,30 @@ def field_that_a_copy_leaves_out():
     made = dataclasses.make_dataclass("Made", [("a", int, field)])()
     made.a = 3
     return negates_by(lambda x: x.inner * dataclasses.replace(made).a)
+
+
+@case
+def copy_of_a_function_with_other_globals():
+    relu, stand_in = torch.nn.functional.relu, types.SimpleNamespace(relu=lambda x: x * K)
+    copy = types.FunctionType(relu.__code__, {**relu.__globals__, "torch": stand_in})
+    return negates_by(lambda x: copy(x.inner, False))
+
+
+@case
+def list_among_the_defaults_of_pytorchs():
+    normalize, square = torch.nn.functional.normalize, X.view(2, 2)
+    with mock.patch.object(normalize, "__defaults__", (1.0, [K - 2], 1e-12, None)):
+        return negates_by(
+            lambda x: normalize(x.inner.view(2, 2)).view(4) * x.inner,
+            factor=normalize(square).view(4),
+        )
+
+
+@case
+def identity_that_a_function_tests():
+    first = tuple(range(3))
+    second = first if K == 3 else tuple(range(3))
+    return negates_by(lambda x: x.inner * (2 + operator.is_(first, second)))
 
 
 def counting_in(counts):

@@ -51,6 +51,7 @@ HARMLESS = [
     "from torch._inductor.lowering import make_pointwise, mul, register_lowering",
     "from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, is_fake",
     "from torch._decomp import get_decompositions",
+    "from torch._higher_order_ops import while_loop\nlate = lambda *it: while_loop(*it)",
     "import torch\ndef late(a):\n @torch._decomp.register_decomposition(a)\n def it(x): return x",
     f"import torch\nlate = lambda a: a in {TABLE} and {TABLE}[a]",
     "def late(operator, key): operator.py_impl(key)(lambda x: x)",

@@ -26,7 +26,7 @@ _RUN_ON_CONSTANTS = {torch.Tag.pointwise, torch.Tag.data_dependent_output}
 # The compiler fills these as it meets operators, or `extensions.py` reads them.
 _OTHER_TABLES = re.compile(
     r"(?i).*(cache|decomp|bypass_reasons).*|L|\w*lowerings|fallbacks|needs_realized_inputs"
-    r"|_maybe_layout_constraints|meta_table"
+    r"|_maybe_layout_constraints|meta_table|flop_registry"
 )
 
 

@@ -78,6 +78,7 @@ def _for_operators() -> Iterator[Extension]:
     for operator, it in tables.outdated_decompositions():
         yield Extension.decomposition("the copy in use", operator, it)
     yield from _autograds_decompositions()
+    yield from _flop_formulas()
     yield from _layout_constraints()
     yield from _no_ops()
     yield from _python_kernels()
@@ -93,6 +94,15 @@ def _autograds_decompositions() -> Iterator[Extension]:
         yield Extension.decomposition("AOTAutograd", *entry)
     for entry in [it for it in own.get("rng_decompositions", {}).items() if is_added(it[1])]:
         yield Extension.decomposition("random numbers", *entry)
+
+
+def _flop_formulas() -> Iterator[Extension]:
+    """The compiler goes by these to choose what a backward pass recomputes, and what to overlap."""
+    table = tables.flop_formulas()
+    for key, formula in scans.items(table, table, _is_added_rule) if table else ():
+        for it in state.overloads(key):
+            rule = Extension.lowering(type(key).__name__, it, formula)
+            yield rule._replace(title=f"the FLOP formula of {it}")
 
 
 def _is_added_decomposition(operator: Any, function: Any) -> bool:

@@ -4,9 +4,10 @@ import contextlib
 import enum
 import functools
 import os
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -54,7 +55,7 @@ def inside_method(member: Any) -> Any:
 def is_added(function: Any) -> bool:
     for layer in of(function):
         if type(layer) is FunctionType:
-            if is_added_file(layer.__code__.co_filename):
+            if is_added_file(layer.__code__.co_filename) or has_other_globals(layer):
                 return True
         elif type(layer) is MethodType and _is_programs_method(layer.__func__):
             return True
@@ -64,6 +65,16 @@ def is_added(function: Any) -> bool:
             if kind.__module__.partition(".")[0] not in ("torch", "builtins", "functools"):
                 return True
     return False
+
+
+def has_other_globals(function: FunctionType) -> bool:
+    """Whether it is a copy of a module's function. A module that has been imported afresh, or that
+    takes another's name, has a spec of its own."""
+    scope = function.__globals__
+    home = sys.modules.get(scope.get("__name__", ""))
+    if type(home) is not ModuleType or (own := vars(home)) is scope:
+        return False
+    return "__spec__" not in scope or scope["__spec__"] is own.get("__spec__")
 
 
 def is_programs_function(value: Any) -> bool:

@@ -92,7 +92,10 @@ def is_harmless(path: str, *, is_written: bool) -> bool:
     if parts[1] == "_inductor":
         is_lowering = parts[2:-1] == ["lowering"] and not is_module(path)
         return is_lowering and replacements.is_of_an_operator(f"torch.{parts[-1]}")
-    return not is_module(path) and all(_computes(*it) for it in _steps(parts))
+    steps = [*_steps(parts)]
+    # A function may have taken the name of its module, as `while_loop` has.
+    is_whole = is_module(path) and not callable(steps[-1][1])
+    return not is_whole and all(_computes(*it) for it in steps)
 
 
 def _steps(parts: list[str]) -> Iterator[tuple[str, Any]]:

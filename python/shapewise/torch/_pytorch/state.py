@@ -25,6 +25,7 @@ TRACERS_OWN_LOOKUPS = frozenset(
 )
 _HOOK_OPTIONS = [f"_forward{it}hooks_with_kwargs" for it in ("_", "_pre_")]
 _HOOK_OPTIONS += ["_forward_hooks_always_called"]
+_MOST_GRADIENTS = 4
 _MARKS = (
     *(f"_dynamo_{it}_indices" for it in ("dynamic", "weak_dynamic", "static")),
     *(f"_dynamo_{it}" for it in ("unbacked_indices", "strict_unbacked_indices", "shape_ids")),
@@ -85,12 +86,12 @@ def tensor_traits(tensor: Any) -> list[Any]:
     return [*kind, keys, marks, roles, is_aligned, *oddities]
 
 
-def _has_odd_base(tensor: Any) -> bool:
+def _has_odd_base(tensor: Any, depth: int = _MOST_GRADIENTS) -> bool:
     """Dynamo makes a fake of a view's base too, and gives the frame up if it cannot."""
     if (base := tensor._base) is None:
         return False
     is_dense = base.layout == torch.strided and not base.is_nested
-    return not is_dense or _has_odd_gradient(base) or has_left_its_base(tensor)
+    return not is_dense or _has_odd_gradient(base, depth) or has_left_its_base(tensor)
 
 
 def has_left_its_base(tensor: Any) -> bool:
@@ -109,14 +110,15 @@ def _has_tangent(tensor: Any) -> bool:
         return False
 
 
-def _has_odd_gradient(tensor: Any) -> bool:
-    """The same."""
+def _has_odd_gradient(tensor: Any, depth: int = _MOST_GRADIENTS) -> bool:
+    """The same. A gradient has a base and a gradient of its own, which may lead round in a ring."""
     gradient = tensor.grad if tensor.is_leaf or tensor.retains_grad else None
     if gradient is None:
         return False
-    return gradient.dtype != tensor.dtype or not (
-        tensor.is_nested or gradient.shape == tensor.shape
-    )
+    fits = gradient.dtype == tensor.dtype and (tensor.is_nested or gradient.shape == tensor.shape)
+    if not (fits and depth):
+        return True
+    return _has_odd_base(gradient, depth - 1) or _has_odd_gradient(gradient, depth - 1)
 
 
 def skips_data() -> bool:

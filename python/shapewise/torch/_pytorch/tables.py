@@ -83,10 +83,16 @@ def loaded(module: str) -> dict[str, dict[Any, Any]]:
     return {name: found[name] for name in _NAMES[module] if name in found}
 
 
+def flop_formulas() -> dict[Any, Any]:
+    counter = sys.modules.get("torch.utils.flop_counter")
+    return getattr(counter, "flop_registry", {})
+
+
 def with_rules() -> list[Any]:
-    """Those of the loaded modules, and the one of the lowerings' layouts."""
+    """Those of the loaded modules, and the ones of the lowerings' layouts and of FLOPs."""
     layouts = getattr(sys.modules.get(LOWERINGS), "_maybe_layout_constraints", None)
-    return [layouts, *(table for module in _NAMES for table in loaded(module).values())]
+    own = (table for module in _NAMES for table in loaded(module).values())
+    return [layouts, flop_formulas(), *own]
 
 
 def current() -> tuple[Table, ...]:

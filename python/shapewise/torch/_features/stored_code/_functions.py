@@ -36,6 +36,7 @@ class Functions:
         path = scope.get("__file__") if code.co_filename == "<string>" else None
         is_programs = layers.is_of_program(path or code.co_filename)
         is_entered = is_programs or self._trust.enters(sys.modules.get(str(scope.get("__name__"))))
+        is_entered |= layers.has_other_globals(function)
         yield from (self._trust.name_of(function), function.__name__)
         if str(scope.get("__name__")).startswith("torch.distributed"):
             # It may have been imported under another name.
@@ -207,8 +208,12 @@ def _is_exported(function: FunctionType) -> bool:
 
 def _given_to(function: FunctionType, free: dict[str, Any], is_made: bool) -> Iterator[Any]:
     """What the program may have chosen of a function of Python's or PyTorch's."""
-    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items())
-    yield from filter(_parts.is_constant, defaults)
+    named = function.__kwdefaults__ or {}
+    for it in (*(function.__defaults__ or ()), *named, *named.values()):
+        is_shipped = callable(it) and not (
+            layers.is_added(it) or _additions.holds_programs_code(it)
+        )
+        yield layers.outline(it) if is_shipped else it
     # `functools.singledispatch` has one.
     yield vars(function).get("registry")
     for it in free.values():
