@@ -69,6 +69,13 @@ def gradient_of_a_gradient():
     return raises(RuntimeError, lambda: torch.compile(lambda x: x[1:])(weight)) == (K == 3)
 
 
+@case
+def gradient_of_a_tensor_that_is_no_leaf():
+    inner = X.clone().requires_grad_() * 1
+    inner.grad = with_a_gradient()
+    return raises(RuntimeError, lambda: torch.compile(lambda x: x[1:])(inner)) == (K == 3)
+
+
 @refused
 def offsets_that_stand_for_one_size():
     from torch.nested._internal.nested_tensor import _tensor_symint_registry as sizes

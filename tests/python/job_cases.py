@@ -224,6 +224,24 @@ def policy_of_a_checkpoint():
     return len(result.grad_fn.saved_tensors) == 4 - K
 
 
+@case
+def one_of_two_like_objects_that_a_policy_is_bound_to():
+    stages = types.SimpleNamespace(), types.SimpleNamespace()
+
+    def policy(stage, _, operator, *args, **kwargs):
+        return stage is stages[0] and operator is torch.ops.aten.mm.default
+
+    def function(x, stage):
+        make = checkpoint.create_selective_checkpoint_contexts
+        contexts = functools.partial(make, functools.partial(policy, stage))
+        return checkpoint.checkpoint(
+            lambda x: x @ x @ x, x, use_reentrant=False, context_fn=contexts
+        )
+
+    result = torch.compile(function)(torch.eye(32, requires_grad=True), stages[K - 2])
+    return len(result.grad_fn.saved_tensors) == 4 - K
+
+
 class Scaled(torch.Tensor):
     """Stands for its inner tensor times a factor, and times what `extra` says."""
 

@@ -174,6 +174,35 @@ def function_in_a_subclass_of_property():
     return cuts_to(lambda: Holder.size + 0 * (sizes[0](0) + sizes[1](0)))
 
 
+class Lazy:
+    def __init__(self):
+        self.base, self.known = 2, 2 if K == 2 else None
+
+    @property
+    def size(self):
+        if self.known is None:
+            self.known = self.base
+        return self.known
+
+
+@case
+def property_that_fills_itself():
+    def cut(x, holder):
+        holder.base = 3
+        return x[: getattr(holder, "size", 0)]
+
+    return gives(cut, X[:K], X, Lazy())
+
+
+@case
+def property_in_a_branch_that_is_not_taken():
+    holder = Lazy()
+    holder.is_asked = K == 2
+    torch.compile(lambda x: x[1:] if holder.is_asked and hasattr(holder, "size") else x[2:])(X)
+    holder.base = 3
+    return holder.size == K
+
+
 @case
 def symbol_that_turns_infinite():
     cut = lambda x, bound: x[:2] if bound < math.inf else x[:3]  # noqa: E731

@@ -274,6 +274,27 @@ def identity_that_a_function_tests():
     return negates_by(lambda x: x.inner * (2 + operator.is_(first, second)))
 
 
+@case
+def variable_that_two_closures_share():
+    def pair(count=2):
+        def put(it):
+            nonlocal count
+            count = it
+
+        return put, lambda: count
+
+    put, get = pair()
+    get = get if K == 3 else pair()[1]
+    return negates_by(lambda x: (put(3), x.inner * get(), put(2))[1])
+
+
+@refused
+def attribute_that_a_key_of_a_tree_gets():
+    key, holder = torch.utils._pytree.GetAttrKey, lambda: None
+    holder.__doc__ = "a" * K
+    return negates_by(lambda x: x.inner * len(key("__doc__").get(holder)))
+
+
 def counting_in(counts):
     def rule(x):
         try:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import subclasses
+from . import state, subclasses
 
 # An operation that can tell where in its storage a tensor lies.
 _SEES_STORAGE = re.compile(
@@ -104,9 +104,8 @@ def _layout(tensor: Any) -> list[Any]:
 
 
 def _attribute(tensor: Any, name: str, places: dict[int, tuple[int, Any]]) -> Any:
-    if name in ("grad", "_grad") and not (tensor.is_leaf or tensor.retains_grad):
-        return None
-    if isinstance(value := getattr(tensor, name, None), torch.Tensor):
+    value = state.gradient_of(tensor) if name in ("grad", "_grad") else getattr(tensor, name, None)
+    if isinstance(value, torch.Tensor):
         return type(value).__name__, places.setdefault(id(value), (len(places), value))[0]
     return value if type(value) in (bool, int, tuple) else type(value).__name__
 

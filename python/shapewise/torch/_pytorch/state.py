@@ -112,13 +112,17 @@ def _has_tangent(tensor: Any) -> bool:
 
 def _has_odd_gradient(tensor: Any, depth: int = _MOST_GRADIENTS) -> bool:
     """The same. A gradient has a base and a gradient of its own, which may lead round in a ring."""
-    gradient = tensor.grad if tensor.is_leaf or tensor.retains_grad else None
-    if gradient is None:
+    if (gradient := gradient_of(tensor)) is None:
         return False
     fits = gradient.dtype == tensor.dtype and (tensor.is_nested or gradient.shape == tensor.shape)
     if not (fits and depth):
         return True
     return _has_odd_base(gradient, depth - 1) or _has_odd_gradient(gradient, depth - 1)
+
+
+def gradient_of(tensor: Any) -> Any:
+    """With no warning for a tensor that is no leaf, which has one only if it has been set."""
+    return torch._subclasses.meta_utils.safe_grad(tensor)
 
 
 def skips_data() -> bool:

@@ -29,8 +29,8 @@ _PARTS_OF_THE_COMPILER = r"""
     _subclasses.(fake|functional)_tensor.(F\w+Tensor(Mode)?|is_fake|unset_fake_temporarily)
     _inductor.(custom_graph_pass|lowering|decomposition|virtualized.(ops|OpsWrapper))
     _inductor.ir.(Pointwise|Reduction|Loops|TensorBox|F(ixed|lexible)Layout)(?=(.create|.contiguous_strides)?$)
-    fx.(Node|Graph|GraphModule|node|graph|graph_module|immutable_collections|subgraph_rewriter)
-    fx.(proxy|_symbolic_trace|interpreter|operator_schemas)
+    fx.(Node|Graph|GraphModule|immutable_collections|subgraph_rewriter|operator_schemas)
+    fx.(node|graph|graph_module|proxy|_symbolic_trace|interpreter)(?!._)
     fx.experimental.symbolic_shapes.(statically_known_|guard_|sym_|is_concrete_|has_free_)\w+
 """
 _MODULES = """
@@ -50,7 +50,7 @@ _NAMES = r"""
     _C\._(nn|linalg|special|fft) cuda\.(is_available|device|current_device)
     compiler\.(is_\w+|disable) utils\.checkpoint\.(CheckpointPolicy|noop_context_fn)
     utils\.checkpoint\.(create_selective_checkpoint_contexts|SelectiveCheckpointContext)
-    utils\._pytree\.((arg_)?tree_\w+|TreeSpec|LeafSpec|GetAttrKey|SequenceKey|MappingKey)
+    utils\._pytree\.((arg_)?tree_\w+|TreeSpec|LeafSpec|SequenceKey|MappingKey)
     utils\._python_dispatch\.(return_and_correct_aliasing|is_traceable_\w+|_disable_current_modes)
     overrides\.(ha\w+_torch_function\w*|get_default_nowrap_functions|is_tensor_like)
     library\.(get_ctx|wrap_triton|capture_triton) cuda\.get_device_(name|capability|properties)
@@ -83,7 +83,7 @@ _LISTED = re.compile(rf"torch\.({_ALL})(\..*)?")
 _OF_DEPENDENCIES = re.compile(
     r"numpy(\.\w+)*\.(_?ufunc(_reduce)?|_ArrayFunctionDispatcher|prod|sum)"
     r"|numpy\.((u?int|float|complex)\d+|bool_?|generic|number)"
-    r"|sympy\.(core\.(?!random|parameters|cache)|functions\.elementary|logic\.boolalg).*"
+    r"|sympy\.(core\.(?!random|parameters|cache|sympify)|functions\.elementary|logic\.boolalg).*"
     r"|typing_extensions\.((?!ForwardRef)[A-Z_].*|cast|deprecated.*|override|assert_never)"
     r"|einops\..*|triton\.(?!testing).*|shapewise\.(\w+\.)?_.*"
 )

@@ -176,10 +176,11 @@ def _inputs(_: Describer, tensors: list[Any], needs: inputs.Needs) -> list[str]:
     return [repr(inputs.facts(tensors, needs))]
 
 
-def reach_of_subclasses(tensors: list[Any]) -> _reach.Reach:
-    """Only one walk over both can tell that a class's code holds an object of the metadata."""
+def joint_reach(tensors: list[Any], handed_on: list[Any]) -> _reach.Reach:
+    """Only one walk over all can tell that a subclass's code holds an object of the metadata, or
+    which of its like objects a policy is bound to."""
     together = [(type(it), subclasses.insides(it)[0]) for it in tensors]
-    return _reach.of(together, enters_packages=False, author=Author.PROGRAM)
+    return _reach.of([*together, *handed_on], enters_packages=False, author=Author.PROGRAM)
 
 
 BY_ASK: dict[str, Callable[..., list[str]]] = {
@@ -191,7 +192,7 @@ BY_ASK: dict[str, Callable[..., list[str]]] = {
     "builtins": _builtins,
     "operators": lambda _, path, names: [repr(state.operators_in(path, names))],
     "reach": lambda _, value: [_reach.of(value, differentiates=True).digest],
-    "subclasses": lambda _, tensors: [reach_of_subclasses(tensors).digest],
+    "joint": lambda _, *about: [joint_reach(*about).digest],
     "inputs": _inputs,
     "groups": lambda describer, *names: [describer.groups(*names)],
     "cells": _cells,

@@ -10,6 +10,7 @@ meant in the first.
 import collections
 import enum
 import importlib
+import inspect
 import operator
 import os
 import sys
@@ -90,6 +91,8 @@ class Conditions(NamedTuple):
     present: list[Any]
     # Those that the first process read through a `__getattr__` or a `__missing__`.
     fallbacks: list[Any]
+    # What `hasattr` says for each guard that asks, which may run a property.
+    attributes: list[tuple[Any, str, bool]]
     # The operations on symbols that would make a trace of other values raise.
     computations: list[str]
     questions: list[_questions.Question]
@@ -137,6 +140,10 @@ class Conditions(NamedTuple):
         constants.rewind()
         first, rest = _questions.cut_at_constants(self.questions)
         self._ask(first, facts, constants)
+        for source, name, has_it in self.attributes:
+            if _has(scope.read(source), name) is not has_it:
+                reason = f"{_reasons.name_of(source.name)}.{name} is {'gone' if has_it else 'new'}"
+                raise Mismatch(reason, 3 + len(self.on_sources))
         if check_more is not None:
             check_more()
         self._ask(rest, facts, constants)
@@ -300,7 +307,10 @@ class Facts:
         elif kind == "RANGE_ITERATOR_MATCH":
             yield repr(value.__reduce__()[1:])
         elif kind == "HASATTR":
-            yield str(hasattr(value, check.options["attr"]))
+            # A package's module may load the part later, as the first process's compile has.
+            is_module, name = issubclass(type(value), types.ModuleType), check.options["attr"]
+            yield str(is_module or inspect.getattr_static(value, name, self) is self)
+            yield str(issubclass(type(value), torch.nn.Module) and state.holders_of(value, name))
         elif kind == "NOT_PRESENT_IN_GENERIC_DICT":
             yield str(check.options["attr"] in _kinds.attributes(value))
         elif kind == "TENSOR_MATCH":
@@ -336,6 +346,19 @@ class Facts:
         # An optimizer's gradients have no guard but that they exist.
         traits = state.tensor_traits(tensor)
         return repr([*traits, *(None if stored is None else actual for actual, stored in pairs)])
+
+
+def attributes_asked(guards: Guards, values: Callable[[Any], Any]) -> list[tuple[Any, str, bool]]:
+    checks = ((source, it) for source, all_on_it in guards.checks.items() for it in all_on_it)
+    asked = ((source, it.options["attr"]) for source, it in checks if it.kind == "HASATTR")
+    return [(source, name, hasattr(values(source), name)) for source, name in dict.fromkeys(asked)]
+
+
+def _has(holder: Any, name: str) -> bool | None:
+    try:
+        return hasattr(holder, name)
+    except Exception:
+        return None
 
 
 def _sizes(sizes: Iterable[int | None]) -> str:

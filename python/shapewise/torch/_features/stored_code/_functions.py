@@ -29,6 +29,8 @@ class Functions:
         self._trust, self._mentions, self._additions = trust, mentions, additions
         #: What they only add to, which is not described.
         self.logs: list[Any] = []
+        # The program's cells and tables of globals, by their addresses, in the order first met.
+        self._variables: dict[int, int] = {}
 
     def contents(self, function: FunctionType) -> Iterator[Any]:
         code, scope = function.__code__, function.__globals__
@@ -57,6 +59,9 @@ class Functions:
         others = Author.PACKAGE if is_packages else Author.RELEASE
         with self._trust.within(Author.PROGRAM if is_programs else others):
             if is_programs:
+                # One function may set a variable for another.
+                known, homes = self._variables, (scope, *(function.__closure__ or ()))
+                yield repr([known.setdefault(id(it), len(known)) for it in homes])
                 for one in nested(code):
                     taken = [*_outside.taken(one, scope, free)]
                     yield from (part for it in taken for part in self._taken(it))

@@ -23,7 +23,7 @@ from ._reasons import NotStorable
 
 _OTHER_INPUTS = "an input has another history or place in its storage, or other sizes are equal"
 _OTHER_RANKS = "the rank or the process groups have changed"
-_OTHER_METADATA = "the metadata of an input shares other objects with the code of its class"
+_OTHER_SHARING = "a policy or a tensor subclass shares other objects with what it is handed"
 _NAMED = (type, FunctionType, MethodType, ModuleType, tuple, list, dict)
 _FIXED = ("builtins", "torch", "typing")
 
@@ -101,7 +101,6 @@ def record(
             _Pending("reach", (it,), f"{name_of(it)}, or what it reads, has changed")
             for it in untraced
         ),
-        *[_Pending("subclasses", (own,), _OTHER_METADATA, "it has odd inputs")] * bool(own),
         *_of_handed_on(trace, name_of),
         # These may write, so all else must first say that the trace would get to them.
         *(_of_call("constant", it) for it in trace.folded),
@@ -129,7 +128,17 @@ def record(
         questions["named"] = Question("named", (), long_digest(named), change)
     if refusal := next((it.refusal for it in waiting if it.refusal), None):
         raise NotStorable(refusal, Cure.MoveOut)
+    if own or any(map(_additions.holds_programs_code, trace.handed_on)):
+        questions["joint"] = _of_sharing(own, trace.handed_on, describer)
     return list(questions.values())
+
+
+def _of_sharing(tensors: list[Any], handed_on: list[Any], describer: Describer) -> Question:
+    """What has no place was made by the trace, of parts that have one."""
+    placed = [it for it in handed_on if id(it) in describer.places]
+    answer = _answers.joint_reach(tensors, placed).whole("a tensor subclass or a policy")
+    about = _places.encode((tensors, placed), describer)
+    return Question("joint", about, long_digest([answer]), _OTHER_SHARING)
 
 
 def of_groups(describer: Describer, names: list[str]) -> Question:
@@ -162,8 +171,6 @@ def _first_answer(pending: _Pending, about: tuple[Any, ...], describer: Describe
     about = _places.decode(about, describer)
     if pending.ask == "reach":
         return [_reach.of(about[0], differentiates=True).whole(pending.change.partition(", or")[0])]
-    if pending.ask == "subclasses":
-        return [_answers.reach_of_subclasses(about[0]).whole("a tensor subclass")]
     if pending.call is None:
         return _answers.BY_ASK[pending.ask](describer, *about)
     return _answers.of_result(

@@ -149,6 +149,7 @@ class Recording:
             on_sources,
             present,
             values.fallbacks,
+            _conditions.attributes_asked(guards, values),
             [*filter(values.can_compute, trace.computations)],
             questions,
             sorted(it for it in trace.imported if it in sys.modules),
