@@ -199,6 +199,8 @@ def test_the_manual_gives_each_reason_for_leaving_a_setting_out():
         (lambda x: x * np.sqrt(np.prod(x.shape)) * torch.finfo(torch.half).eps, None),
         (lambda x: torch.utils._pytree.tree_map(torch.ops.aten.neg.default, x), None),
         (lambda it: it in (torch.ops.prim.layout.default, torch.ops.prim.device.default), None),
+        (lambda it: torch.Tag.nondeterministic_seeded in it.tags, None),
+        (lambda _: torch.utils._mode_utils.no_dispatch(), "torch._C._DisableTorchDispatch"),
         (lambda x: x * torch.cuda.memory_allocated(), "torch.cuda.memory.memory_allocated"),
         (lambda x: typing_extensions.get_annotations(x), "typing_extensions.get_annotations"),
         (lambda x: x * len(np.get_printoptions()), "numpy.get_printoptions"),
@@ -223,6 +225,7 @@ DRAWS, ORIGIN = "PyTorch's random generator", "where a node came from"
         (lambda _: torch.randint(1, 9, ()), DRAWS),
         (lambda _: torch.nn.functional.dropout(torch.logspace(0, 1, 9)), DRAWS),
         (lambda x: torch.ops.aten.normal_functional.default(x), DRAWS),
+        (lambda it: torch.ops.prims.inductor_seed(it.device), DRAWS),
         (lambda _: torch.ops.aten.from_file("factor"), "a file"),
         (lambda x: x.shape[0].node.hint, "the attribute hint"),
         (lambda x: torch.ops.aten._has_same_storage_numel(x, x), "the size of a storage"),
@@ -276,6 +279,18 @@ def test_native_code_beside_the_script_is_not_plain(tmp_path, monkeypatch):
     for it in (tiles.size, tiles.Tile, tiles.Tile(), tiles.Tile.size, tiles.Tile().size):
         assert re.search("native code|a Tile", unknown(it).what)
     assert unknown(len) is None
+
+
+@pytest.mark.needs_release("2.14")
+def test_a_lowering_that_holds_inductors_table_is_not_followed_into_it():
+    from torch._inductor.lowering import lowerings
+
+    from shapewise.torch._features.stored_code import _reach
+
+    def lowering(x):
+        return lowerings[torch.ops.aten.neg.default](x)
+
+    assert _reach.of_pass(lowering, differentiates=False).unknown is None
 
 
 @pytest.mark.needs_release("2.14")

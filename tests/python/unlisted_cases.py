@@ -325,3 +325,16 @@ def variable_whose_name_is_changed():
 def variable_whose_name_is_a_keyword():
     name = "FACTOR"
     return negates_by(lambda x: x.inner * int(os.getenv(default="1", key=name)))
+
+
+@refused
+def body_that_runs_outside_fake_mode():
+    scale = operator("eager", CPU=lambda x: x * K, Meta=torch.empty_like)
+    eagerly = torch.utils._python_dispatch._disable_current_modes
+
+    def rule(x):
+        with eagerly():
+            factor = scale(torch.ones(1)).item()
+        return x.inner * factor
+
+    return negates_by(rule)

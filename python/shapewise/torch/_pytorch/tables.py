@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import torch._decomp
+
 from .._fingerprint import long_digest
 from . import assembled, layers
 from .imports import after_import
@@ -81,6 +83,13 @@ def loaded(module: str) -> dict[str, dict[Any, Any]]:
     """Its tables, or none if it has not been imported."""
     found = getattr(sys.modules.get(module), "__dict__", {})
     return {name: found[name] for name in _NAMES[module] if name in found}
+
+
+def title_of(table: Any) -> str | None:
+    """If it is one of the tables of rules, which every key holds."""
+    found = (it for module in (DECOMPOSITIONS, LOWERINGS) for it in loaded(module).items())
+    shared = torch._decomp.global_decomposition_table.items()
+    return next((name for name, it in (*found, *shared) if it is table), None)
 
 
 def flop_formulas() -> dict[Any, Any]:

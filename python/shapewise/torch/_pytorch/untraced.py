@@ -1,7 +1,8 @@
 """What the program's untraced code may use of PyTorch, and of the packages that PyTorch runs.
 
 Their code is not followed. A function or a class is listed only if it reads nothing but its
-arguments and what every key holds, and code that uses any other is not stored.
+arguments and what every key holds, and code that uses any other is not stored. The ways out of fake
+mode are not listed: beyond them, any operator that the code is handed computes on real tensors.
 """
 
 import enum
@@ -26,7 +27,7 @@ _PARTS_OF_THE_COMPILER = r"""
     ops _ops.[A-Z]\w+ _decomp _refs _prims _prims_common _higher_order_ops \w+.config
     backends.(cpu|cuda|cudnn|mha|mkl|mkldnn|mps|openmp|opt_einsum)(?!.*((?i:cufft)|benchmark_limit))
     _functorch.(apis|compile_utils.get_aten_target) _library.(custom_ops|fake_impl|triton)
-    _subclasses.(fake|functional)_tensor.(F\w+Tensor(Mode)?|is_fake|unset_fake_temporarily)
+    _subclasses.(fake|functional)_tensor.(F\w+Tensor(Mode)?|is_fake)
     _inductor.(custom_graph_pass|lowering|decomposition|virtualized.(ops|OpsWrapper))
     _inductor.ir.(Pointwise|Reduction|Loops|TensorBox|F(ixed|lexible)Layout)(?=(.create|.contiguous_strides)?$)
     fx.(Node|Graph|GraphModule|immutable_collections|subgraph_rewriter|operator_schemas)
@@ -36,7 +37,7 @@ _PARTS_OF_THE_COMPILER = r"""
 _MODULES = """
     functional linalg special fft nn.functional nn.parameter nn.Parameter nn.attention nn._reduction
     nn.modules.utils amp.autocast_mode _tensor autograd.function autograd.grad_mode autograd.grad
-    utils._contextlib utils._mode_utils utils._ordered_set utils._sympy testing._internal.two_tensor
+    utils._contextlib utils._ordered_set utils._sympy testing._internal.two_tensor
     distributed.tensor distributed.device_mesh distributed._functional_collectives
     _dynamo.decorators _dynamo.disable _dynamo.eval_frame.DisableContext _guards.detect_fake_mode
 """
@@ -46,12 +47,12 @@ _NAMES = r"""
     is_inference_mode_enabled is_autocast_enabled get_autocast_dtype get_default_dtype
     get_float32_matmul_precision are_deterministic_algorithms_enabled get_num_threads
     _C\.(TensorBase|_TensorMeta|_FunctionBase|DispatchKey\w*|DisableTorchFunction\w*)
-    _C\.(_disabled_torch_\w+_impl|_AutoDispatchBelowAutograd|_DisableTorchDispatch)
+    _C\.(_disabled_torch_\w+_impl|_AutoDispatchBelowAutograd)
     _C\._(nn|linalg|special|fft) cuda\.(is_available|device|current_device)
     compiler\.(is_\w+|disable) utils\.checkpoint\.(CheckpointPolicy|noop_context_fn)
     utils\.checkpoint\.(create_selective_checkpoint_contexts|SelectiveCheckpointContext)
     utils\._pytree\.((arg_)?tree_\w+|TreeSpec|LeafSpec|SequenceKey|MappingKey)
-    utils\._python_dispatch\.(return_and_correct_aliasing|is_traceable_\w+|_disable_current_modes)
+    utils\._python_dispatch\.(return_and_correct_aliasing|is_traceable_\w+)
     overrides\.(ha\w+_torch_function\w*|get_default_nowrap_functions|is_tensor_like)
     library\.(get_ctx|wrap_triton|capture_triton) cuda\.get_device_(name|capability|properties)
     distributed\.(distributed_c10d\.)?(is_available|is_initialized|get_rank|get_world_size)
@@ -74,8 +75,6 @@ _KEYED = re.compile(
 # The modules of the classes of its settings and of `ops`.
 _OF_KEYED_OBJECTS = re.compile(r"torch\.(backends.*|utils\._config_module|_inductor\.virtualized)")
 _KEYED_FLAG = re.compile(r"torch\.backends\..*_(enabled|allowed)")
-#: By these, code that is run on fake tensors gets to compute on real ones.
-LEAVES_FAKE_MODE = re.compile(r"(?i).*(disable|unset_fake|no_dispatch|pop_mode).*")
 _OF_THE_COMPILER = re.compile(rf"torch\.({'|'.join(_COMPILER.split())})(\..*)?")
 _ALL = "|".join((_PARTS_OF_THE_COMPILER + _MODULES + _NAMES).split())
 _LISTED = re.compile(rf"torch\.({_ALL})(\..*)?")

@@ -9,22 +9,19 @@ from collections.abc import Iterator
 import sympy
 import torch
 
-from ..._pytorch import aten, attributes, configuration, ranks, untraced
+from ..._pytorch import aten, attributes, configuration, ranks
 from ..._pytorch.modes import Modes
 from . import _listed, _spelling
 
 _DRAWS = re.compile(
     r"rand(n|int|perm)?(_like)?|(\w+_)?(normal|uniform|bernoulli|multinomial|random|exponential)_?"
     r"|(poisson|binomial|cauchy|geometric|orthogonal|rrelu|gumbel_softmax)_?|_standard_gamma"
-    r"|(normal|rrelu_with_noise)_functional"
+    r"|(normal|rrelu_with_noise)_functional|inductor_(seeds?|rand\w+)|philox_rand|_uniform_helper"
 )
 # A pass names these to find their nodes, too.
 _DRAWS_WITHIN = re.compile("dropout|attention|fractional|rrelu|dirichlet|lstm|gru|rnn")
 # Beside ATen's factories.
 _MAKES_A_TENSOR = re.compile(r"(ones|zeros|empty|full)_\w+|(as_)?[tT]ensor|asarray|from_numpy")
-_GETS_REAL_RESULTS = re.compile(
-    r"(as_)?tensor|unset_fake\w*|no_dispatch|_disable_current_modes|_DisableTorchDispatch"
-)
 _COLLECTIVE = re.compile("all_(reduce|gather|to_all)|reduce_scatter|broadcast$|permute_tensor")
 _OF_MODES = re.compile(
     r"backends|warn|(is_|get_)?(autocast|inference_mode)\w*|\w+_grad_enabled|(no|enable)_grad"
@@ -65,8 +62,6 @@ class Mentions:
             yield "the size of a storage"
         if any(map(aten.HINTS.fullmatch, self.looked_up)):
             yield "the example of a dynamic size"
-        if self._may_draw() and any(map(untraced.LEAVES_FAKE_MODE.fullmatch, used)):
-            yield "PyTorch's random generator"
 
     def beyond_the_graph(self) -> str | None:
         """What a pass may go by that a graph's key lacks."""
@@ -83,9 +78,9 @@ class Mentions:
         has_origins = self.looked_up & aten.ORIGINS or _spelling.ALL_NOTES in self.attributes
         return "where a node came from" if has_origins else None
 
-    def computes_under_fake_mode(self) -> bool:
-        """Fake tensors that stand for constants get real results too."""
-        return any(map(_GETS_REAL_RESULTS.fullmatch, self.programs))
+    def makes_constants(self) -> bool:
+        """An operator on fake tensors that stand for constants gets real results."""
+        return not {"tensor", "as_tensor"}.isdisjoint(self.programs | self.called)
 
     def _may_draw(self) -> bool:
         used = self.programs | self.called

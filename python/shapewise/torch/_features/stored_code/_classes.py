@@ -31,7 +31,7 @@ class Classes:
         yield self._trust.name_of(kind)
         is_programs = is_of_program(module := module_of(kind))
         yield None if is_programs else self._trust.version_of(kind.__module__)
-        if is_programs and _parts.has_native_code(kind):
+        if module and is_programs and _parts.has_native_code(kind):
             self._trust.leaves_out(f"the native code of {kind.__name__}")
         yield from subclasses.sharding_rules(kind)
         if self._trust.is_within_program or is_programs:

@@ -80,7 +80,7 @@ class Functions:
         owner, home = function.__self__, function.__module__ or "builtins"
         yield from (self._trust.version_of(home), self._trust.name_of(function))
         is_free = isinstance(owner, ModuleType)
-        if is_of_program(owner if is_free else sys.modules.get(home)):
+        if (module := owner if is_free else sys.modules.get(home)) and is_of_program(module):
             self._trust.leaves_out(f"the native code of {function.__name__}")
         yield None if is_free else owner
 

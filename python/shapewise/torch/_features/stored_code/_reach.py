@@ -23,6 +23,7 @@ from ..._pytorch import (
     layers,
     ranks,
     state,
+    tables,
     triton_kernels,
     untraced,
 )
@@ -189,7 +190,7 @@ class _Walk:
                     self._visit_all([operator] * is_new)
         bodies = self._operators.bodies
         is_real = self._terms.has_real_tensors and self._trust.has_met_program
-        if bodies and (is_real or self._mentions.computes_under_fake_mode()):
+        if bodies and (is_real or self._mentions.makes_constants()):
             self._trust.leaves_out(Hidden.kernel(f"{bodies[0]} gives for real tensors"))
         met = [it for _, it in self._seen.values()]
         has_logger = any(issubclass(type(it), logging.Logger) for it in met)
@@ -253,6 +254,8 @@ class _Walk:
             yield from self._module(value)
         elif issubclass(kind, type):
             yield from self._classes.contents(value)
+        elif kind is dict and (title := tables.title_of(value)):
+            yield title
         elif kind is Hidden:
             self._trust.leaves_out(value)
         elif kind in WRAPPERS:
