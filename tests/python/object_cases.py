@@ -174,6 +174,21 @@ def function_in_a_subclass_of_property():
     return cuts_to(lambda: Holder.size + 0 * (sizes[0](0) + sizes[1](0)))
 
 
+@case
+def nan_that_a_set_holds():
+    missing = frozenset({None, math.nan})
+    cut = lambda x, it: x[: 2 if it in missing else 3]  # noqa: E731
+    return gives(cut, X[:K], X, math.nan if K == 2 else float("nan"))
+
+
+@case
+def tuple_that_is_copied_twice():
+    first = (inner := [1],)
+    second = first if K == 2 else (inner,)
+    _, copies = torch.compile(lambda x, *it: (x[1:], copy.deepcopy([*it])))(X, first, second)
+    return (copies[0] is copies[1]) == (K == 2)
+
+
 class Lazy:
     def __init__(self):
         self.base, self.known = 2, 2 if K == 2 else None

@@ -221,3 +221,43 @@ def overload_that_a_pass_chooses():
     step = torch.compile(lambda x: torch.ops.cases.chosen_by(x), options=options)
     step(x := X.clone().requires_grad_()).backward(X)
     return torch.equal(x.grad, X * K)
+
+
+def by_a_computed_name(name):
+    return lambda: getattr(torch.ops.cases, name[::-1]).default
+
+
+@case
+def formula_of_what_a_pass_finds_by_a_computed_name():
+    copying("found").register_autograd(lambda _, slope: slope * K)
+    x = X.clone().requires_grad_()
+    in_place_of_relu(by_a_computed_name("dnuof"), x).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@refused
+def composite_that_a_pass_finds_by_a_computed_name():
+    operator("parts", CompositeImplicitAutograd=lambda x: x * K)
+    return torch.equal(in_place_of_relu(by_a_computed_name("strap")), X * K)
+
+
+@refused
+def inserted_formula_that_reads_a_file():
+    made = copying("reading")
+    made.register_autograd(lambda _, slope: slope * int(Path("factor").read_text("utf-8")))
+    in_place_of_relu(lambda: made._opoverload, x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@refused
+def fake_kernel_of_what_a_late_pass_finds_by_a_computed_name():
+    body, fake = lambda x: x.repeat(K)[::K], lambda x: x.new_empty(len(x) * K)[::K]
+    schema, find = "(Tensor x) -> Tensor", by_a_computed_name("etal")
+    torch.library.custom_op("cases::late", body, mutates_args=(), schema=schema).register_fake(fake)
+
+    def swap(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):
+            node.target = find()
+
+    options = {"post_grad_custom_post_pass": Named(swap)}
+    return gives(lambda x: x.sin() + 0.5, X.repeat(K)[::K] + 0.5, options=options)

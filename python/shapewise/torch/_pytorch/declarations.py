@@ -44,7 +44,7 @@ class Hidden(NamedTuple):
 def of(target: Any) -> Iterator[Any]:
     """What the compiler reads of an operator, and its rules that a call on fake tensors does not
     run. Inductor may call another overload in its place."""
-    for it in state.overloads(getattr(target, "overloadpacket", target)):
+    for it in state.overloads(state.family_of(target)):
         entry = simple_registry.singleton.find(it.name())
         effect = entry.effect.effect if hasattr(entry, "effect") else None
         yield from (str(it._schema), sorted(map(str, it.tags)), str(effect))

@@ -129,9 +129,8 @@ def _calls_own_kernel(operator: Any, function: Any) -> bool:
 
 def rules_of(operator: Any) -> list[Extension]:
     """Those of the above that are for an operator, or for any of a family."""
-    family = getattr(operator, "overloadpacket", operator)
-    rules = _for_operators()
-    return [it for it in rules if getattr(it.operator, "overloadpacket", it.operator) is family]
+    family = state.family_of(operator)
+    return [it for it in _for_operators() if state.family_of(it.operator) is family]
 
 
 def all_of(operator: Any) -> list[Any]:

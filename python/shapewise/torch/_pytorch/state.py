@@ -284,6 +284,10 @@ def overloads(operator: Any) -> list[Any]:
     return [getattr(operator, it) for it in operator.overloads()] if is_family else [operator]
 
 
+def family_of(operator: Any) -> Any:
+    return getattr(operator, "overloadpacket", operator)
+
+
 def is_operator_family(value: Any) -> bool:
     return issubclass(type(value), torch._ops.OpOverloadPacket)
 

@@ -29,7 +29,7 @@ from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
 from ..._pytorch.modes import Modes
-from . import _bytecode, _describe, _kinds, _questions, _reach, _reasons
+from . import _bytecode, _describe, _kinds, _parts, _questions, _reach, _reasons
 from ._authors import Author, has_programs_class
 from ._bytecode import Names
 from ._describe import Describer
@@ -208,6 +208,9 @@ class Facts:
             parts += (self.describer.of(it, torch.is_tensor(it)) for it in kept if it is not value)
         if not issubclass(kind, _NO_IDENTITY) or _kinds.can_change(kind):
             self.places.setdefault(id(value), source)
+            parts.append(self.describer.number(value))
+        elif kind is tuple and not _parts.is_constant(value):
+            # `deepcopy` makes one copy of such a tuple, however often it meets it.
             parts.append(self.describer.number(value))
         is_function = callable(value) and not issubclass(kind, torch.nn.Module)
         if is_function or (is_folded and not checks) or issubclass(kind, _IS_ITS_IDENTITY):

@@ -68,6 +68,7 @@ _NATIVE = (
     types.MemberDescriptorType,
 )
 _METHODS = (FunctionType, staticmethod, classmethod, functools.partial)
+_TOLD_APART = (FunctionType, type, float, complex)
 _SHOWN_IN_PART = (tuple, list, dict, set, frozenset, collections.deque)
 # The tracer runs the special methods of these in place of tracing them.
 _RUN_NATIVELY = (type, enum.Enum, int, float, str)
@@ -281,8 +282,8 @@ class Describer:
             apart = ((Describer(self._names), it) for it in members_of(value))
             members = [(describer.of(it, is_exact), describer) for describer, it in apart]
             for digest, describer in sorted(members, key=lambda it: it[0]):
-                # Two functions or classes can be alike, and only one of them in the set.
-                named = (it for it in describer.met if issubclass(type(it), FunctionType | type))
+                # Two functions, classes or NaNs can be alike, and only one of them in the set.
+                named = (it for it in describer.met if issubclass(type(it), _TOLD_APART))
                 yield from (digest, *map(self.number, named))
         elif issubclass(kind, ATOMS):
             return

@@ -15,10 +15,12 @@ from ..._pytorch import (
     frames,
     inputs,
     operators,
+    state,
     subclasses,
     watcher,
     writes,
 )
+from ..._pytorch.assembled import is_added_operator
 from ..._pytorch.notes import Trace
 from . import _checker, _keys, _surroundings
 from ._authors import has_programs_class
@@ -40,6 +42,8 @@ class GraphFacts:
         self.meets_added_code = False
         self._reinterprets = False
         self.subclasses: list[Any] = []
+        # The graph, if a pass may change it.
+        self._given_to_passes: Any = None
         self._calls: list[operators.Call] | NotStorable = []
 
     def take(self, module: Any, options: Mapping[str, Any]) -> None:
@@ -57,6 +61,7 @@ class GraphFacts:
             self.lowered.groups.update(aten.groups(module))
             self.meets_added_code = _surroundings.adds_code(options, extensions.found())
             is_read = self.meets_added_code or _surroundings.adds_rules(aten.operators(module))
+            self._given_to_passes = module if _surroundings.passes(options) else None
             self._take_untraced(module)
             found = aten.added_objects(module) if is_read else []
             given = aten.given_to_subclasses(module) if self.subclasses else ()
@@ -93,6 +98,14 @@ class GraphFacts:
         made = {it.name for it in self._calls}
         others = (str(it) for it in self._trace.operators if str(it) not in made)
         return [*self._calls, *(operators.Call(it, None) for it in others)]
+
+    def inserted_operators(self) -> list[str]:
+        """The custom ones that the compile has met, and that a pass may have put there."""
+        if self._given_to_passes is None:
+            return []
+        met = {*self.lowered.operators, *aten.operators(self._given_to_passes)}
+        called = {".".join(it.name.split(".")[:2]) for it in self.operator_calls()}
+        return sorted({str(state.family_of(it)) for it in met if is_added_operator(it)} - called)
 
     def has_autocast_block(self) -> bool:
         return any("_exit_autocast" in it for it in self._operations)

@@ -8,7 +8,7 @@ graph. Inductor's key is the ATen graph that comes of that, and here it gets wha
 import threading
 import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from .... import _log
 from ..._fingerprint import long_digest
@@ -28,6 +28,7 @@ from ..._pytorch.patching import Original
 from . import _products, _surroundings
 from ._cache import warn_of_unloadable
 from ._describe import Describer
+from ._reach import Reach
 from ._reasons import NotStorable
 
 
@@ -40,14 +41,35 @@ class Graphs:
         self.groups: set[str] = set()
         #: A custom operator whose body has been run on constants on the way there.
         self.body: Any = None
+        #: The custom operators that have been run on fake tensors, or have reached Inductor.
+        self.operators: set[Any] = set()
         _thread.graphs.add(self)
+
+
+class _Keyed(NamedTuple):
+    """A graph that Inductor has made a key for, and whose passes then change it in place."""
+
+    module: "weakref.ref[Any]"
+    operators: set[Any]
+    surroundings: Reach
+    meets_added_code: bool
+
+    def require_covered(self) -> None:
+        """A pass with a `uuid()` may find an operator in any way, and does not answer for it."""
+        covered, module = self.surroundings.operators, self.module()
+        for it in aten.operators(module) if module is not None else ():
+            if state.family_of(it) not in covered and _surroundings.has_own_rule(it):
+                raise NotStorable(f"a pass puts {it} into it, and does not spell out its name")
+        if self.meets_added_code:
+            now = _surroundings.of_aten_graph(self.operators, extensions.found())
+            if now.digest != self.surroundings.digest:
+                raise NotStorable("code that the program has added changes what it reads")
 
 
 class _Thread(threading.local):
     # The key that AOTAutograd has made for a graph, and is about to look up.
     key: str | None = None
-    # If Inductor's latest graph meets added code: its operators, and the digest of that code.
-    added: tuple[set[Any], str] | None = None
+    latest: "_Keyed | None" = None
 
     def __init__(self) -> None:
         self.graphs: weakref.WeakSet[Graphs] = weakref.WeakSet()
@@ -79,9 +101,10 @@ def note_key(made: tuple[str, Any], /, *_: Any, **__: Any) -> None:
 def note_body(_: Any, target: Any, __: Any, args: Any, kwargs: Any) -> None:
     """For each call on fake tensors that their cache does not answer."""
     is_others = bool(_thread.graphs) and target.namespace not in ("aten", "prim")
-    if is_others and is_custom(target) and runs_its_body(args, kwargs):
+    if is_others and is_custom(target):
         for graphs in _thread.graphs:
-            graphs.body = target
+            graphs.operators.add(target)
+            graphs.body = target if runs_its_body(args, kwargs) else graphs.body
 
 
 def skip_read(original: Original, key: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -113,20 +136,22 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
     if not _reuses_code:
         return key, lines
     try:
-        groups = aten.groups(module)
+        groups, operators = aten.groups(module), aten.operators(module)
         for graphs in _thread.graphs:
             graphs.has_writer |= aten.writes_to_inputs()
             graphs.groups.update(groups)
+            graphs.operators.update(filter(is_custom, operators))
         if state.skips_data():
             raise NotStorable("it is called under skip_data()")
         if aten.holds_programs_memory(module):
             raise NotStorable("it has a constant that the program can still change")
-        operators, added = aten.operators(module), [*extensions.found()]
+        added = [*extensions.found()]
         adds_code = _surroundings.adds_code({}, added)
-        parts = [_surroundings.of_aten_graph(operators, added)]
-        _thread.added = None
-        if is_read := adds_code or _surroundings.adds_rules(operators):
-            _thread.added = operators, parts[0]
+        surroundings = _surroundings.of_aten_graph(operators, added)
+        is_read = adds_code or _surroundings.adds_rules(operators)
+        _thread.latest = _Keyed(weakref.ref(module), operators, surroundings, is_read)
+        parts = [surroundings.digest]
+        if is_read:
             parts += (_surroundings.of_held(aten.added_objects(module)), *aten.side_notes(module))
         parts.append(_surroundings.of_operators(operators, may_change_calls=adds_code))
         parts += aten.facts(module, inputs, sees_offsets=is_read)
@@ -147,14 +172,11 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
 
 def save_unless_changed(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     """A pattern or a lowering may write to what it can reach, and on a hit it would not."""
-    if _reuses_code and _thread.added is not None:
-        operators, digest = _thread.added
+    if _reuses_code and _thread.latest is not None:
         try:
-            is_same = _surroundings.of_aten_graph(operators, extensions.found()) == digest
-        except NotStorable:
-            is_same = False
-        if not is_same:
-            products.note_unsaved("code that the program has added changes what it reads")
+            _thread.latest.require_covered()
+        except NotStorable as reason:
+            products.note_unsaved(str(reason))
             return None
     return original(*args, **kwargs)
 

@@ -18,8 +18,10 @@ class NamedOperators:
         self.rules: list[Any] = []
         #: The custom ones that were met other than by way of a package.
         self.bodies: list[Any] = []
+        self.families: set[Any] = set()
 
     def contents(self, operator: Any) -> Iterator[Any]:
+        self.families.add(state.family_of(operator))
         composite, is_packages = "CompositeImplicitAutograd", self._trust.author is Author.PACKAGE
         is_sampled = not self._differentiates and state.is_custom_operator(operator)
         is_sampled = is_sampled and all(it in self._sampled for it in state.overloads(operator))

@@ -7,6 +7,7 @@ from ..._fingerprint import long_digest
 from ..._pytorch import declarations, extensions, operators, state
 from . import _reach
 from ._authors import Author
+from ._graph_facts import GraphFacts
 from ._reasons import Mismatch, NotStorable
 
 
@@ -14,20 +15,26 @@ class Operator(NamedTuple):
     call: operators.Call
     # Whether the program's code is handed the call, and so may choose another overload.
     may_move: bool
+    # Whether only the compile has met it, so that there is no sample of the call.
+    is_inserted: bool
     digest: str
 
 
-def record(calls: list[operators.Call], may_move: bool) -> list[Operator]:
+def record(graph: GraphFacts) -> list[Operator]:
+    known, may_move = [(it, False) for it in graph.operator_calls()], graph.may_move_calls()
+    known += ((operators.Call(it, None), True) for it in graph.inserted_operators())
     try:
-        return [Operator(it, may_move, _digest(it, may_move)) for it in calls]
+        return [
+            Operator(it, may_move, is_new, _digest(it, may_move, is_new)) for it, is_new in known
+        ]
     except operators.Unknowable as reason:
         raise NotStorable(str(reason)) from reason
 
 
 def check(stored: list[Operator]) -> None:
-    for call, may_move, digest in stored:
+    for call, may_move, is_inserted, digest in stored:
         try:
-            is_same = _digest(call, may_move) == digest
+            is_same = _digest(call, may_move, is_inserted) == digest
         except (operators.Unknowable, NotStorable, AttributeError):
             is_same = False
         if not is_same:
@@ -35,8 +42,10 @@ def check(stored: list[Operator]) -> None:
             raise Mismatch(f"the {parts} of {call.name} has changed", 1 << 21, Cure.RunAgain)
 
 
-def _digest(call: operators.Call, may_move: bool) -> str:
+def _digest(call: operators.Call, may_move: bool, is_inserted: bool) -> str:
     lines, reached, watcher = operators.ask(call)
+    if is_inserted:
+        return _reach.of(reached[0], differentiates=True).whole(f"a rule for {call.name}")
     # The compile's tensors are not quite the sample's, and may lead into another branch.
     sampled = [*reached, *watcher.called]
     own_kernels = [*watcher.programs.values()]
@@ -54,11 +63,11 @@ def _digest(call: operators.Call, may_move: bool) -> str:
         reach = _reach.of(rules, differentiates=True, sampled=reached)
         lines.append(reach.whole(f"a rule for {operator}"))
     if may_move:
-        family = state.overloads(getattr(reached[0], "overloadpacket", reached[0]))
+        family = state.overloads(state.family_of(reached[0]))
         others = _reach.of([it for it in family if it not in reached], differentiates=True)
         lines.append(others.whole(f"another overload of {call.name}"))
     return long_digest(lines)
 
 
 def _is_for(key: object, operator: object) -> bool:
-    return key is operator or key is getattr(operator, "overloadpacket", operator)
+    return key is operator or key is state.family_of(operator)

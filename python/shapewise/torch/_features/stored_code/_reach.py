@@ -11,7 +11,7 @@ import logging
 import secrets
 import sys
 import types
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -60,6 +60,8 @@ class Reach(NamedTuple):
     # The first thing that the code can read and the digest does not cover.
     unknown: Hidden | None = None
     has_programs_code: bool = False
+    # The families of the operators whose rules it covers.
+    operators: Set[Any] = frozenset()
 
     def of_packages(self, reached: Hidden) -> "Reach":
         """For a place from which code gets to more than a walk finds, so that only a package's
@@ -97,7 +99,7 @@ def of_own_state(value: Any) -> str:
 def roughly(value: Any) -> Reach:
     """For code that seldom bears on a graph, and so may not keep one from being stored."""
     walk = _Walk(_Terms(enters_packages=False, is_thorough=False))
-    return walk.reach(value)._replace(unknown=None)
+    return walk.reach(value)._replace(unknown=None, operators=frozenset())
 
 
 def of_pass(value: Any, *, differentiates: bool) -> Reach:
@@ -151,7 +153,8 @@ class _Walk:
         # What is stored where nothing was left out does not fit where something is.
         is_whole = self._trust.unknown is None
         digest = long_digest([*self.parts, str(is_whole)])
-        return Reach(digest, self._trust.unknown, self._trust.has_met_program)
+        trust = self._trust
+        return Reach(digest, trust.unknown, trust.has_met_program, self._operators.families)
 
     def _another(self, **changes: Any) -> "_Walk":
         return _Walk(self._terms._replace(has_real_tensors=False, **changes))
@@ -239,6 +242,7 @@ class _Walk:
             # That does not speak for the rules of the operators that it names.
             has_met_program = self._trust.has_met_program
             yield from inner._operators.rules
+            self._operators.families |= inner._operators.families
             self._trust.has_met_program = has_met_program
             return
         if self._trust.is_within_program and not issubclass(kind, ModuleType | type):

@@ -176,7 +176,7 @@ class Saver:
                 for source, starts in trace.optimizers.items()
             ],
             conditions,
-            _operators.record(recording.graph.operator_calls(), recording.graph.may_move_calls()),
+            _operators.record(recording.graph),
             this.graph.site if this.graph else None,
             this.graph.hint if this.graph else None,
             dict(zip(tensors, marks, strict=True)),

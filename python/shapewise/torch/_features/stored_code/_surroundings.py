@@ -19,7 +19,7 @@ from ..._pytorch import (
 )
 from ..._pytorch.declarations import Hidden
 from ..._pytorch.extensions import Extension
-from . import _private_uses, _reach
+from . import _additions, _private_uses, _reach
 from ._authors import Author
 from ._describe import Describer
 from ._reach import Reach
@@ -52,15 +52,23 @@ def settings(more: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, s
     return described
 
 
-def of_aten_graph(operators: Collection[Any], added: Iterable[Extension]) -> str:
+def of_aten_graph(operators: Collection[Any], added: Iterable[Extension]) -> Reach:
     """For a graph that has reached Inductor, whose options are among its settings by then."""
     _private_uses.require_harmless()
-    return long_digest(
-        sorted(
-            f"{title} {reach.digest if shows_in_aten else reach.whole(title)}"
-            for title, reach, shows_in_aten in _entries({}, operators, added)
-        )
-    )
+    lines, covered = [], set(map(state.family_of, operators))
+    for title, reach, shows_in_aten in _entries({}, operators, added):
+        lines.append(f"{title} {reach.digest if shows_in_aten else reach.whole(title)}")
+        covered.update(() if shows_in_aten else reach.operators)
+    return Reach(long_digest(sorted(lines)), operators=covered)
+
+
+def has_own_rule(operator: Any) -> bool:
+    """Whether Inductor may run code of the program's for it."""
+    if not state.is_custom_operator(operator):
+        return False
+    rules = (it.value for it in extensions.rules_of(operator))
+    parts = (*declarations.fake_kernels(operator), *tree_leaves([*rules]))
+    return any(type(it) is Hidden or _additions.holds_programs_code(it) for it in parts)
 
 
 def of_operators(operators: Collection[Any], *, may_change_calls: bool) -> str:
@@ -88,13 +96,13 @@ def adds_rules(operators: Collection[Any]) -> bool:
 def adds_code(options: Mapping[str, Any], added: Iterable[Extension]) -> bool:
     """Whether the compiler may run code of the program's on any graph, and on its fake inputs."""
     rules = (it for it in added if not state.is_custom_operator(it.operator))
-    return bool([*rules, *replacements.compiler_patches(), *_passes(options)])
+    return bool([*rules, *replacements.compiler_patches(), *passes(options)])
 
 
-def _passes(options: Mapping[str, Any]) -> list[Any]:
+def passes(options: Mapping[str, Any]) -> list[Any]:
     named = configuration.settings(options)
-    passes = (it for title, it in named if configuration.may_hold_passes(title))
-    return [*filter(callable, tree_leaves([*passes, *options.values()]))]
+    held = (it for title, it in named if configuration.may_hold_passes(title))
+    return [*filter(callable, tree_leaves([*held, *options.values()]))]
 
 
 def _entries(
