@@ -441,3 +441,14 @@ def fallback_that_an_earlier_compile_left_free():
         with torch._functorch.config.patch(custom_op_default_layout_constraint="flexible_layout"):
             torch.compile(lambda x: raw(x))(x)
     return gives(lambda x: raw(x.t().contiguous()), X if K == 2 else x.t().flatten(), x)
+
+
+@refused
+def higher_order_operator_with_a_name_of_pytorchs():
+    class Scaling(inside("_higher_order_ops.wrap").Wrap):
+        def __call__(self, function, *arguments):
+            return tuple(it * self.factor for it in function(*arguments))
+
+    with mock.patch.dict(torch._ops._higher_order_ops):
+        (scaling := Scaling()).factor = K
+        return gives(lambda x: scaling(lambda it: (it[:],), x)[0], X * K)

@@ -11,7 +11,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from package_cases import library
 from rank_cases import two_ranks
-from switched import K, Named, X, apart, case, gives, operator, refused
+from switched import LIBRARY, K, Named, X, apart, case, gives, operator, refused
 from torch._inductor.pattern_matcher import (
     Arg,
     CallFunction,
@@ -261,3 +261,15 @@ def fake_kernel_of_what_a_late_pass_finds_by_a_computed_name():
 
     options = {"post_grad_custom_post_pass": Named(swap)}
     return gives(lambda x: x.sin() + 0.5, X.repeat(K)[::K] + 0.5, options=options)
+
+
+@refused
+def gradient_for_one_device_of_what_a_pass_inserts():
+    class Scaling(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 1)
+        backward = staticmethod(lambda _, slope: slope * K)
+
+    made = operator("on_cpu", CPU=torch.clone, AutogradCPU=Scaling.apply)
+    torch.library.register_fake(made.default, torch.empty_like, lib=LIBRARY)
+    in_place_of_relu(lambda: made.default, x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)

@@ -24,6 +24,10 @@ REACHING = [
     (f"from {CPP} import *", f"1 uses {CPP},"),
     (f"import torch\nlate = lambda: getattr({CPP}, 'cexpr')", f"2 uses {CPP}.cexpr"),
     (f"from unittest import mock\nmock.patch('{CPP}.cexpr')", f"2 changes {CPP}.cexpr"),
+    (
+        "from unittest import mock\nmock.patch(target='torch._refs.add')",
+        "2 changes torch._refs.add",
+    ),
     (f"PATCHES = {{'{CPP}.cexpr': 1}}", f"1 uses {CPP}.cexpr"),
     ("from torch._functorch.partitioners import pointwise_ops", "1 uses torch._functorch.part"),
     (f"NAMES = {{'module': '{CPP}'}}", f"1 uses {CPP},"),

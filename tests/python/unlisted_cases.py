@@ -338,3 +338,9 @@ def body_that_runs_outside_fake_mode():
         return x.inner * factor
 
     return negates_by(rule)
+
+
+@refused
+def body_that_stands_in_for_a_fake_kernel():
+    repeat = operator("repeating", CompositeExplicitAutograd=lambda x: x.repeat(K))
+    return negates_by(lambda x: x.inner * (len(repeat(x.inner)) // len(x.inner)))

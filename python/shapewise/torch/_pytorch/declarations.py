@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._library import simple_registry
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._ordered_set import OrderedSet
 
 from ..._native import Cure
@@ -91,9 +92,18 @@ def takes_other_strides(overload: Any) -> bool:
 
 def fake_kernels(overload: Any) -> list[Any]:
     """Those that are not PyTorch's own."""
-    if "Meta" in unshown_kernels(overload):
-        return [Hidden.kernel(f"the Meta kernel of {overload} does")]
+    if keys := [*{"Meta"} & {*unshown_kernels(overload)}, *_in_place_of_a_fake(overload)]:
+        return [Hidden.kernel(f"the {keys[0]} kernel of {overload} does")]
     return [_fake_kernel(overload)] if is_added_operator(overload) else []
+
+
+def _in_place_of_a_fake(overload: Any) -> list[str]:
+    """The keys of the bodies that fake tensors run, for want of a fake kernel."""
+    if not is_added_operator(overload) or state.has_kernel(overload, "Meta"):
+        return []
+    runs_any = overload.namespace in FakeTensorMode._can_run_unsafe_fallback_allowed_namespaces
+    keys = sorted(state.keys_with_python_kernels(overload))
+    return [it for it in keys if runs_any or it.startswith("CompositeExplicit")]
 
 
 def _fake_kernel(overload: Any) -> Any:
@@ -117,6 +127,7 @@ def unshown_kernels(target: Any) -> list[str]:
             shown |= {"ADInplaceOrView", "BackendSelect", "FuncTorchBatched"}
             shown |= {f"Autocast{device.upper()}" for device in _casts(definition)}
         found += filter(_BEFORE_THE_BODY.fullmatch, state.keys_with_python_kernels(it) - shown)
+        found += _in_place_of_a_fake(it)
     return sorted(found)
 
 

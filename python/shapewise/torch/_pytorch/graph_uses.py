@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 import torch._decomp
 
-from . import tables
+from . import state, tables
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # Triton computes indices in 32 bits.
@@ -96,7 +96,7 @@ def _runs_foreign_python(node: Any) -> bool:
             return True
     target = node.target
     if isinstance(target, torch._ops.HigherOrderOperator):
-        return not _OF_SUBGRAPHS.fullmatch(target.name())
+        return not _OF_SUBGRAPHS.fullmatch(state.shipped_name(target))
     if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         name = str(target).replace(".", "::", 1)
         if _OWN_OPERATORS.match(name):

@@ -149,6 +149,8 @@ class _Pickler(GraphPickler):  # type: ignore[misc]
             # The backend only tells sources apart, and a real one may hold the program's objects.
             return LocalSource, (value.name,)
         if isinstance(value, torch._ops.HigherOrderOperator):
+            if layers.is_added(value):
+                raise CannotTravel(f"its operator {value.name()} is not PyTorch's")
             return _higher_order, (kind.__module__, value.name())
         if isinstance(value, torch.Tensor) and kind is not FakeTensor:
             if id(value) not in self._held:

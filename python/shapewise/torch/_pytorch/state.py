@@ -164,9 +164,14 @@ def is_registry(value: Any) -> bool:
 def foreign_operator(target: Any) -> str | None:
     """The name of an operator whose meaning lies outside PyTorch and outside the graph."""
     if isinstance(target, torch._ops.HigherOrderOperator):
-        return None if target.name() in _TRANSPARENT_OPERATORS else str(target.name())
+        return None if shipped_name(target) in _TRANSPARENT_OPERATORS else str(target.name())
     name = target._qualified_op_name if is_operator_family(target) else target.name()
     return None if is_own_operator(name) else str(name)
+
+
+def shipped_name(higher_order: Any) -> str:
+    """Empty for one of another's class, which may have taken or inherited a name of PyTorch's."""
+    return str(higher_order.name()) if type(higher_order).__module__.startswith("torch.") else ""
 
 
 def is_own_operator(name: str) -> bool:

@@ -120,7 +120,8 @@ def skip_write(original: Original, /, *args: Any, **kwargs: Any) -> Any:
 
 def allow_branches(original: Original, operator: Any) -> Any:
     """Inductor caches no graph with these, although its key covers their subgraphs."""
-    return original(operator) or (_reuses_code and operator.name() in ("cond", "while_loop"))
+    is_branch = state.shipped_name(operator) in ("cond", "while_loop")
+    return original(operator) or (_reuses_code and is_branch)
 
 
 def describe_mesh(original: Original, pickler: Any, value: Any) -> Any:

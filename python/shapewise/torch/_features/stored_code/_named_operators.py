@@ -27,7 +27,7 @@ class NamedOperators:
         is_sampled = is_sampled and all(it in self._sampled for it in state.overloads(operator))
         # A kernel may call it in a branch that the sample has not taken.
         has_gradient = self._differentiates or (bool(self._sampled) and not is_sampled)
-        keys = (*[composite] * (not is_sampled), *["Autograd"] * has_gradient)
+        keys = (*[composite] * (not is_sampled), *_gradient_keys(operator) * has_gradient)
         rules = extensions.rules_of(operator) if state.is_custom_operator(operator) else []
         if state.hides_traced_kernel(operator, keys):
             # A package's version stands for C++, and a decomposition for a composite kernel.
@@ -56,3 +56,11 @@ class NamedOperators:
     def _leave_out(self, what: str) -> None:
         self.rules.append(hidden := Hidden.kernel(what))
         self._trust.leaves_out(hidden)
+
+
+def _gradient_keys(operator: Any) -> list[str]:
+    """A kernel may be for one kind of device."""
+    is_custom = state.is_custom_operator(operator)
+    keys = state.keys_with_python_kernels(state.family_of(operator)) if is_custom else ()
+    own = (it for it in keys if it.startswith("Autograd"))
+    return ["Autograd", "AutogradCPU", "AutogradCUDA", *own]

@@ -155,6 +155,8 @@ class _File:
     def _is_written(self, node: ast.AST) -> bool:
         parent = self._parents[node]
         is_first = isinstance(parent, ast.Call) and parent.args[:1] == [node]
+        if isinstance(parent, ast.keyword) and parent.arg == "target":
+            is_first, parent = True, self._parents[parent]
         is_target = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
         return is_target or (is_first and _callee(parent) in _WRITERS)
 
