@@ -452,3 +452,18 @@ def higher_order_operator_with_a_name_of_pytorchs():
     with mock.patch.dict(torch._ops._higher_order_ops):
         (scaling := Scaling()).factor = K
         return gives(lambda x: scaling(lambda it: (it[:],), x)[0], X * K)
+
+
+@case
+def text_of_a_schema():
+    probed = operator("probed", f"(Tensor x{', int window=0' * (K == 3)}) -> Tensor")
+    return cuts_to(lambda: 2 + ("window" in str(probed.default._schema)))
+
+
+@refused
+def listing_of_a_family():
+    listed = operator("listed")
+    if K == 3:
+        LIBRARY.define("listed.other(Tensor x, int n) -> Tensor")
+        assert listed.other
+    return cuts_to(lambda: 2 + ("other" in dir(listed)))

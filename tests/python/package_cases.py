@@ -7,8 +7,9 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import torch
 from subclass_cases import negates_by
-from switched import K, case, operator, refused
+from switched import K, X, case, gives, operator, refused
 
 sys.path.append(os.path.join(os.path.dirname(__file__), "site-packages"))
 import library.flags
@@ -113,3 +114,10 @@ def clock_of_a_package():
 def kernel_of_a_package():
     operator("of_a_package", CompositeImplicitAutograd=lambda x: x * K)
     return negates_by(library.by_kernel)
+
+
+@case
+def setting_that_a_packages_patch_of_fx_reads():
+    patch = library.scaling(torch.fx.Interpreter.call_function)
+    with mock.patch.object(torch.fx.Interpreter, "call_function", patch):
+        return gives(lambda x: torch.ravel(x), X * K)

@@ -32,6 +32,7 @@ from .notes import (
 
 # An edit of a comment changes these, and so does a move to another folder.
 _POSITIONS = {"co_filename", "co_firstlineno", "tb_lineno", "lineno", "filename", "line"}
+_POSITIONS |= {"co_linetable", "co_lnotab", "co_lines", "co_positions"}
 # The tracer reads these attributes of these classes with no source.
 _TAKEN_APART = {
     "constexpr": ["value"],

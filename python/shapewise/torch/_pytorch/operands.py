@@ -134,6 +134,8 @@ def printed(trace: Trace, given: Iterable[Any]) -> None:
             trace.refuse("makes text of id() or hash(), which differ by process")
         elif _shows_its_address(value):
             trace.refuse(f"makes text of a {type(value).__name__}, which shows its address")
+        elif "pybind11" in type(type(value)).__name__:
+            trace.readings += ((show, (value,), {}) for show in (repr, str))
 
 
 def _shows_its_address(value: Any) -> bool:

@@ -126,3 +126,11 @@ def by_bounded_singleton(x):
 class Rewriter:
     def handle(self, match, x):
         match.replace_by_example(lambda x: x * 2, [x])
+
+
+def scaling(original):
+    def call_function(interpreter, target, args, kwargs):
+        result = original(interpreter, target, args, kwargs)
+        return result * FACTOR if target is torch.ravel else result
+
+    return call_function

@@ -219,8 +219,8 @@ def value_of(variable: contextvars.ContextVar[Any]) -> Any:
 def is_its_repr(value: Any) -> bool:
     kind = type(value)
     is_of_numbers = kind.__name__ in ("finfo", "iinfo") or kind.__module__ == "numpy.dtypes"
-    is_field = kind.__name__ == "_tuplegetter"
-    return issubclass(kind, COMPARED) or ranks.is_placement(value) or is_of_numbers or is_field
+    is_named = kind.__name__ == "_tuplegetter" or kind is torch.FunctionSchema
+    return issubclass(kind, COMPARED) or ranks.is_placement(value) or is_of_numbers or is_named
 
 
 def own_repr(value: Any) -> str:

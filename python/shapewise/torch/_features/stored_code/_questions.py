@@ -187,7 +187,8 @@ def _of_attributes(
         names = sorted(trace.asked[address][1]) if address in trace.asked else []
         if names and (path := state.path_of_operators(value)):
             yield _Pending("operators", (path, names), f"torch.ops.{path} has other operators")
-        is_operator = state.is_operator(value)
+        if (is_operator := state.is_operator(value)) and address in trace.listed:
+            raise NotStorable(f"it lists the attributes of {value}, which grow as they are used")
         is_moot = is_operator and (state.is_operator_family(value) or not names)
         if is_fixed or is_moot or ranks.is_placement(value):
             continue

@@ -91,6 +91,12 @@ def of(
     return _Walk(_Terms(enters_packages, differentiates, sampled)).reach(value, author)
 
 
+def trusting_packages(value: Any, author: Author = Author.RELEASE) -> Reach:
+    """It has what a package's code names, but only the program's code can make it unknown."""
+    own, deep = (of(value, enters_packages=it, author=author) for it in (False, True))
+    return own._replace(digest=own.digest + deep.digest)
+
+
 def of_own_state(value: Any) -> str:
     """Without the modes and settings that it asks for, which a compile enters and leaves."""
     return _Walk(_Terms(differentiates=True, asks_the_process=False)).reach(value).digest

@@ -76,7 +76,7 @@ def of_operators(operators: Collection[Any], *, may_change_calls: bool) -> str:
     parts = []
     for it in filter(state.is_custom_operator, operators):
         is_run = may_change_calls or declarations.takes_other_strides(it)
-        fake = _reach.of(declarations.fake_kernels(it) if is_run else (), enters_packages=False)
+        fake = _reach.trusting_packages(declarations.fake_kernels(it) if is_run else ())
         declared = _reach.roughly([*declarations.of(it)]).digest
         parts.append(declared + fake.whole(f"the fake kernel of {it}"))
     return long_digest(sorted(parts))
@@ -84,7 +84,7 @@ def of_operators(operators: Collection[Any], *, may_change_calls: bool) -> str:
 
 def of_held(values: list[Any]) -> str:
     """For the objects that added code can find in a graph."""
-    reach = _reach.of(values, enters_packages=False, author=Author.PROGRAM)
+    reach = _reach.trusting_packages(values, Author.PROGRAM)
     return reach.whole("code that the program has added to the compiler")
 
 
@@ -142,7 +142,7 @@ def _entries(
 def _patches() -> Iterator[_Entry]:
     """Inductor may call one too, as it lowers a graph or traces what a pattern puts into it."""
     for title, value in replacements.inner_patches():
-        reach = _reach.of(value, enters_packages=False)
+        reach = _reach.trusting_packages(value)
         is_early = title.startswith(_BEFORE_INDUCTOR) or not reach.has_programs_code
         yield _Entry(title, reach, is_early)
     for title, value in replacements.patches():
@@ -150,6 +150,8 @@ def _patches() -> Iterator[_Entry]:
         is_operators = layers.is_added(value) and replacements.is_of_an_operator(title)
         if is_operators or (is_own and replacements.may_be_called(title)):
             yield _Entry(title, _reach.of(value, differentiates=True), shows_in_aten=not is_own)
+        elif layers.is_added(value) and replacements.may_be_called(title):
+            yield _Entry(title, _reach.trusting_packages(value)._replace(unknown=None))
         else:
             # Most are wrappers of functions that no compile calls, such as `torch.load`.
             yield _Entry(title, rough)
