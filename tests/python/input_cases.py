@@ -326,6 +326,12 @@ def offset_of_an_array_that_is_viewed_as_wider():
     return raises(RuntimeError, lambda: count(shorts)) == (K == 3)
 
 
+@case
+def offset_of_a_view_by_the_number_of_a_dtype():
+    count = torch.compile(lambda x: torch.ones(torch.ops.aten.view.dtype(x, 7).shape))
+    return raises(RuntimeError, lambda: count(torch.arange(16.0)[K:][:8])) == (K == 3)
+
+
 @refused
 def view_that_has_left_its_base():
     base = torch.zeros(8)

@@ -11,7 +11,7 @@ import torch
 from . import layers, state
 
 _SHIPPED_SPACES = re.compile(
-    r"aten|(rng)?prims|_?quantized(_decomposed)?|sparse|mkl|mkldnn|onednn|fsdp|symm_mem"
+    r"aten|(rng)?prims|_?quantized(_decomposed)?|sparse|mkl|mkldnn|onednn|fsdp|symm_mem|streams"
     r"|_(c10d|dtensor|inductor|native|test|torch)\w*"
 )
 _OF_THE_COMPILER = re.compile(r"torch\._(inductor|prims|refs|decomp|functorch|higher_order|ops)")

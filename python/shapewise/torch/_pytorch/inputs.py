@@ -43,8 +43,9 @@ class Needs(NamedTuple):
 
 def reinterprets(node: Any) -> bool:
     """Whether it views a tensor as one of another dtype, which only some offsets allow."""
-    # NumPy's dtypes are texts.
+    # NumPy's dtypes are texts, and ATen's operators take a dtype's number too.
     has_dtype = any(type(it) in (torch.dtype, str) for it in (*node.args, *node.kwargs.values()))
+    has_dtype |= str(node.target).startswith(("aten.", "prims."))
     return ("view" if has_dtype else "view_as_complex") in str(node.target)
 
 

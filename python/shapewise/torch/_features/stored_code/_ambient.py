@@ -78,6 +78,9 @@ class Mentions:
         has_origins = self.looked_up & aten.ORIGINS or _spelling.ALL_NOTES in self.attributes
         return "where a node came from" if has_origins else None
 
+    def asks_for_identity(self) -> bool:
+        return self.tells_copies_apart or not self.called.isdisjoint({"is_", "is_not", "id"})
+
     def makes_constants(self) -> bool:
         """An operator on fake tensors that stand for constants gets real results."""
         return not {"tensor", "as_tensor"}.isdisjoint(self.programs | self.called)

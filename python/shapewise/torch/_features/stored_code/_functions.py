@@ -215,10 +215,8 @@ def _given_to(function: FunctionType, free: dict[str, Any], is_made: bool) -> It
     """What the program may have chosen of a function of Python's or PyTorch's."""
     named = function.__kwdefaults__ or {}
     for it in (*(function.__defaults__ or ()), *named, *named.values()):
-        is_shipped = callable(it) and not (
-            layers.is_added(it) or _additions.holds_programs_code(it)
-        )
-        yield layers.outline(it) if is_shipped else it
+        is_added = layers.is_added(it) or _additions.holds_programs_code(it)
+        yield layers.outline(it) if callable(it) and not is_added else it
     # `functools.singledispatch` has one.
     yield vars(function).get("registry")
     for it in free.values():

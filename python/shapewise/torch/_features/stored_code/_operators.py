@@ -24,9 +24,7 @@ def record(graph: GraphFacts) -> list[Operator]:
     known, may_move = [(it, False) for it in graph.operator_calls()], graph.may_move_calls()
     known += ((operators.Call(it, None), True) for it in graph.inserted_operators())
     try:
-        return [
-            Operator(it, may_move, is_new, _digest(it, may_move, is_new)) for it, is_new in known
-        ]
+        return [Operator(it, may_move, new, _digest(it, may_move, new)) for it, new in known]
     except operators.Unknowable as reason:
         raise NotStorable(str(reason)) from reason
 

@@ -81,7 +81,8 @@ class _File:
             self._imported.setdefault(name, set()).add(path)
 
     def uses(self) -> Iterator[_Use]:
-        named = {it.id for it in self._parents if isinstance(it, ast.Name)}
+        names = (it for it in self._parents if isinstance(it, ast.Name))
+        named = {it.id for it in names if isinstance(it.ctx, ast.Load)}
         for line, name, path in self._imports():
             # It may be imported for another file.
             if name not in named and not private_names.is_module(path):

@@ -209,7 +209,7 @@ class _Walk:
             self._trust.leaves_out("what it has added to a log")
         if self._mentions.programs:
             self.parts += _parts.registrations_among(met)
-        if self._mentions.tells_copies_apart or self._mentions.called & {"is_", "is_not", "id"}:
+        if self._mentions.asks_for_identity():
             firsts: dict[int, int] = {}
             self.parts.append(repr([firsts.setdefault(id(it), len(firsts)) for it in self._copies]))
         has_lookups = any("__getattr__" in vars(it) for it, _ in self._modules)
