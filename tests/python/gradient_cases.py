@@ -259,7 +259,7 @@ def flop_formula_that_decides_what_is_recomputed():
     schema = "(Tensor x) -> Tensor"
     settings = {"activation_memory_budget": 0.55, "is_non_builtin_to_include": True}
     with mock.patch.dict(flop_registry), torch._functorch.config.patch(settings):
-        first, second = costing("first", 10 if K == 2 else 10**9), costing("second", 10**5)
+        first, second = costing("cost_a", 10 if K == 2 else 10**9), costing("cost_b", 10**5)
         step = torch.compile(lambda x: (first(x.repeat(64)) * second(x.repeat(64))).sum())
         step(torch.ones(64, requires_grad=True)).backward()
-    return calls[2:] == ["first" if K == 2 else "second"]
+    return calls[2:] == ["cost_a" if K == 2 else "cost_b"]

@@ -462,8 +462,8 @@ def text_of_a_schema():
 
 @refused
 def listing_of_a_family():
-    listed = operator("listed")
+    listed = operator("overloaded_late")
     if K == 3:
-        LIBRARY.define("listed.other(Tensor x, int n) -> Tensor")
+        LIBRARY.define("overloaded_late.other(Tensor x, int n) -> Tensor")
         assert listed.other
     return cuts_to(lambda: 2 + ("other" in dir(listed)))
