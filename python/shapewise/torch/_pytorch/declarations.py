@@ -92,7 +92,7 @@ def takes_other_strides(overload: Any) -> bool:
 
 def fake_kernels(overload: Any) -> list[Any]:
     """Those that are not PyTorch's own."""
-    if keys := [*{"Meta"} & {*unshown_kernels(overload)}, *_in_place_of_a_fake(overload)]:
+    if keys := ["Meta"] if "Meta" in unshown_kernels(overload) else _in_place_of_a_fake(overload):
         return [Hidden.kernel(f"the {keys[0]} kernel of {overload} does")]
     return [_fake_kernel(overload)] if is_added_operator(overload) else []
 

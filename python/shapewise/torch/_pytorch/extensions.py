@@ -51,8 +51,11 @@ class Extension(NamedTuple):
         return cls(title, function, operator, True, runs_again=True, place=place)
 
     @classmethod
-    def lowering(cls, place: str, operator: Any, function: Any) -> "Extension":
-        title = f"the lowering of {operator}"
+    def lowering(
+        cls, place: str, operator: Any, function: Any, kind: str = "lowering"
+    ) -> "Extension":
+        """Or another `kind` of rule that Inductor runs on a node."""
+        title = f"the {kind} of {operator}"
         return cls(title, function, operator, False, is_pass=True, is_lowering=True, place=place)
 
 
@@ -101,8 +104,7 @@ def _flop_formulas() -> Iterator[Extension]:
     table = tables.flop_formulas()
     for key, formula in scans.items(table, table, _is_added_rule) if table else ():
         for it in state.overloads(key):
-            rule = Extension.lowering(type(key).__name__, it, formula)
-            yield rule._replace(title=f"the FLOP formula of {it}")
+            yield Extension.lowering(type(key).__name__, it, formula, "FLOP formula")
 
 
 def _is_added_decomposition(operator: Any, function: Any) -> bool:

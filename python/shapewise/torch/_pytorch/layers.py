@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import inspect
 import os
 import sys
 import sysconfig
@@ -114,8 +115,9 @@ def outline(function: Any, depth: int = _DEPTH) -> str:
         function = (*vars(function).values(),)
     parts = [outline(it, depth - 1) for it in _contents(function) if depth]
     keywords = [*function.keywords] if type(function) is functools.partial else ""
-    # Inductor's `ops` makes a function for any name that it is asked.
-    name = getattr(function, "__qualname__", None)
+    # Inductor's `ops` makes a function for any name that it is asked, and warns of it.
+    has_any = hasattr(type(function), "__getattr__")
+    name = (inspect.getattr_static if has_any else getattr)(function, "__qualname__", None)
     home = function.__module__ if type(function) is FunctionType else ""
     return f"{home} {name if type(name) is str else type(function).__name__}{keywords}{parts}"
 

@@ -28,6 +28,7 @@ from ..._pytorch.patching import Original
 from . import _products, _surroundings
 from ._cache import warn_of_unloadable
 from ._describe import Describer
+from ._named_operators import has_own_rule
 from ._reach import Reach
 from ._reasons import NotStorable
 
@@ -58,7 +59,7 @@ class _Keyed(NamedTuple):
         """A pass with a `uuid()` may find an operator in any way, and does not answer for it."""
         covered, module = self.surroundings.operators, self.module()
         for it in aten.operators(module) if module is not None else ():
-            if state.family_of(it) not in covered and _surroundings.has_own_rule(it):
+            if state.family_of(it) not in covered and has_own_rule(it):
                 raise NotStorable(f"a pass puts {it} into it, and does not spell out its name")
         if self.meets_added_code:
             now = _surroundings.of_aten_graph(self.operators, extensions.found())

@@ -3,8 +3,11 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from torch.utils._pytree import tree_leaves
+
 from ..._pytorch import declarations, extensions, layers, state
 from ..._pytorch.declarations import Hidden
+from ..._pytorch.extensions import Extension
 from . import _additions
 from ._authors import Author, Trust
 
@@ -40,14 +43,9 @@ class NamedOperators:
             yield state.python_kernels(operator)
             if not is_packages:
                 self._leave_out(f"the compiler does with {operator}")
-        if state.is_custom_operator(operator) and not is_packages:
-            self.bodies.append(operator)
         if state.is_custom_operator(operator):
-            fakes = (
-                it for one in state.overloads(operator) for it in declarations.fake_kernels(one)
-            )
-            self.rules += filter(_additions.holds_programs_code, fakes)
-            self.rules += (it.entry for it in rules if _additions.holds_programs_code(it.value))
+            self.bodies += [] if is_packages else [operator]
+            self.rules += _programs_rules(operator, rules)
             yield from extensions.all_of(operator)
             if not (is_packages or any(it in self._sampled for it in state.overloads(operator))):
                 for key in declarations.unshown_kernels(operator):
@@ -56,6 +54,20 @@ class NamedOperators:
     def _leave_out(self, what: str) -> None:
         self.rules.append(hidden := Hidden.kernel(what))
         self._trust.leaves_out(hidden)
+
+
+def has_own_rule(operator: Any) -> bool:
+    """Whether Inductor may run code of the program's for it."""
+    if not state.is_custom_operator(operator):
+        return False
+    is_hidden = any(type(it) is Hidden for it in declarations.fake_kernels(operator))
+    return is_hidden or bool(_programs_rules(operator, extensions.rules_of(operator)))
+
+
+def _programs_rules(operator: Any, rules: list[Extension]) -> list[Any]:
+    fakes = (it for one in state.overloads(operator) for it in declarations.fake_kernels(one))
+    own = (it for it in rules if any(map(_additions.holds_programs_code, tree_leaves(it.value))))
+    return [*filter(_additions.holds_programs_code, fakes), *(it.entry for it in own)]
 
 
 def _gradient_keys(operator: Any) -> list[str]:

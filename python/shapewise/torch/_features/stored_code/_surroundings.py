@@ -19,7 +19,7 @@ from ..._pytorch import (
 )
 from ..._pytorch.declarations import Hidden
 from ..._pytorch.extensions import Extension
-from . import _additions, _private_uses, _reach
+from . import _private_uses, _reach
 from ._authors import Author
 from ._describe import Describer
 from ._reach import Reach
@@ -60,15 +60,6 @@ def of_aten_graph(operators: Collection[Any], added: Iterable[Extension]) -> Rea
         lines.append(f"{title} {reach.digest if shows_in_aten else reach.whole(title)}")
         covered.update(() if shows_in_aten else reach.operators)
     return Reach(long_digest(sorted(lines)), operators=covered)
-
-
-def has_own_rule(operator: Any) -> bool:
-    """Whether Inductor may run code of the program's for it."""
-    if not state.is_custom_operator(operator):
-        return False
-    rules = (it.value for it in extensions.rules_of(operator))
-    parts = (*declarations.fake_kernels(operator), *tree_leaves([*rules]))
-    return any(type(it) is Hidden or _additions.holds_programs_code(it) for it in parts)
 
 
 def of_operators(operators: Collection[Any], *, may_change_calls: bool) -> str:
