@@ -170,6 +170,17 @@ def formula_in_a_namespace_of_pytorchs():
     return torch.equal(x.grad, X * K)
 
 
+@case
+def named_overload_in_a_namespace_of_pytorchs():
+    name, schema = "inductor::named.only", "(Tensor x) -> Tensor"
+    copy = torch.library.custom_op(name, lambda x: x + 0, mutates_args=(), schema=schema)
+    copy.register_fake(torch.empty_like)
+    copy.register_autograd(lambda _, slope: slope * K)
+    step = torch.compile(lambda x: torch.ops.inductor.named(x))
+    step(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
 @refused
 def formula_of_a_primitive():
     torch.library.register_autograd("prims::cbrt", lambda _, slope: slope * K)

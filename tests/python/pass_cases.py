@@ -1,5 +1,6 @@
 """Passes, which the compiler runs untraced. `K` changes what they read."""
 
+import dataclasses
 import functools
 import types
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from package_cases import library
 from rank_cases import two_ranks
+from subclass_cases import negates_by
 from switched import LIBRARY, K, Named, X, apart, case, gives, operator, refused
 from torch._inductor.pattern_matcher import (
     Arg,
@@ -76,6 +78,31 @@ def pass_that_is_a_method_of_a_matcher():
 def pass_with_a_uuid_that_reads_a_file():
     narrow = narrowing(lambda _: int(Path("factor").read_text("utf-8")))
     return narrows_with(Named(narrow, str(K)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Terse:
+    count: int = dataclasses.field(repr=False)
+
+
+class Counting(Named):
+    def uuid(self):
+        return Terse(self.count())
+
+    def count(self):
+        return int(Path("factor").read_text("utf-8"))
+
+
+@case
+def uuid_whose_repr_stays():
+    counting = Counting(narrowing(lambda _: counting.count()))
+    return narrows_with(counting)
+
+
+@refused
+def subclass_that_asks_a_pass():
+    plugin = Named(lambda: int(Path("factor").read_text("utf-8")))
+    return negates_by(lambda x: x.inner * plugin.change())
 
 
 @refused

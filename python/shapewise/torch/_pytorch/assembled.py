@@ -34,9 +34,8 @@ def is_added_operator(operator: Any) -> bool:
     if not state.is_custom_operator(operator):
         return False
     space = str(getattr(operator, "namespace", None) or str(operator).partition(".")[0])
-    return not _SHIPPED_SPACES.fullmatch(space) or state.is_defined_by_others(
-        state.overloads(operator)[0].name()
-    )
+    names = (it.name() for it in state.overloads(operator))
+    return not _SHIPPED_SPACES.fullmatch(space) or any(map(state.is_defined_by_others, names))
 
 
 def parts_of(rule: Any) -> list[Any]:

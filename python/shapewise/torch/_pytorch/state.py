@@ -165,8 +165,10 @@ def foreign_operator(target: Any) -> str | None:
     """The name of an operator whose meaning lies outside PyTorch and outside the graph."""
     if isinstance(target, torch._ops.HigherOrderOperator):
         return None if shipped_name(target) in _TRANSPARENT_OPERATORS else str(target.name())
-    name = target._qualified_op_name if is_operator_family(target) else target.name()
-    return None if is_own_operator(name) else str(name)
+    is_family = is_operator_family(target)
+    name = target._qualified_op_name if is_family else target.name()
+    named = (f"{name}.{it}" for it in target._overload_names if it) if is_family else ()
+    return None if all(map(is_own_operator, (name, *named))) else str(name)
 
 
 def shipped_name(higher_order: Any) -> str:
@@ -184,6 +186,9 @@ def is_defined_by_others(name: str) -> bool:
         return layers.is_added(definition._init_fn)
     kernels = torch._C._dispatch_dump(name) if name in torch.library._defs else ""
     path = re.search(r"(?m)^debug: registered at (.*?\.py):", kernels)
+    # `torch.library.define` names its own file, and PyTorch does not use it in its namespaces.
+    if path is not None and path[1] == torch.library.__file__:
+        return name.partition("::")[0] in OWN_SPACES
     return path is not None and layers.is_added_file(path[1])
 
 
@@ -204,10 +209,12 @@ def definition_of(name: str) -> Any:
 
 def custom_operators_among(names: set[str]) -> list[Any]:
     """Those that code with these names could find in `torch.ops`."""
-    spaces = sorted(names & {*torch.ops._dir} - OWN_SPACES) if "ops" in names else []
-    known = {it.partition(".")[0] for it in torch._C._dispatch_get_all_op_names()} if spaces else ()
-    pairs = ((space, name) for space in spaces for name in sorted(names))
-    return [getattr(getattr(torch.ops, it), name) for it, name in pairs if f"{it}::{name}" in known]
+    spaces = names & {*torch.ops._dir} if "ops" in names else set()
+    known = torch._C._dispatch_get_all_op_names() if spaces - OWN_SPACES else torch.library._defs
+    parts = ((it, *it.partition(".")[0].split("::")) for it in (known if spaces else ()))
+    named = (it for it in parts if it[1] in spaces and it[2] in names)
+    found = {(space, name) for whole, space, name in named if not is_own_operator(whole)}
+    return [getattr(getattr(torch.ops, space), name) for space, name in sorted(found)]
 
 
 def _default_device() -> Any:

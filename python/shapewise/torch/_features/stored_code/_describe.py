@@ -53,6 +53,7 @@ from ._kinds import (
     state_of,
     text_of,
     text_of_atom,
+    text_of_uuid,
     value_of,
 )
 from ._reasons import NotStorable
@@ -329,7 +330,7 @@ class Describer:
         elif kind.__module__.partition(".")[0] == "numpy" and not hasattr(value, "__len__"):
             yield repr(value)
         elif has_uuid(kind):
-            yield repr(value.uuid())
+            yield text_of_uuid(value.uuid())
         elif hasattr(kind, "__members__") or kind is torch._C.DispatchKeySet:
             yield str(value)
         elif not issubclass(kind, torch.nn.Module | torch.optim.Optimizer):

@@ -9,6 +9,7 @@ import functools
 import gc
 import logging
 import math
+import pickle
 import re
 import threading
 import types
@@ -18,6 +19,7 @@ from typing import Any
 import torch
 from torch.utils._ordered_set import OrderedSet
 
+from ..._fingerprint import long_digest
 from ..._pytorch import layers, ranks
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
@@ -198,6 +200,11 @@ def state_of(value: Any) -> Any:
 def has_uuid(kind: type) -> bool:
     """Whether it is a pass or the like, which tells Inductor for itself what it depends on."""
     return any("uuid" in vars(it) for it in kind.__mro__ if it.__module__.startswith("torch."))
+
+
+def text_of_uuid(uuid: Any) -> str:
+    """Inductor goes by its pickle too, since a `repr` may round or leave parts out."""
+    return long_digest([pickle.dumps(uuid).hex()])
 
 
 def is_native_enum(kind: type) -> bool:

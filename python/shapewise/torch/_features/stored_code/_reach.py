@@ -48,6 +48,7 @@ from ._kinds import (
     parts_of_annotation,
     slots,
     text_of,
+    text_of_uuid,
 )
 from ._named_operators import NamedOperators
 from ._reasons import NotStorable
@@ -108,12 +109,12 @@ def roughly(value: Any) -> Reach:
     return walk.reach(value)._replace(unknown=None, operators=frozenset())
 
 
-def of_pass(value: Any, *, differentiates: bool) -> Reach:
-    """A pass can compute on real tensors, and read all that a graph's nodes have noted. One with a
-    `uuid()` does not count as the program's code."""
-    walk = _Walk(_Terms(differentiates=differentiates, has_real_tensors=True))
-    reach = walk.reach(value)
-    return reach._replace(unknown=reach.unknown or walk.beyond_the_graph())
+def of_added(value: Any, *, is_pass: bool, differentiates: bool, trusts_uuids: bool) -> Reach:
+    """A pass can compute on real tensors, and read all that a graph's nodes have noted. If a
+    `uuid()` is trusted, its owner does not count as the program's code."""
+    terms = _Terms(differentiates=differentiates, trusts_uuids=trusts_uuids)
+    reach = (walk := _Walk(terms._replace(has_real_tensors=is_pass))).reach(value)
+    return reach._replace(unknown=reach.unknown or walk.beyond_the_graph()) if is_pass else reach
 
 
 class _Terms(NamedTuple):
@@ -122,7 +123,9 @@ class _Terms(NamedTuple):
     sampled: Collection[Any] = ()
     # Whether the walk looks for what the program has put on objects that its code does not name.
     is_thorough: bool = True
-    # Whether it has started at a pass that has a `uuid()`.
+    # A `uuid()` answers for a pass where the compiler runs it, and not where other code reads it.
+    trusts_uuids: bool = False
+    # Whether it has started at a pass that has one.
     is_within_uuid: bool = False
     # Whether the program's code runs outside fake mode, and so can run an operator's body.
     has_real_tensors: bool = False
@@ -241,10 +244,12 @@ class _Walk:
 
     def _contents(self, value: Any) -> Iterator[Any]:
         kind = type(value)
-        if not self._terms.is_within_uuid and has_uuid(kind) and (uuid := value.uuid()):
+        is_run_as_pass = self._terms.trusts_uuids and not self._trust.is_within_program
+        if is_run_as_pass and has_uuid(kind) and (uuid := value.uuid()):
             # Such a pass says for itself what else it depends on, so nothing in it is refused.
-            inner = self._another(is_within_uuid=True)
-            yield inner._reach(value).digest if is_of_program(module_of(kind)) else repr(uuid)
+            inner = self._another(trusts_uuids=False, is_within_uuid=True)
+            is_programs = is_of_program(module_of(kind))
+            yield inner._reach(value).digest if is_programs else text_of_uuid(uuid)
             # That does not speak for the rules of the operators that it names.
             has_met_program = self._trust.has_met_program
             yield from inner._operators.rules
@@ -312,8 +317,8 @@ class _Walk:
     def _instance(self, value: Any) -> Iterator[Any]:
         kind = type(value)
         if has_uuid(kind):
-            yield repr(uuid := value.uuid())
-            if uuid and not is_of_program(module_of(kind)):
+            yield text_of_uuid(uuid := value.uuid())
+            if self._terms.is_within_uuid and uuid and not is_of_program(module_of(kind)):
                 return
         yield kind
         package = kind.__module__.partition(".")[0].lstrip("_")

@@ -105,7 +105,7 @@ def _entries(
             yield _Entry(title, Reach(repr(value)))
         elif configuration.may_hold_passes(title) or title.startswith("the option"):
             is_early = configuration.shows_in_aten(title)
-            reach = _reach.of_pass(value, differentiates=is_early)
+            reach = _reach.of_added(value, is_pass=True, differentiates=is_early, trusts_uuids=True)
             yield _Entry(title, reach.of_packages(_UNNAMED) if is_early else reach, is_early)
         else:
             try:
@@ -115,8 +115,12 @@ def _entries(
     for it in added:
         is_custom = state.is_operator(it.operator) and state.foreign_operator(it.operator)
         if not is_custom or it.operator in operators:
-            walk = _reach.of_pass if it.is_pass else _reach.of
-            reach = walk(it.entry, differentiates=it.shows_in_aten)
+            reach = _reach.of_added(
+                it.entry,
+                is_pass=it.is_pass,
+                differentiates=it.shows_in_aten,
+                trusts_uuids=not it.may_be_programs,
+            )
             runs_again = it.runs_again or (reach.has_programs_code and not it.is_pass)
             is_done = it.shows_in_aten and not runs_again
             yield _Entry(
