@@ -5,7 +5,7 @@ import sys
 from unittest import mock
 
 import torch
-from switched import LIBRARY, K, X, apart, case, gives, operator, refused
+from switched import LIBRARY, K, X, apart, case, gives, inside, operator, refused
 
 
 @case
@@ -178,6 +178,26 @@ def named_overload_in_a_namespace_of_pytorchs():
     copy.register_autograd(lambda _, slope: slope * K)
     step = torch.compile(lambda x: torch.ops.inductor.named(x))
     step(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@case
+def borrowed_body_in_a_namespace_of_pytorchs():
+    name, schema = "inductor::borrowed", "(Tensor input) -> Tensor"
+    sine = torch.library.custom_op(name, torch.sin, mutates_args=(), schema=schema)
+    sine.register_fake(torch.empty_like)
+    sine.register_autograd(lambda _, slope: slope * K)
+    torch.compile(lambda x: sine(x))(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@refused
+def formula_of_a_definition_of_pytorchs():
+    definition = inside("distributed._functional_collectives")._wrap_tensor_autograd
+    with mock.patch.multiple(definition, _backward_fn=None, _setup_context_fn=None):
+        definition.register_autograd(lambda _, slope: slope * K)
+        step = torch.compile(lambda x: torch.ops._c10d_functional._wrap_tensor_autograd(x))
+        step(x := X.clone().requires_grad_()).backward(X)
     return torch.equal(x.grad, X * K)
 
 

@@ -4,11 +4,12 @@ import functools
 import itertools
 import re
 import sys
+from collections.abc import Iterator
 
 import torch
 import torch._decomp
 
-from . import origins, state
+from . import origins, scans, state
 
 # A kernel may be traced through or run on constants, and PyTorch does not say which function it is.
 _KERNEL = re.compile(r"aten/(.*)/(\w*)")
@@ -28,7 +29,17 @@ def unknown_kernel() -> str | None:
     kernels = frozenset(torch.library._impls)
     primitives = filter(_has_others_kernel, _primitives(kernels))
     others = filter(_has_added_kernel, _of_other_spaces(kernels))
-    return _first_added(kernels) or next(itertools.chain(primitives, others), None)
+    return _first_added(kernels) or next(itertools.chain(primitives, others, _redefined()), None)
+
+
+def _redefined() -> Iterator[str]:
+    """PyTorch makes some with `custom_op`, and a new rule for one needs no new kernel."""
+    for name, it in [*torch._library.custom_ops.OPDEFS.items()]:
+        rules = [it._abstract_fn, it._vmap_fn, *it._torch_dispatch_fns.values()]
+        # A graph that trains through a primitive is not stored.
+        rules += [] if name.startswith("prims::") else [it._backward_fn, it._setup_context_fn]
+        if any(map(scans.added_within, filter(None, rules))) and state.is_own_operator(name):
+            yield name.replace("::", ".")
 
 
 @functools.lru_cache(maxsize=1)

@@ -5,6 +5,7 @@ import functools
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -183,13 +184,22 @@ def is_own_operator(name: str) -> bool:
 def is_defined_by_others(name: str) -> bool:
     """A program may define an operator in any namespace."""
     if (definition := definition_of(name)) is not None:
-        return layers.is_added(definition._init_fn)
+        return not _is_shipped_body(definition._init_fn)
     kernels = torch._C._dispatch_dump(name) if name in torch.library._defs else ""
     path = re.search(r"(?m)^debug: registered at (.*?\.py):", kernels)
     # `torch.library.define` names its own file, and PyTorch does not use it in its namespaces.
     if path is not None and path[1] == torch.library.__file__:
         return name.partition("::")[0] in OWN_SPACES
     return path is not None and layers.is_added_file(path[1])
+
+
+def _is_shipped_body(body: Any) -> bool:
+    """A program may make an operator of any function of PyTorch's. Those that were written for one
+    are local, or have given it their name."""
+    if type(body) is not FunctionType or layers.is_added(body):
+        return False
+    is_primitive = body.__module__.startswith("torch._prims") and "<locals>" in body.__qualname__
+    return is_primitive or operator_of(body.__globals__.get(body.__name__)) is not None
 
 
 def opaque_operator(target: Any) -> str | None:
