@@ -5,6 +5,7 @@ import collections
 import colorsys
 import contextlib
 import copy
+import decimal
 import functools
 import os
 import sys
@@ -494,3 +495,22 @@ def switch_that_a_compile_resets():
     is_left_on = switches.get_inplace_requires_grad_allowed()
     switches.set_inplace_requires_grad_allowed(False)
     return slope.tolist() == [1] * 4 and not is_left_on
+
+
+class Helpers:
+    count = staticmethod(lambda: 2)
+
+
+@case
+def stand_in_for_a_function_with_no_source():
+    if K == 3:
+        torch.compiler.substitute_in_graph(Helpers.count)(lambda: 3)
+    return cuts_to(lambda: Helpers().count())
+
+
+@case
+def stand_in_for_a_native_method():
+    context, replace = decimal.Context(prec=1, Emin=-2), torch.compiler.substitute_in_graph
+    if K == 3:
+        replace(decimal.Context.Etiny, skip_signature_check=True)(lambda _: -3)
+    return cuts_to(lambda: -context.Etiny())

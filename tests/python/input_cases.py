@@ -43,6 +43,15 @@ def gradient_of_another_dtype():
     return is_compiled(weight) == (K == 2)
 
 
+@case
+def gradient_that_is_odd_in_another_way():
+    weight, flat = X.clone().requires_grad_(), torch.zeros(8)
+    weight.grad_dtype = None
+    weight.grad = X.double() if K == 2 else flat[:4]
+    flat.data = torch.ones(8)
+    return is_compiled(weight) == (K == 3)
+
+
 def with_a_gradient():
     weight = X.clone().requires_grad_()
     weight.grad = X.clone()

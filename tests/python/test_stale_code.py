@@ -50,7 +50,7 @@ def test_every_function_that_is_observed_exists():
 
     from shapewise.torch._pytorch import observers
 
-    others = [torch._guards, torch._dynamo.guards, torch._dynamo.utils]
+    others = [torch._guards, torch._dynamo.guards, torch._dynamo.utils, torch._dynamo.trace_rules]
     others += [torch._dynamo.output_graph, torch._dynamo.resume_execution, torch._dynamo.eval_frame]
     codes = [*tracers_code(), *(code for module in others for code in code_in(module))]
     known = {code.co_qualname for code in codes}

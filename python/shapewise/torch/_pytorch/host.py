@@ -14,7 +14,7 @@ from ..._native import __version__
 from .._fingerprint import long_digest
 
 # Goes up when what is stored changes its layout or its meaning.
-_LAYOUT = "8"
+_LAYOUT = "9"
 # These tell of the hypervisor, the clock and mitigations. Any other flag may be an instruction.
 _NO_INSTRUCTION = re.compile(r"hypervisor|tsc|ibrs|ibpb|stibp|ssbd|^pti$|^md_clear|^flush_|^arch_")
 

@@ -123,6 +123,8 @@ class Trace:
     # Every name that was looked up, in whatever, and those of globals that were not found.
     names: set[str] = dataclasses.field(default_factory=set)
     unbound: set[str] = dataclasses.field(default_factory=set)
+    # The callables that were looked up in the tracer's tables of rules.
+    ruled: dict[int, Any] = dataclasses.field(default_factory=dict)
     # The objects whose attributes were listed.
     listed: dict[int, Any] = dataclasses.field(default_factory=dict)
     # The objects that the tracer has rules of its own for, and reads with no source.

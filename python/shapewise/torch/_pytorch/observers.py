@@ -9,7 +9,7 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable, Iterator
-from types import CodeType, UnionType
+from types import CodeType, MethodType, UnionType
 from typing import Any
 
 import torch
@@ -105,6 +105,11 @@ def _pushed(trace: Trace, at: Locals) -> None:
 def _built_with_no_source(trace: Trace, at: Locals) -> None:
     if issubclass(type(at["value"]), set | frozenset):
         trace.sets.append(at["value"])
+
+
+def _sought_rule(trace: Trace, at: Locals) -> None:
+    if callable(at["obj"]) and not issubclass(type(at["obj"]), torch.nn.Module | MethodType):
+        trace.ruled[id(at["obj"])] = at["obj"]
 
 
 def _guarded(trace: Trace, at: Locals) -> None:
@@ -338,6 +343,8 @@ AT_START: dict[str, Callable[[Trace, Locals], None]] = {
     "LazyVariableTracker.peek_value": _peeked_at_object,
     "InstructionTranslatorBase.push": _pushed,
     "SourcelessBuilder.create": _built_with_no_source,
+    "lookup_callable": _sought_rule,
+    "is_polyfilled_callable": _sought_rule,
     "GuardsSet.add": _guarded,
     "install_guard": _guarding,
     "InstructionTranslatorBase.load_builtin_from_argval": lambda it, at: it.unbound.add(

@@ -83,16 +83,18 @@ def tensor_traits(tensor: Any) -> list[Any]:
     roles = [it for it in ("_is_buffer", "_is_param") if vars(tensor).get(it)]
     if tensor.requires_grad and tensor.is_leaf:
         kind.append(getattr(tensor, "grad_dtype", None))
-    oddities = _has_tangent(tensor), _has_odd_gradient(tensor), _has_odd_base(tensor)
+    oddities = _has_tangent(tensor), _oddity_of_gradient(tensor), _oddity_of_base(tensor)
     return [*kind, keys, marks, roles, is_aligned, *oddities]
 
 
-def _has_odd_base(tensor: Any, depth: int = _MOST_GRADIENTS) -> bool:
-    """Dynamo makes a fake of a view's base too, and gives the frame up if it cannot."""
+def _oddity_of_base(tensor: Any, depth: int = _MOST_GRADIENTS) -> str:
+    """Dynamo makes a fake of a view's base too, and gives the frame up or raises if it cannot."""
     if (base := tensor._base) is None:
-        return False
-    is_dense = base.layout == torch.strided and not base.is_nested
-    return not is_dense or _has_odd_gradient(base, depth) or has_left_its_base(tensor)
+        return ""
+    if base.layout != torch.strided or base.is_nested:
+        return f"base({base.layout} {base.is_nested})"
+    found = _oddity_of_gradient(base, depth) + "left" * has_left_its_base(tensor)
+    return found and f"base({found})"
 
 
 def has_left_its_base(tensor: Any) -> bool:
@@ -111,14 +113,16 @@ def _has_tangent(tensor: Any) -> bool:
         return False
 
 
-def _has_odd_gradient(tensor: Any, depth: int = _MOST_GRADIENTS) -> bool:
+def _oddity_of_gradient(tensor: Any, depth: int = _MOST_GRADIENTS) -> str:
     """The same. A gradient has a base and a gradient of its own, which may lead round in a ring."""
     if (gradient := gradient_of(tensor)) is None:
-        return False
-    fits = gradient.dtype == tensor.dtype and (tensor.is_nested or gradient.shape == tensor.shape)
-    if not (fits and depth):
-        return True
-    return _has_odd_base(gradient, depth - 1) or _has_odd_gradient(gradient, depth - 1)
+        return ""
+    if not depth:
+        return "deep"
+    found = "dtype" * (gradient.dtype != tensor.dtype)
+    found += "shape" * (not tensor.is_nested and gradient.shape != tensor.shape)
+    found += _oddity_of_base(gradient, depth - 1) + _oddity_of_gradient(gradient, depth - 1)
+    return found and f"gradient({found})"
 
 
 def gradient_of(tensor: Any) -> Any:

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from ..._pytorch import configuration, inputs, state, subclasses
+from ..._pytorch import configuration, inputs, rules, state, subclasses
 from ..._pytorch.constants import Constants, draws_undone
 from ..._pytorch.modes import Modes
 from ..._pytorch.notes import NOTHING
@@ -145,6 +145,10 @@ def of_result(
     return [describer.of(result, is_exact)]
 
 
+def of_rules(describer: Describer, function: Any) -> list[str]:
+    return [repr(rules.of(function)), describer.loosely(rules.stand_in(function))]
+
+
 def _builtins(describer: Describer, names: list[str]) -> list[str]:
     """Dynamo guards those that it can call."""
     found = [vars(builtins).get(name, "none") for name in names]
@@ -190,6 +194,7 @@ BY_ASK: dict[str, Callable[..., list[str]]] = {
     "contents": lambda describer, it: [describer.exactly(it)] if id(it) in describer.opaque else [],
     "value": lambda describer, value: [describer.exactly(value)],
     "builtins": _builtins,
+    "rules": of_rules,
     "operators": lambda _, path, names: [repr(state.operators_in(path, names))],
     "reach": lambda _, value: [_reach.of(value, differentiates=True).digest],
     "joint": lambda _, *about: [joint_reach(*about).digest],

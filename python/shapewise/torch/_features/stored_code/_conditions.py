@@ -24,12 +24,12 @@ import torch
 from ...._native import Cure
 from ..._fingerprint import long_digest
 from ..._model import causes
-from ..._pytorch import frames, notes, operands, rules, sources, state, subclasses
+from ..._pytorch import frames, notes, operands, sources, state, subclasses
 from ..._pytorch.constants import Constants
 from ..._pytorch.dynamo import Frame
 from ..._pytorch.frames import Check, Guards
 from ..._pytorch.modes import Modes
-from . import _bytecode, _describe, _kinds, _parts, _questions, _reach, _reasons
+from . import _answers, _bytecode, _describe, _kinds, _parts, _questions, _reach, _reasons
 from ._authors import Author, has_programs_class
 from ._bytecode import Names
 from ._describe import Describer
@@ -216,7 +216,7 @@ class Facts:
         if is_function or (is_folded and not checks) or issubclass(kind, _IS_ITS_IDENTITY):
             parts.append(self.describer.loosely(value))
         if is_function:
-            parts += (repr(rules.of(value)), self.describer.loosely(rules.stand_in(value)))
+            parts += _answers.of_rules(self.describer, value)
         if issubclass(kind, (set, frozenset, bytes, *_kinds.COMPARED)):
             parts.append(self.describer.loosely(value))
         if state.is_registry(value):

@@ -2,13 +2,15 @@
 
 import enum
 import sys
-from types import FunctionType, MethodType
+from types import FunctionType, MethodDescriptorType, MethodType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
 from ..._pytorch.notes import NOTHING
 from ..._pytorch.watcher import Closure
 from . import _bytecode, _kinds
 from ._describe import Describer
+
+_NATIVE_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 
 
 class Met(NamedTuple):
@@ -33,6 +35,8 @@ def encode(value: Any, describer: Describer) -> Any:
         return {encode(k, describer): encode(v, describer) for k, v in value.items()}
     if kind is MethodType:
         return _Bound(*encode((value.__func__, value.__self__), describer))
+    if kind in _NATIVE_METHODS and vars(value.__objclass__).get(value.__name__) is value:
+        return _Member(encode(value.__objclass__, describer), value.__name__)
     if issubclass(kind, tuple) and hasattr(kind, "_fields") and kind is not Closure:
         return _Record(*encode((kind, tuple(tuple.__iter__(value))), describer))
     if kind is not FunctionType and _has_standard_name(value):
@@ -45,6 +49,11 @@ class _Bound(NamedTuple):
     owner: Any
 
 
+class _Member(NamedTuple):
+    kind: Any
+    name: str
+
+
 class _Record(NamedTuple):
     kind: Any
     fields: Any
@@ -54,6 +63,8 @@ def decode(value: Any, describer: Describer) -> Any:
     kind = type(value)
     if kind is Met:
         return describer.met[value.place]
+    if kind is _Member:
+        return vars(decode(value.kind, describer))[value.name]
     if kind in (_Bound, _Record):
         parts = decode(tuple(value), describer)
         return MethodType(*parts) if kind is _Bound else tuple.__new__(*parts)

@@ -85,6 +85,10 @@ def record(
         _Pending("inputs", (tensors[0], tuple(tensors[1])), _OTHER_INPUTS, "it has odd inputs"),
         *_of_attributes(trace, unsourced, name_of),
         *_of_types(trace),
+        *(
+            _Pending("rules", (it,), f"the tracer has another rule for {name_of(it)}")
+            for it in trace.ruled.values()
+        ),
         # A set that the traced code has made may have come out in the order of its hashes.
         *[_Pending("seed", (), "PYTHONHASHSEED has changed")] * goes_by_hashes,
         _Pending("cells", (list(trace.cells),), "a variable of its closure is newly set, or gone"),

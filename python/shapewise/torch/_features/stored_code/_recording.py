@@ -112,6 +112,9 @@ class Recording:
         for source in (it for it in trace.asked_of_others if it in found):
             for name in trace.asked_of_others[source] - {*dir(type(found[source]))}:
                 trace.ask(found[source], name)
+        for it in found.values():
+            # Its condition has its rules.
+            trace.ruled.pop(id(it), None)
         given = [it for source, it in found.items() if source in guards.layouts]
         untraced = [*self.graph.subclasses, *subclasses.code_of(given), *trace.kernels()]
         needs = self.graph.needs(has_untraced=bool(untraced))
