@@ -10,7 +10,7 @@ from unittest import mock
 
 import torch
 import torch._inductor.config as inductor
-from switched import LIBRARY, K, Named, X, case, decomposed, gives, inside
+from switched import LIBRARY, K, Named, X, case, decomposed, gives, inside, operator
 
 aten = torch.ops.aten
 SETTINGS = types.SimpleNamespace(factor=K)
@@ -312,6 +312,19 @@ def lowering_of_what_a_pass_with_a_uuid_inserts():
         inductor.patch(post_grad_custom_post_pass=Named(swap)),
     ):
         return gives(lambda x: x.log1p(), X * K)
+
+
+@case
+def rule_that_inductor_runs_for_a_write():
+    def multiply(mode, _, __, args, ___):
+        with mode:
+            args[0].mul_(int(Path("factor").read_text("utf-8")))
+
+    scale = operator("scale", "(Tensor(a!) x) -> ()", CPU=lambda x: None).default
+    torch.library.register_fake(scale, lambda x: None, lib=LIBRARY)
+    mode = torch.fx.experimental.proxy_tensor.ProxyTorchDispatchMode
+    torch.library.register_torch_dispatch(scale, mode, multiply, lib=LIBRARY)
+    return gives(lambda x: (scale(y := x + 1), y)[1], (X + 1) * K)
 
 
 @case

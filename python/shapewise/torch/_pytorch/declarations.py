@@ -97,6 +97,17 @@ def fake_kernels(overload: Any) -> list[Any]:
     return [_fake_kernel(overload)] if is_added_operator(overload) else []
 
 
+def rules_for_modes(overload: Any) -> list[Any]:
+    """Those of `py_impl` and `register_torch_dispatch` that a call on plain fake tensors runs."""
+    if not is_added_operator(overload):
+        return []
+    rules = simple_registry.singleton.find(overload.name()).torch_dispatch_rules._data
+    # The entry has a wrapper of each of a definition's.
+    rules = rules | getattr(state.definition_of(overload.name()), "_torch_dispatch_fns", {})
+    of_modes = (it for kind, it in rules.items() if not issubclass(kind, torch.Tensor))
+    return [*of_modes, *(it for _, it in state.python_kernels(overload))]
+
+
 def _in_place_of_a_fake(overload: Any) -> list[str]:
     """The keys of the bodies that fake tensors run, for want of a fake kernel."""
     if not is_added_operator(overload) or state.has_kernel(overload, "Meta"):

@@ -65,7 +65,8 @@ def has_own_rule(operator: Any) -> bool:
 
 
 def _programs_rules(operator: Any, rules: list[Extension]) -> list[Any]:
-    fakes = (it for one in state.overloads(operator) for it in declarations.fake_kernels(one))
+    finders = declarations.fake_kernels, declarations.rules_for_modes
+    fakes = (it for one in state.overloads(operator) for find in finders for it in find(one))
     own = (it for it in rules if any(map(_additions.holds_programs_code, tree_leaves(it.value))))
     return [*filter(_additions.holds_programs_code, fakes), *(it.entry for it in own)]
 
