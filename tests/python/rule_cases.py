@@ -328,6 +328,23 @@ def rule_that_inductor_runs_for_a_write():
 
 
 @case
+def kernel_that_inductor_traces_again():
+    def choose(x, count):
+        count = count if x.requires_grad else K
+        with torch._C._AutoDispatchBelowAutograd():
+            add(x, count)
+
+    def body(x, count):
+        x.add_(count)
+
+    kernels = {"CPU": body, "Autograd": choose}
+    add = operator("add_to", "(Tensor(a!) x, int count) -> ()", **kernels).default
+    torch.library.register_fake(add, lambda *_: None, lib=LIBRARY)
+    result = torch.compile(lambda x: (add(y := x + 1, 1), y * 2)[1])(X.clone().requires_grad_())
+    return torch.equal(result, (X + 1 + K) * 2)
+
+
+@case
 def offset_that_an_operators_lowering_reads():
     state = inside("_inductor.virtualized").V
 

@@ -22,6 +22,7 @@ REACHING = [
     (f"def late():\n from {CPP} import CppOverrides as it\n it.tanh = 1", f"3 changes {CPP}.CppOv"),
     (f"from {CPP} import DTYPE_TO_CPP", f"1 uses {CPP}.DTYPE_TO_CPP"),
     (f"try: from {CPP} import cexpr\nexcept ImportError: cexpr = None", f"1 uses {CPP}.cexpr"),
+    ("from torch._inductor.utils import get_code", "1 uses torch._inductor.utils.get_code"),
     (f"from {CPP} import *", f"1 uses {CPP},"),
     (f"import torch\nlate = lambda: getattr({CPP}, 'cexpr')", f"2 uses {CPP}.cexpr"),
     (f"from unittest import mock\nmock.patch('{CPP}.cexpr')", f"2 changes {CPP}.cexpr"),

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +22,8 @@ _LISTED_KEYS = re.compile(
 )
 _NEVER_THE_BODY = re.compile(r"(Autograd|Autocast|FuncTorch)\w*|ADInplaceOrView|Meta")
 _BEFORE_THE_BODY = re.compile(r"(Autocast|FuncTorch)\w*|ADInplaceOrView|BackendSelect|Meta")
+_AROUND_A_TRACE = re.compile(r"(Autograd|Autocast)\w*|ADInplaceOrView|BackendSelect")
+_TAKEN_APART = {"scan", "map_impl", "associative_scan"}
 # The compiler runs the body of an operator with one of these, if it has only constants to work on.
 _RUN_ON_CONSTANTS = {torch.Tag.pointwise, torch.Tag.data_dependent_output}
 # The compiler fills these as it meets operators, or `extensions.py` reads them.
@@ -106,6 +108,20 @@ def rules_for_modes(overload: Any) -> list[Any]:
     rules = rules | getattr(state.definition_of(overload.name()), "_torch_dispatch_fns", {})
     of_modes = (it for kind, it in rules.items() if not issubclass(kind, torch.Tensor))
     return [*of_modes, *(it for _, it in state.python_kernels(overload))]
+
+
+def kernels_traced_again(overload: Any, others: Iterable[Any]) -> list[Hidden]:
+    """Those of `Library.impl` that Inductor traces through, as it takes a write or a loop apart.
+    `others` are the operators of the graph."""
+    if not is_added_operator(overload) or state.definition_of(overload.name()) is not None:
+        return []
+    higher = (it for it in others if isinstance(it, torch._ops.HigherOrderOperator))
+    if not overload._schema.is_mutable and _TAKEN_APART.isdisjoint(it.name() for it in higher):
+        return []
+    keys = state.keys_with_python_kernels(overload)
+    keys -= {"Autograd"} if _registered_formula(overload) else set()
+    found = filter(_AROUND_A_TRACE.fullmatch, sorted(keys))
+    return [Hidden.kernel(f"the {key} kernel of {overload} does") for key in found]
 
 
 def _in_place_of_a_fake(overload: Any) -> list[str]:

@@ -52,8 +52,8 @@ _TOOLS = r"""
     compile_fx.compile_fx(_inner)? cudagraph_mark_step_begin cudagraph_trees.reset_cudagraph_trees
     exc test_case async_compile.shutdown_compile_workers cpu_vec_isa.(pick_vec_isa|valid_\w+)
     codecache.(\w+Cache.(cache_)?clear|cache_dir|PyCodeCache.modules)
-    utils.(fresh_\w*cache|clear_\w*caches|run_and_get_\w+|get_\w+|is_\w+|has_\w+|do_bench\w*)
-    utils.(print_performance|timed|maybe_profile|cache_dir|InputType|ceildiv|sympy_\w+)
+    utils.(fresh_\w*cache|clear_\w*caches|run_and_get_\w+|get_(?!(triton_)?code)\w+|is_\w+|has_\w+)
+    utils.(do_bench\w*|print_performance|timed|maybe_profile|cache_dir|InputType|ceildiv|sympy_\w+)
     runtime.(benchmarking.benchmarker|triton_compat|triton_helpers.(?!set_)\w+|hints.[A-Z][a-z]\w+)
     runtime.(runtime_utils|cache_dir_utils).(cache_dir|next_power_of_2|ceildiv|triton_cache_dir)
 """

@@ -58,8 +58,8 @@ class _Keyed(NamedTuple):
     def require_covered(self) -> None:
         """A pass with a `uuid()` may find an operator in any way, and does not answer for it."""
         covered, module = self.surroundings.operators, self.module()
-        for it in aten.operators(module) if module is not None else ():
-            if state.family_of(it) not in covered and has_own_rule(it):
+        for it in (called := aten.operators(module) if module is not None else set()):
+            if state.family_of(it) not in covered and has_own_rule(it, called):
                 raise NotStorable(f"a pass puts {it} into it, and does not spell out its name")
         if self.meets_added_code:
             now = _surroundings.of_aten_graph(self.operators, extensions.found())

@@ -56,11 +56,15 @@ class NamedOperators:
         self._trust.leaves_out(hidden)
 
 
-def has_own_rule(operator: Any) -> bool:
-    """Whether Inductor may run code of the program's for it."""
+def has_own_rule(operator: Any, others: Collection[Any]) -> bool:
+    """Whether Inductor may run code of the program's for it, in a graph with those operators."""
     if not state.is_custom_operator(operator):
         return False
-    is_hidden = any(type(it) is Hidden for it in declarations.fake_kernels(operator))
+    run = (
+        *declarations.fake_kernels(operator),
+        *declarations.kernels_traced_again(operator, others),
+    )
+    is_hidden = any(type(it) is Hidden for it in run)
     return is_hidden or bool(_programs_rules(operator, extensions.rules_of(operator)))
 
 

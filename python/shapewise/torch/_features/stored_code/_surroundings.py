@@ -68,13 +68,10 @@ def of_operators(operators: Collection[Any], *, may_change_calls: bool) -> str:
     for it in filter(state.is_custom_operator, operators):
         is_run = may_change_calls or declarations.takes_other_strides(it)
         fake = _reach.trusting_packages(declarations.fake_kernels(it) if is_run else ())
-        # Inductor traces a call that writes once more.
-        has_rules_run = is_run or any(one._schema.is_mutable for one in state.overloads(it))
-        rules = _reach.trusting_packages(declarations.rules_for_modes(it) if has_rules_run else ())
+        run = [*declarations.rules_for_modes(it), *declarations.kernels_traced_again(it, operators)]
+        rules = _reach.trusting_packages(run).whole(f"a rule for {it}") if run else ""
         declared = _reach.roughly([*declarations.of(it)]).digest
-        parts.append(
-            declared + fake.whole(f"the fake kernel of {it}") + rules.whole(f"a rule for {it}")
-        )
+        parts.append(declared + fake.whole(f"the fake kernel of {it}") + rules)
     return long_digest(sorted(parts))
 
 
