@@ -344,6 +344,25 @@ def kernel_that_inductor_traces_again():
     return torch.equal(result, (X + 1 + K) * 2)
 
 
+def in_place_of_an_operator(x):
+    return x * K if torch.is_tensor(x) else inside("_inductor.lowering").mul(x, K)
+
+
+@case
+def function_that_a_backend_makes_a_target():
+    compiler = inside("_inductor.compile_fx")
+    in_place_of_an_operator._inductor_lowering_function = True
+
+    def inner(module, *args, **kwargs):
+        for node in module.graph.find_nodes(op="call_function", target=aten.erfc.default):
+            node.target = in_place_of_an_operator
+        module.recompile()
+        return compiler.compile_fx_inner(module, *args, **kwargs)
+
+    backend = functools.partial(compiler.compile_fx, inner_compile=inner)
+    return gives(lambda x: x.erfc(), X * K, backend=backend)
+
+
 @case
 def offset_that_an_operators_lowering_reads():
     state = inside("_inductor.virtualized").V

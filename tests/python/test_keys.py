@@ -25,6 +25,7 @@ NEVER_CACHED |= {"rank_of_a_pattern", "method_that_is_set_on_a_matcher"}
 NEVER_CACHED |= {"partial_method_of_the_compiler", "descriptor_in_the_compiler"}
 NEVER_CACHED |= {
     "patch_that_only_a_pattern_calls",
+    "function_that_a_backend_makes_a_target",
     "kernel_that_inductor_traces_again",
     "rule_that_inductor_runs_for_a_write",
     "offset_that_an_operators_lowering_reads",

@@ -61,6 +61,12 @@ def operators(module: Any) -> set[Any]:
     return {it for it in named if isinstance(it, torch._ops.OperatorBase)}
 
 
+def calls_a_function(module: Any) -> bool:
+    """Whether a node's target is code that Inductor runs, and has only the name of in its key."""
+    targets = (it.target for it in _calls(module) if not state.is_operator(it.target))
+    return any(layers.is_added(it) or hasattr(it, "_inductor_lowering_function") for it in targets)
+
+
 def _named(node: Any) -> list[Any]:
     """The operators of a call. Some are the arguments of a higher-order operator."""
     kinds = torch._ops.OperatorBase, torch._ops.OpOverloadPacket

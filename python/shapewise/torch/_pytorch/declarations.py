@@ -81,7 +81,8 @@ def formulas(target: Any) -> Iterator[Any]:
 def _registered_formula(overload: Any) -> Any:
     """What `register_autograd` was given. It makes a `Function` that is named for the operator."""
     name = f"GeneratedBackwardFor_{overload._namespace}_{overload._opname}_{overload._overloadname}"
-    made = [it for it in torch.autograd.Function.__subclasses__() if it.__name__ == name]
+    named = (it for it in torch.autograd.Function.__subclasses__() if it.__name__ == name)
+    made = [it for it in named if any(part is overload for part in layers.held(it.forward, 1))]
     held = layers.held(made[-1].backward) if made else ()
     return next((it for it in held if type(it) is torch._library.autograd.Info), None)
 

@@ -147,6 +147,8 @@ def widen(original: Original, module: Any, inputs: Any, /, *args: Any, **kwargs:
             raise NotStorable("it is called under skip_data()")
         if aten.holds_programs_memory(module):
             raise NotStorable("it has a constant that the program can still change")
+        if aten.calls_a_function(module):
+            raise NotStorable("it calls a Python function in the place of an operator")
         added = [*extensions.found()]
         adds_code = _surroundings.adds_code({}, added)
         surroundings = _surroundings.of_aten_graph(operators, added)
