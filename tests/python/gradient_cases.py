@@ -130,6 +130,34 @@ def autocast_rule_in_a_backward_pass():
 
 
 @case
+def autocast_that_a_setting_gives_the_backward_pass():
+    kernels = {"CPU": torch.clone, "Meta": torch.empty_like, "AutocastCPU": lambda x: x * K}
+    scale = operator("cast_late", **kernels)
+
+    class Scaling(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, slope: scale(slope))
+
+    with torch._functorch.config.patch(backward_pass_autocast=[{"device_type": "cpu"}]):
+        result = torch.compile(lambda x: Scaling.apply(x))(x := X.clone().requires_grad_())
+    result.backward(X)
+    return torch.equal(x.grad, X * K)
+
+
+@refused
+def branch_that_enters_autocast():
+    kernels = {"CPU": torch.clone, "Meta": torch.empty_like, "AutocastCPU": lambda x: x * K}
+    inner = operator("cast_in_a_branch", **kernels)
+
+    def kernel(x):
+        with torch.autocast("cpu", enabled=x.storage_offset() > 0):
+            return inner(x)
+
+    outer = operator("branching_to_a_cast", CompositeImplicitAutograd=kernel)
+    return gives(lambda x: outer(x[1:]), X[1:] * K)
+
+
+@case
 def formula_whose_input_is_then_detached():
     copy = operator("detached", CPU=torch.clone, Meta=torch.empty_like)
     torch.library.register_autograd(copy.default, lambda _, slope: slope * K, lib=LIBRARY)

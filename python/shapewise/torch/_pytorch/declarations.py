@@ -108,7 +108,8 @@ def rules_for_modes(overload: Any) -> list[Any]:
     # The entry has a wrapper of each of a definition's.
     rules = rules | getattr(state.definition_of(overload.name()), "_torch_dispatch_fns", {})
     of_modes = (it for kind, it in rules.items() if not issubclass(kind, torch.Tensor))
-    return [*of_modes, *(it for _, it in state.python_kernels(overload))]
+    # `register_autocast` adds such a kernel, and autocast is off by the time that Inductor runs.
+    return [*of_modes, *(it for key, it in state.python_kernels(overload) if "Autocast" not in key)]
 
 
 def kernels_traced_again(overload: Any, others: Iterable[Any]) -> list[Hidden]:
@@ -157,6 +158,18 @@ def unshown_kernels(target: Any) -> list[str]:
         found += filter(_BEFORE_THE_BODY.fullmatch, state.keys_with_python_kernels(it) - shown)
         found += _in_place_of_a_fake(it)
     return sorted(found)
+
+
+def kernels_of_some_modes(target: Any) -> list[str]:
+    """The keys of those of `Library.impl` that a call runs in one mode and not in another."""
+    unshown = unshown_kernels(target)
+    bare = (it for it in state.overloads(target) if state.definition_of(it.name()) is None)
+    bare = (it for it in bare if is_added_operator(it) and not _registered_formula(it))
+    keys = sorted(key for it in bare for key in state.keys_with_python_kernels(it))
+    # A kernel for autograd need not call the one beneath it, which runs in inference mode.
+    is_in_front = bool(unshown) or "CompositeImplicitAutograd" in keys
+    for_autograd = (it for it in keys if it.startswith("Autograd") and is_in_front)
+    return [*(it for it in unshown if it.startswith(("Autocast", "FuncTorch"))), *for_autograd]
 
 
 def has_bare_kernel(target: Any) -> bool:

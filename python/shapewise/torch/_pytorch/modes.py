@@ -59,6 +59,16 @@ def unseen() -> Iterator[None]:
         yield
 
 
+def autocast_of_backward() -> tuple[tuple[bool, Any], ...]:
+    """A backward pass is traced under that of the whole call, unless a setting says otherwise."""
+    choice: Any = getattr(torch._functorch.config, "backward_pass_autocast", "same_as_forward")
+    if choice == "same_as_forward":
+        return _autocast()
+    blocks = {it["device_type"]: it for it in (() if choice == "off" else choice)}
+    found = ((blocks.get(it, {"enabled": False}), torch.get_autocast_dtype(it)) for it in _DEVICES)
+    return tuple((it.get("enabled", True), it.get("dtype") or usual) for it, usual in found)
+
+
 def _autocast() -> tuple[tuple[bool, Any], ...]:
     return tuple((torch.is_autocast_enabled(it), torch.get_autocast_dtype(it)) for it in _DEVICES)
 

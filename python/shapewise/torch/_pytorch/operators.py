@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves
 
 from . import aten, backend, declarations, state
 from .kernels_run import Watcher, has_run_a_script
-from .modes import Modes
+from .modes import Modes, autocast_of_backward
 
 _MOST_ELEMENTS = 4096
 # For a size that depends on data.
@@ -129,8 +129,7 @@ def calls_in(
             trained = {at: it._replace(requires_grad=True) for at, it in tensors.items()}
             samples += [trained] * has_loop
         if is_trained:
-            # A backward pass is traced under the autocast of the whole call.
-            modes += [it._replace(autocast=Modes.now().autocast) for it in modes]
+            modes += [it._replace(autocast=autocast_of_backward()) for it in modes]
         for it in samples:
             calls[Call(str(node.target), _arguments(node, it), tuple(dict.fromkeys(modes)))] = None
     return list(calls)

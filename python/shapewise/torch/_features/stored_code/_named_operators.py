@@ -50,6 +50,14 @@ class NamedOperators:
             if not (is_packages or any(it in self._sampled for it in state.overloads(operator))):
                 for key in declarations.unshown_kernels(operator):
                     self._leave_out(f"the {key} kernel of {operator} does")
+            elif self._trust.is_within_program and not self._is_asked(operator):
+                # A branch that the sample has not taken may call it in another mode.
+                for key in declarations.kernels_of_some_modes(operator):
+                    self._leave_out(f"the {key} kernel of {operator} does")
+
+    def _is_asked(self, operator: Any) -> bool:
+        """As against those that the sample of a call has only reached."""
+        return state.family_of(operator) is state.family_of(next(iter(self._sampled)))
 
     def _leave_out(self, what: str) -> None:
         self.rules.append(hidden := Hidden.kernel(what))

@@ -87,8 +87,9 @@ def of(
 ) -> Reach:
     """A package's version stands for its code, and `enters_packages` follows that code to the
     settings and tables that it reads. `differentiates` is for code that runs before autograd, so
-    that the gradients of the operators that it names are compiled in. `sampled` are the operators
-    whose kernels the caller has run, and `author` is that of the code which is handed the value."""
+    that the gradients of the operators that it names are compiled in. `sampled` are an operator
+    that the caller has run and those that it has reached, and `author` is that of the code which is
+    handed the value."""
     return _Walk(_Terms(enters_packages, differentiates, sampled)).reach(value, author)
 
 
