@@ -186,7 +186,7 @@ def composite_kernel_beside_another():
     return gives(lambda x: scale_(x) or x, X * K, X.clone())
 
 
-@case
+@refused
 def composite_kernel_beside_a_formula():
     cut = operator("beside", CompositeImplicitAutograd=lambda x: x[:K], AutogradCPU=lambda x: x[:2])
     outer = operator("around", CompositeImplicitAutograd=lambda x: cut(x))

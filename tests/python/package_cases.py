@@ -30,6 +30,21 @@ def singleton_in_a_bounded_cache():
     return negates_by(library.by_bounded_singleton)
 
 
+class Restoring(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x * library.flags.current())
+
+
+@case
+def setting_behind_a_class_in_metadata():
+    return negates_by(lambda x: x.recipe.apply(x.inner), Restoring)
+
+
+@case
+def setting_behind_a_list_of_pytorchs():
+    recipe = torch.fx.immutable_collections.immutable_list([library.flags.current])
+    return negates_by(lambda x: x.inner * x.recipe[0](), recipe)
+
+
 @case
 def late_import_of_a_package():
     return negates_by(library.by_late_import)

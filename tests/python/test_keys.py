@@ -38,6 +38,8 @@ ALWAYS_TRACED = SECOND_LEVEL | NEVER_CACHED | {"pass_that_reads_the_environment"
 ALWAYS_TRACED |= {"enum_that_a_pass_finds_on_a_node", "enum_that_a_lowering_is_given"}
 ALWAYS_TRACED |= {"class_that_a_pass_finds_on_a_node", "object_that_an_early_pass_notes"}
 
+AS_A_LOWERING = {"is_pass": True, "differentiates": False, "trusts_uuids": False}
+
 pytestmark = pytest.mark.usefixtures("quick_inductor")
 
 
@@ -246,7 +248,7 @@ DRAWS, ORIGIN = "PyTorch's random generator", "where a node came from"
 def test_a_lowering_may_not_go_by_what_no_key_holds(lowering, unknown):
     from shapewise.torch._features.stored_code import _reach
 
-    hidden = _reach.of_pass(lowering, differentiates=False).unknown
+    hidden = _reach.of_added(lowering, **AS_A_LOWERING).unknown
     assert unknown in hidden.what if unknown else hidden is None
 
 
@@ -293,10 +295,21 @@ def test_a_lowering_that_holds_inductors_table_is_not_followed_into_it():
     def lowering(x):
         return lowerings[torch.ops.aten.neg.default](x)
 
-    assert _reach.of_pass(lowering, differentiates=False).unknown is None
+    assert _reach.of_added(lowering, **AS_A_LOWERING).unknown is None
 
 
 @pytest.mark.needs_release("2.14")
+def test_two_operators_whose_names_run_together_alike_have_their_own_formulas():
+    from shapewise.torch._pytorch import declarations
+
+    formulas = {("run_on", "too"): lambda _, it: it, ("run", "on_too"): lambda _, it: -it}
+    for name, formula in formulas.items():
+        torch.library.define("::".join(name), "(Tensor x) -> Tensor")
+        torch.library.register_autograd("::".join(name), formula)
+    for (space, name), formula in formulas.items():
+        assert formula in declarations.formulas(getattr(getattr(torch.ops, space), name))
+
+
 def test_the_seed_of_hashes_is_in_the_key_of_untraced_code(monkeypatch):
     from shapewise.torch._features.stored_code import _reach
 

@@ -4,6 +4,7 @@ import enum
 import gc
 import pickle
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -47,16 +48,24 @@ def code_of(values: Iterable[Any]) -> Iterator[Any]:
 
 
 def _code_in(value: Any, seen: set[int]) -> Iterator[Any]:
-    kind = type(value)
-    if id(value) in seen or kind.__module__.partition(".")[0] == "torch":
+    if id(value) in seen:
         return
     seen.add(id(value))
+    kind = type(value)
+    package = kind.__module__.partition(".")[0]
     if kind is FunctionType or isinstance(value, type):
         yield value
-    elif kind not in (ModuleType, CodeType):
-        yield from [kind] if kind.__module__ not in ("builtins", "functools") else []
+    elif issubclass(kind, weakref.ref):
+        yield from _code_in(weakref.ref.__call__(value), seen)
+    elif kind not in (ModuleType, CodeType) and (package != "torch" or _holds_anything(kind)):
+        yield from [kind] if package not in ("builtins", "functools", "torch") else []
         for part in gc.get_referents(value):
             yield from _code_in(part, seen) if part is not kind else ()
+
+
+def _holds_anything(kind: type) -> bool:
+    """For a class of PyTorch's, such as that of a `TreeSpec`."""
+    return issubclass(kind, list | dict | tuple) or kind.__module__.startswith("torch.utils.")
 
 
 def shared_metadata(values: Iterable[Any]) -> Iterator[type]:

@@ -1,1 +1,5 @@
 FACTOR = 1
+
+
+def current():
+    return FACTOR
