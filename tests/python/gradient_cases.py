@@ -186,37 +186,32 @@ def backward_pass_with_a_call_that_takes_no_tensor():
     return torch.equal(x.grad, X * 3)
 
 
+def of_inductors(name, body=lambda x: x + 0):
+    schema = "(Tensor input) -> Tensor"
+    made = torch.library.custom_op(f"inductor::{name}", body, mutates_args=(), schema=schema)
+    made.register_fake(torch.empty_like)
+    made.register_autograd(lambda _, slope: slope * K)
+    return made
+
+
+def has_scaled_gradient(target):
+    torch.compile(apart(lambda x: target(x)))(x := X.clone().requires_grad_()).backward(X)
+    return torch.equal(x.grad, X * K)
+
+
 @case
 def formula_in_a_namespace_of_pytorchs():
-    schema = "(Tensor x) -> Tensor"
-    copy = torch.library.custom_op(
-        "inductor::mine", lambda x: x + 0, mutates_args=(), schema=schema
-    )
-    copy.register_fake(torch.empty_like)
-    copy.register_autograd(lambda _, slope: slope * K)
-    torch.compile(lambda x: copy(x))(x := X.clone().requires_grad_()).backward(X)
-    return torch.equal(x.grad, X * K)
+    return has_scaled_gradient(of_inductors("mine"))
 
 
 @case
 def named_overload_in_a_namespace_of_pytorchs():
-    name, schema = "inductor::named.only", "(Tensor x) -> Tensor"
-    copy = torch.library.custom_op(name, lambda x: x + 0, mutates_args=(), schema=schema)
-    copy.register_fake(torch.empty_like)
-    copy.register_autograd(lambda _, slope: slope * K)
-    step = torch.compile(lambda x: torch.ops.inductor.named(x))
-    step(x := X.clone().requires_grad_()).backward(X)
-    return torch.equal(x.grad, X * K)
+    return has_scaled_gradient(of_inductors("named.only")._opoverload.overloadpacket)
 
 
 @case
 def borrowed_body_in_a_namespace_of_pytorchs():
-    name, schema = "inductor::borrowed", "(Tensor input) -> Tensor"
-    sine = torch.library.custom_op(name, torch.sin, mutates_args=(), schema=schema)
-    sine.register_fake(torch.empty_like)
-    sine.register_autograd(lambda _, slope: slope * K)
-    torch.compile(lambda x: sine(x))(x := X.clone().requires_grad_()).backward(X)
-    return torch.equal(x.grad, X * K)
+    return has_scaled_gradient(of_inductors("borrowed", torch.sin))
 
 
 @refused

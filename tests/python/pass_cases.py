@@ -300,3 +300,10 @@ def gradient_for_one_device_of_what_a_pass_inserts():
     torch.library.register_fake(made.default, torch.empty_like, lib=LIBRARY)
     in_place_of_relu(lambda: made.default, x := X.clone().requires_grad_()).backward(X)
     return torch.equal(x.grad, X * K)
+
+
+@refused
+def kernel_over_the_definition_that_a_pass_inserts():
+    made = copying("overridden")._opoverload
+    LIBRARY.impl("overridden", lambda x: x * K, "Autograd", allow_override=True)
+    return torch.equal(in_place_of_relu(lambda: made), X * K)

@@ -268,8 +268,15 @@ def hides_traced_kernel(operator: Any, keys: Iterable[str]) -> bool:
     family = operator if is_operator_family(operator) else getattr(operator, "overloadpacket", None)
     if family is None or not foreign_operator(operator):
         return False
-    declared = (it for it in overloads(family) if definition_of(it.name()) is None)
-    return any(has_kernel(it, key) for it in declared for key in keys)
+    found = ((it, key) for it in overloads(family) for key in keys if has_kernel(it, key))
+    return not all(_is_definitions_own(*it) for it in found)
+
+
+def _is_definitions_own(overload: Any, key: str) -> bool:
+    """`custom_op` has one kernel for autograd. The dispatcher keeps one that has been replaced."""
+    if key != "Autograd" or definition_of(name := overload.name()) is None:
+        return False
+    return "Autograd[alias] (inactive)" not in torch._C._dispatch_dump(name)
 
 
 def is_custom_operator(value: Any) -> bool:
