@@ -310,6 +310,7 @@ def test_two_operators_whose_names_run_together_alike_have_their_own_formulas():
         assert formula in declarations.formulas(getattr(getattr(torch.ops, space), name))
 
 
+@pytest.mark.needs_release("2.14")
 def test_the_seed_of_hashes_is_in_the_key_of_untraced_code(monkeypatch):
     from shapewise.torch._features.stored_code import _reach
 
